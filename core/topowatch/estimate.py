@@ -1,0 +1,146 @@
+"""The answer: the network as of one frame."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from topowatch.arrays import Floats
+from topowatch.events import Change, Event
+from topowatch.posterior import Caveat, Posterior
+
+if TYPE_CHECKING:
+    import networkx
+    import pandas
+    from scipy.sparse import csr_array
+
+SCHEMA = 1
+_RANKED = 10  # the length of measure_next
+_LINK_KEYS = ("source", "target", "probability", "weight", "weight_sd")
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    model: str
+    nodes: list[str] = field(repr=False)
+    posterior: Posterior = field(repr=False)
+    min_probability: float
+    t: float | None
+    frames: int
+    settled: bool
+    stale: bool
+    changes: list[Change] = field(repr=False)
+    events: list[Event] = field(repr=False)
+    interrogated: list[str] = field(repr=False)
+
+    @cached_property
+    def probability(self) -> "csr_array":
+        return self._symmetric(self.posterior.probability)
+
+    @cached_property
+    def weight(self) -> "csr_array":
+        return self._symmetric(self.posterior.weight)
+
+    @cached_property
+    def weight_sd(self) -> "csr_array":
+        return self._symmetric(self.posterior.weight_sd)
+
+    @property
+    def prior_probability(self) -> float:
+        return self.posterior.prior_probability
+
+    @property
+    def warnings(self) -> list[Caveat]:
+        return self.posterior.warnings
+
+    @property
+    def edges(self) -> list[dict[str, Any]]:
+        """The pairs at or above `min_probability`."""
+        return self._links(self.min_probability)
+
+    @property
+    def uncertain_edges(self) -> int:
+        """How many pairs have a probability between 0.1 and 0.9."""
+        return int(np.count_nonzero(np.abs(self.posterior.probability - 0.5) < 0.4))
+
+    @property
+    def measure_next(self) -> list[str]:
+        improvement = self.posterior.improvement
+        return [self.nodes[node] for node in np.argsort(-improvement, kind="stable")[:_RANKED] if improvement[node] > 0]
+
+    def node_posteriors(self, min_probability: float = 0.05) -> dict[str, dict[str, Any]]:
+        """Each node's row of the posterior, down to `min_probability`."""
+        rows = zip(self.nodes, self._noise(), self.posterior.improvement.tolist(), strict=True)
+        found: dict[str, dict[str, Any]] = {
+            node: {"node": node, "t": self.t, "noise_sd": noise, "expected_improvement": gain, "links": []}
+            for node, noise, gain in rows
+        }
+        for link in self._links(min(min_probability, self.min_probability)):
+            found[link["source"]]["links"].append(link)
+            found[link["target"]]["links"].append(link)
+        return found
+
+    def to_dict(self) -> dict[str, Any]:
+        """NetworkX node-link JSON."""
+        return {
+            "schema": SCHEMA,
+            "model": self.model,
+            "directed": False,
+            "multigraph": False,
+            "t": self.t,
+            "frames": self.frames,
+            "settled": self.settled,
+            "stale": self.stale,
+            "nodes": [{"id": node, "noise_sd": sd} for node, sd in zip(self.nodes, self._noise(), strict=True)],
+            "edges": self.edges,
+            "changes": self.changes,
+            "suspect_channels": [],
+            "unobservable": [],
+            "islands": self._islands(),
+            "interrogated": self.interrogated,
+            "measure_next": self.measure_next,
+            "warnings": self.warnings,
+        }
+
+    def to_networkx(self) -> "networkx.Graph[str]":
+        import networkx
+
+        graph: networkx.Graph[str] = networkx.node_link_graph(self.to_dict(), edges="edges")
+        return graph
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """One row per edge."""
+        import pandas
+
+        return pandas.DataFrame(self.edges, columns=list(_LINK_KEYS))
+
+    def _noise(self) -> list[float | None]:
+        return [None if math.isnan(sd) else sd for sd in self.posterior.noise_sd.tolist()]
+
+    def _links(self, min_probability: float) -> list[dict[str, Any]]:
+        belief = self.posterior
+        kept = belief.probability >= min_probability
+        ends = [[self.nodes[node] for node in end[kept]] for end in (belief.source, belief.target)]
+        values = [value[kept].tolist() for value in (belief.probability, belief.weight, belief.weight_sd)]
+        return [dict(zip(_LINK_KEYS, link, strict=True)) for link in zip(*ends, *values, strict=True)]
+
+    def _islands(self) -> list[list[str]]:
+        """The parts that opened links have cut off. A part whose links are merely unknown is no island."""
+        opened = [(change["source"], change["target"]) for change in self.changes if change["kind"] == "opened"]
+        if not opened:
+            return []
+        from scipy.sparse.csgraph import connected_components
+
+        _, labels = connected_components(self.probability >= 0.5, directed=False)
+        part = dict(zip(self.nodes, labels.tolist(), strict=True))
+        severed = {part[end] for ends in opened if part[ends[0]] != part[ends[1]] for end in ends}
+        severed.discard(int(np.bincount(labels).argmax()))
+        return [[node for node in self.nodes if part[node] == label] for label in sorted(severed)]
+
+    def _symmetric(self, values: Floats) -> "csr_array":
+        from scipy.sparse import csr_array
+
+        source, target, size = self.posterior.source, self.posterior.target, len(self.nodes)
+        return csr_array((np.tile(values, 2), (np.r_[source, target], np.r_[target, source])), shape=(size, size))

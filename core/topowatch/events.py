@@ -1,0 +1,12 @@
+"""What the tracker gives back, as plain dictionaries in the form that they take on the wire."""
+
+from typing import Any, NamedTuple, TypedDict
+
+Change = dict[str, Any]
+Event = dict[str, Any]
+Request = TypedDict("Request", {"node": str, "id": str, "from": float, "to": float})
+
+
+class Outcome(NamedTuple):
+    events: list[Event]
+    requests: list[Request]

@@ -1,0 +1,1 @@
+"""Recordings on disk: the only part of the library that opens a file."""

@@ -1,0 +1,193 @@
+"""Checked readings, in the model's own fields and units."""
+
+import reprlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from topowatch.arrays import Floats, Ints
+from topowatch.errors import InputError
+from topowatch.options import Options
+
+MAX_NODES = 20_000
+MAX_ID_LENGTH = 256
+LARGEST = 1e60  # squares and their sums must stay finite
+_RANGES = {"offer": (0.0, 100.0), "accept": (0.0, 100.0)}
+
+
+class Column(NamedTuple):
+    node: str
+    branch: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Frames:
+    """A block of frames. NaN is a missing reading, and an action is its row of the payoff matrix."""
+
+    t: Floats  # (frames,)
+    series: Ints  # (frames,) never decreases; a step starts a new series
+    columns: tuple[Column, ...]
+    values: Floats  # (the model's fields, columns, frames)
+
+    def __len__(self) -> int:
+        return len(self.t)
+
+    def select(self, frames: Any) -> "Frames":
+        return Frames(self.t[frames], self.series[frames], self.columns, self.values[:, :, frames])
+
+
+class BadCell(InputError):
+    """A value that cannot be used. A file reader turns its place into a line number."""
+
+    def __init__(self, field: str, frame: int, column: int, cause: str, where: str = "") -> None:
+        super().__init__(f"{field}{where} {cause}")
+        self.field, self.frame, self.column, self.cause = field, frame, column, cause
+
+
+def as_frames(
+    options: Options,
+    t: Any,
+    fields: Mapping[str, Any],
+    nodes: Iterable[Any] | None = None,
+    branches: Iterable[Any] | None = None,
+) -> Frames:
+    """Check one frame (`t` a number, each field one value per column) or a block ((frames, columns) arrays).
+
+    With no `t`, the frames of a block are numbered from 0. Fields that the model does not use are ignored.
+    """
+    model = options.model
+    if not isinstance(fields, Mapping):
+        raise InputError(f"fields must map names to arrays, and this is a {type(fields).__name__}")
+    cells = {name: _cells(name, fields[name]) for name in model.spellings if name in fields}
+    if not cells:
+        raise InputError(f"none of the fields of {model.name} is there; give {', '.join(model.fields)}")
+    one_frame = t is not None and _cells("t", t).ndim == 0
+    if one_frame:
+        cells = {name: block.reshape(1, -1) if block.ndim < 2 else block for name, block in cells.items()}
+    shape = next(iter(cells.values())).shape
+    if len(shape) != 2 or any(block.shape != shape for block in cells.values()):
+        shapes = ", ".join(f"{name} {block.shape[1:] if one_frame else block.shape}" for name, block in cells.items())
+        wanted = "one value per node" if one_frame else "the same shape, (frames, nodes)"
+        raise InputError(f"every field must have {wanted}; the shapes are {shapes}")
+    times = _times(t, shape[0])
+    columns = _columns(options, nodes, branches, shape[1])
+
+    values = np.full((len(model.fields), shape[1], shape[0]), np.nan)
+    for name, block in cells.items():
+        field = model.spellings[name]
+        try:
+            numbers = _action_rows(block, options.actions) if field == "action" else _numbers(name, block)
+        except BadCell as bad:
+            where = f" of node {columns[bad.column].node!r} at t={times[bad.frame]:.15g}"
+            raise BadCell(name, bad.frame, bad.column, bad.cause, where) from None
+        slot = values[model.fields.index(field)]
+        np.copyto(slot, (np.radians(numbers) if name.endswith("_deg") else numbers).T, where=np.isnan(slot))
+    return Frames(times, np.zeros(len(times), np.int64), columns, values)
+
+
+def join_series(recordings: Sequence[Frames]) -> Frames:
+    """Recordings of one network, end to end, each as series of its own."""
+    columns = tuple(dict.fromkeys(column for part in recordings for column in part.columns))
+    place = {column: index for index, column in enumerate(columns)}
+    values = np.full((len(recordings[0].values), len(columns), sum(map(len, recordings))), np.nan)
+    series, start, first = [], 0, 0
+    for part in recordings:
+        values[:, [place[column] for column in part.columns], start : start + len(part)] = part.values
+        series.append(part.series + first)
+        start, first = start + len(part), first + int(part.series.max(initial=0)) + 1
+    return Frames(np.concatenate([part.t for part in recordings]), np.concatenate(series), columns, values)
+
+
+def as_id(value: Any, kind: str = "node") -> str:
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        return str(value)
+    if not isinstance(value, str) or not 0 < len(value) <= MAX_ID_LENGTH:
+        raise InputError(f"{reprlib.repr(value)} is not a {kind} id; give text of 1 to {MAX_ID_LENGTH} characters")
+    return str(value)
+
+
+def _cells(name: str, given: Any) -> Any:
+    """An array that keeps each cell's type: numpy would turn a list's `true` or `"1"` into a number."""
+    if not isinstance(given, list | tuple):
+        return np.asarray(given)
+    try:
+        cells = np.array(given, dtype=object)
+    except ValueError:
+        raise InputError(f"the rows of {name} differ in length; give one value per node") from None
+    return cells.astype(float) if set(map(type, cells.flat)) <= {float, type(None)} else cells
+
+
+def _is_number(cell: Any) -> bool:
+    return isinstance(cell, Real) and not isinstance(cell, bool)
+
+
+def _refuse(name: str, cells: Any, bad: Any, advice: str) -> None:
+    if bad.any():
+        frame, column = map(int, np.argwhere(bad)[0])
+        raise BadCell(name, frame, column, f"is {reprlib.repr(cells.item(frame, column))}; {advice}")
+
+
+def _numbers(name: str, cells: Any) -> Floats:
+    if cells.dtype.kind not in "fiu":
+        usable = [cell is None or (_is_number(cell) and not abs(cell) > LARGEST) for cell in cells.flat]
+        _refuse(name, cells, ~np.array(usable, bool).reshape(cells.shape), "give a finite number, or leave it out")
+    numbers: Floats = cells.astype(float, copy=False)
+    low, high = _RANGES.get(name, (-LARGEST, LARGEST))
+    advice = f"give a number from {low:g} to {high:g}, or leave it out"
+    _refuse(name, cells, (numbers < low) | (numbers > high), advice)
+    return numbers
+
+
+def _action_rows(cells: Any, actions: tuple[str, ...]) -> Floats:
+    rows: dict[Any, float] = {None: np.nan, "": np.nan} | {name: row for row, name in enumerate(actions)}
+    numbered = all(name.removeprefix("-").isdecimal() for name in actions)
+    rows |= {int(name) if numbered else row: row for row, name in enumerate(actions)}
+
+    def row_of(cell: Any) -> float:
+        if _is_number(cell) and cell != cell:
+            return np.nan
+        return rows.get(cell, -1) if cell is None or isinstance(cell, str | Real) else -1
+
+    found = np.array([row_of(cell) for cell in cells.ravel().tolist()], float).reshape(cells.shape)
+    advice = f"the actions are {', '.join(actions)}, so correct it or name the rows of payoffs with actions"
+    _refuse("action", cells, found < 0, advice)
+    return found
+
+
+def _times(t: Any, count: int) -> Floats:
+    if t is None:
+        return np.arange(count, dtype=float)
+    cells = _cells("t", t)
+    if cells.ndim > 1 or cells.size != count:
+        raise InputError(f"t has {cells.size} values for {count} frames; give one time per frame")
+    if cells.dtype.kind == "M":
+        cells = (cells - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    for cell in cells.ravel().tolist():
+        if not _is_number(cell) or not abs(cell) < LARGEST:
+            raise InputError(f"t is {reprlib.repr(cell)}; give the time in seconds, as a finite number")
+    times: Floats = cells.astype(float).reshape(count)
+    return times
+
+
+def _columns(
+    options: Options, nodes: Iterable[Any] | None, branches: Iterable[Any] | None, count: int
+) -> tuple[Column, ...]:
+    if count > MAX_NODES:
+        raise InputError(f"there are {count:,} nodes, and the limit is {MAX_NODES:,}; split the network into areas")
+    for name, given in (("nodes", nodes), ("branches", branches)):
+        if given is not None and (isinstance(given, str) or not isinstance(given, Iterable)):
+            raise InputError(f"{name} is {reprlib.repr(given)}; give a list of ids")
+    ids = [node if type(node) is str and 0 < len(node) <= MAX_ID_LENGTH else as_id(node)
+           for node in (map(str, range(count)) if nodes is None else nodes)]  # fmt: skip
+    if len(ids) != count:
+        raise InputError(f"there are {len(ids)} nodes but {count} values in each frame; give one value per node")
+    if branches is not None and any(branch not in (None, "") for branch in branches):
+        raise InputError(f"the model {options.model.name} has no readings per branch; leave the branches out")
+    if len(set(ids)) < count:
+        ids.sort()
+        twice = next(node for node, following in zip(ids, ids[1:], strict=False) if node == following)
+        raise InputError(f"node {twice!r} is listed twice; list each node once")
+    return tuple(map(Column, ids))

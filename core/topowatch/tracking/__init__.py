@@ -1,0 +1,1 @@
+"""From readings in any order to events and requests, whatever the model."""

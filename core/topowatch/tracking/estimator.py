@@ -1,0 +1,61 @@
+"""The seam between the tracker and a model's method."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from topowatch.arrays import Bools, Floats
+from topowatch.posterior import Posterior
+
+
+@dataclass(frozen=True, eq=False)
+class Readings:
+    """A view of consecutive frames of the window. It is only valid during the call that receives it."""
+
+    nodes: list[str]  # one per column; columns are only ever appended
+    t: Floats  # (frames,)
+    position: Floats  # (frames,) like t, but increasing across series too
+    values: Floats  # (the model's fields, columns, frames); NaN where missing
+    requested: Bools  # (columns, frames): the gaps that a reply has filled, or could not fill
+    asked: tuple[int, ...] = ()  # the columns that have replied, in the order of their first replies
+
+    def __len__(self) -> int:
+        return len(self.t)
+
+    def span(self, start: int | None, stop: int | None) -> "Readings":
+        part = slice(start, stop)
+        return replace(
+            self,
+            t=self.t[part],
+            position=self.position[part],
+            values=self.values[:, :, part],
+            requested=self.requested[:, part],
+        )
+
+
+class Shift(NamedTuple):
+    """Evidence that a link differs before and after a time."""
+
+    source: int
+    target: int
+    since: float
+    weight_before: float  # 0 if there was no link
+    weight_before_sd: float
+
+
+class Estimator(Protocol):
+    def take(self, frame: Readings) -> bool:
+        """Look cheaply at one new frame, and say whether a solve is due."""
+
+    def solve(self, readings: Readings, rng: np.random.Generator) -> tuple[Posterior, list[Shift]]:
+        """Bring the belief up to date, forgetting what any newly found shift has outdated."""
+
+    def preview(self, readings: Readings, rng: np.random.Generator) -> Posterior:
+        """The belief given `readings`, with no effect on later calls."""
+
+    def retire(self, readings: Readings) -> None:
+        """Keep the evidence of frames that leave the window. They were part of the last solve."""
+
+    def misfit(self, readings: Readings, posterior: Posterior) -> tuple[Floats, Floats]:
+        """Each node's residual norm under `posterior`, and the predictive spread of that norm."""

@@ -1,0 +1,1 @@
+"""The command line, the MQTT daemon and its metrics."""

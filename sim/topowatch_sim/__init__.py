@@ -1,0 +1,1 @@
+"""Scenarios with known truth, nodes that answer, experiments and benchmarks."""
