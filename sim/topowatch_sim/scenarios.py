@@ -1,0 +1,163 @@
+"""Recordings with a known truth, in the set-up of Wan et al. (2024).
+
+The physics is written here afresh, so that a mistake in the library's kernels cannot cancel itself.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from topowatch.arrays import Floats
+from topowatch_sim.networks import Network
+
+PRISONERS_DILEMMA = ((50.0, -50.0), (100.0, 0.0))
+
+Changes = Mapping[int, Network]  # the network from each of these frames on
+Gain = Callable[
+    [slice, int, int], Floats
+]  # what a node gets from a neighbour over some frames, per unit weight
+
+
+@dataclass(frozen=True, eq=False)
+class Scenario:
+    """Pass it on as `topowatch.infer(scenario.fields, **scenario.keywords)`."""
+
+    model: str
+    networks: Changes
+    states: dict[str, Floats]  # each (frames, nodes)
+    response_name: str
+    response: Floats  # (frames, nodes), as measured
+    noiseless: Floats  # (frames, nodes)
+    noise_sd: Floats  # (nodes,)
+    options: dict[str, Any] = field(default_factory=dict)  # those that the model needs
+
+    def __len__(self) -> int:
+        return len(self.response)
+
+    @property
+    def nodes(self) -> list[str]:
+        return self.networks[0].nodes
+
+    @property
+    def fields(self) -> dict[str, Floats]:
+        return self.states | {self.response_name: self.response}
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        return {"model": self.model, "nodes": self.nodes, **self.options}
+
+    def truth(self, frame: int = -1) -> Network:
+        """The network at a frame, counted from 0; by default the last."""
+        frame = range(len(self))[frame]
+        return self.networks[max(start for start in self.networks if start <= frame)]
+
+    def truth_dict(self, frame: int = -1, t: float | None = None) -> dict[str, Any]:
+        """The truth in the estimate's JSON form. `t` defaults to the frame's number."""
+        frame = range(len(self))[frame]
+        noise = zip(self.nodes, self.noise_sd.tolist(), strict=True)
+        return {
+            "schema": 1,
+            "model": self.model,
+            "directed": False,
+            "multigraph": False,
+            "t": float(frame) if t is None else t,
+            "frames": frame + 1,
+            "nodes": [{"id": node, "noise_sd": sd} for node, sd in noise],
+            "edges": self.truth(frame).links(),
+        }
+
+
+def sine(
+    network: Network, frames: int = 60, noise: float = 0.01, *, seed: int = 0, changes: Changes | None = None
+) -> Scenario:
+    """Lossless power flow between buses that each turn at a speed of their own.
+
+    In every scenario, the noise's deviation is `noise` times the largest absolute response.
+    """
+    rng = _generator(seed)
+    step_rad = 100 * np.pi + rng.normal(0.0, np.sqrt(20.0), len(network.nodes))
+    angle_rad = (np.outer(step_rad, np.arange(1, frames + 1)) + np.pi) % (2 * np.pi) - np.pi
+
+    def flow(span: slice, bus: int, other: int) -> Floats:
+        return np.sin(angle_rad[bus, span] - angle_rad[other, span])
+
+    networks = {0: network, **(changes or {})}
+    return _measure("sine", networks, {"angle_rad": angle_rad}, "p_pu", flow, noise, rng)
+
+
+def ultimatum(
+    network: Network, frames: int = 60, noise: float = 0.01, *, seed: int = 0, changes: Changes | None = None
+) -> Scenario:
+    """Each round, neighbours split 100 twice, once as proposer and once as responder."""
+    rng = _generator(seed)
+    shape = (2, len(network.nodes))
+    start = rng.uniform(0.0, 100.0, (*shape, 1))
+    offer, accept = (start + rng.uniform(-50.0, 50.0, (*shape, frames)).cumsum(axis=2)) % 100.0
+
+    def winnings(span: slice, player: int, other: int) -> Floats:
+        kept = np.where(offer[player, span] >= accept[other, span], 100.0 - offer[player, span], 0.0)
+        taken = np.where(offer[other, span] >= accept[player, span], offer[other, span], 0.0)
+        return kept + taken
+
+    states = {"offer": offer, "accept": accept}
+    return _measure("ultimatum", _unweighted(network, changes), states, "payoff", winnings, noise, rng)
+
+
+def matrix_game(
+    network: Network,
+    frames: int = 60,
+    noise: float = 0.01,
+    *,
+    seed: int = 0,
+    changes: Changes | None = None,
+    payoffs: Sequence[Sequence[float]] = PRISONERS_DILEMMA,
+) -> Scenario:
+    """Each round, every player draws one action and plays it against all its neighbours."""
+    rng = _generator(seed)
+    table = np.array(payoffs, float)
+    action = rng.integers(len(table), size=(len(network.nodes), frames))
+
+    def winnings(span: slice, player: int, other: int) -> Floats:
+        return table[action[player, span], action[other, span]]
+
+    states = {"action": action.astype(float)}
+    scenario = _measure("matrix-game", _unweighted(network, changes), states, "payoff", winnings, noise, rng)
+    return replace(scenario, options={"payoffs": table.tolist()})
+
+
+def _generator(seed: int) -> np.random.Generator:
+    """A stream apart from those of the network and the inference, which are often given the same seed."""
+    return np.random.default_rng([seed, *b"scenario"])
+
+
+def _unweighted(network: Network, changes: Changes | None) -> Changes:
+    return {start: graph.unweighted() for start, graph in {0: network, **(changes or {})}.items()}
+
+
+def _measure(
+    model: str,
+    networks: Changes,
+    states: Mapping[str, Floats],
+    response_name: str,
+    gain: Gain,
+    noise: float,
+    rng: np.random.Generator,
+) -> Scenario:
+    """Sum each node's gains and add noise. States come as (nodes, frames), where a node's row is contiguous."""
+    if any(start < 0 or network.nodes != networks[0].nodes for start, network in networks.items()):
+        raise ValueError("a change must come at frame 0 or later, and keep the same nodes")
+    total = np.zeros(next(iter(states.values())).shape)
+    starts = sorted(networks)
+    for start, stop in zip(starts, [*starts[1:], None], strict=True):
+        span = slice(start, stop)
+        for (one, other), weight in networks[start].weights.items():
+            total[one, span] += weight * gain(span, one, other)
+            total[other, span] += weight * gain(span, other, one)
+    noise_sd = noise * np.abs(total).max(initial=0.0)
+    measured = total + rng.normal(0.0, noise_sd, total.shape)
+    by_frame = {name: state.T for name, state in states.items()}
+    return Scenario(
+        model, networks, by_frame, response_name, measured.T, total.T, np.full(len(total), noise_sd)
+    )
