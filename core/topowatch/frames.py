@@ -88,6 +88,16 @@ def as_frames(
     return Frames(times, np.zeros(len(times), np.int64), columns, values)
 
 
+def as_reply(options: Options, node: str, payload: Mapping[str, Any]) -> Frames:
+    """Check a reply, whose `t` and fields each list one value per buffered frame."""
+    if not isinstance(payload, Mapping) or _cells("t", payload.get("t")).ndim != 1:
+        raise InputError(f"the reply of node {node!r} has no list of times; give t and each field as lists")
+    fields = {name: _cells(name, payload[name])[..., None] for name in options.model.spellings if name in payload}
+    if not fields and not len(payload["t"]):
+        fields = {options.model.response[0]: np.empty((0, 1))}
+    return as_frames(options, payload["t"], fields, [node], payload.get("branches") or None)
+
+
 def join_series(recordings: Sequence[Frames]) -> Frames:
     """Recordings of one network, end to end, each as series of its own."""
     columns = tuple(dict.fromkeys(column for part in recordings for column in part.columns))

@@ -59,3 +59,6 @@ class Estimator(Protocol):
 
     def misfit(self, readings: Readings, posterior: Posterior) -> tuple[Floats, Floats]:
         """Each node's residual norm under `posterior`, and the predictive spread of that norm."""
+
+    def warm_up(self) -> None:
+        """Run every compiled kernel once. The estimator is of no use afterwards."""

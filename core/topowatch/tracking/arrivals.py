@@ -1,0 +1,41 @@
+"""When readings arrive by the caller's clock, which tells a flowing feed from a paused or dead one."""
+
+from collections import deque
+
+_MIN_PAUSE_S = 1.0
+
+
+class Arrivals:
+    def __init__(self, stale_after: float) -> None:
+        self._stale_after = stale_after
+        self._now: float | None = None
+        self._last = 0.0
+        self._gaps: deque[float] = deque(maxlen=5)
+        self._last_frame: float | None = None
+
+    def tick(self, now: float) -> None:
+        if self._now is None:
+            self._last = now
+        self._now = now
+
+    def note(self, new_frame: bool) -> None:
+        if self._now is None:
+            return
+        self._last = self._now
+        if new_frame:
+            if self._last_frame is not None:
+                self._gaps.append(self._now - self._last_frame)
+            self._last_frame = self._now
+
+    @property
+    def stale(self) -> bool:
+        return self._silence > self._stale_after
+
+    @property
+    def paused(self) -> bool:
+        """Whether the next frame is well overdue."""
+        return self.stale or self._silence > max(_MIN_PAUSE_S, 2 * max(self._gaps, default=0.0))
+
+    @property
+    def _silence(self) -> float:
+        return 0.0 if self._now is None else self._now - self._last

@@ -1,0 +1,76 @@
+"""A tracker fed from a full recording, which can act out interrogation."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from topowatch.acquisition import Strategy, strategy_for
+from topowatch.arrays import Floats
+from topowatch.frames import Frames
+from topowatch.posterior import Posterior
+from topowatch.tracking.tracker import Tracker
+
+
+class Playback(Tracker):
+    """Responses are hidden from the estimator but for every `heartbeat`-th frame; None hides nothing."""
+
+    def __init__(self, recording: Frames, heartbeat: int | None, model: str, **options: Any) -> None:
+        super().__init__(model, ask="none" if heartbeat is None else "all", **options)
+        self._recording = self._streamed = recording
+        if heartbeat is not None:
+            hidden = np.arange(len(recording)) % heartbeat > 0 if heartbeat else np.ones(len(recording), bool)
+            self._streamed = replace(recording, values=recording.values.copy())
+            self._streamed.values[len(self.options.model.state) :, :, hidden] = np.nan
+
+    def load(self) -> bool:
+        """Solve the whole recording at once. False if the network changed in it, so that it needs `play`."""
+        self._take(self._streamed, solve=False)
+        self._solve()
+        return all(event["type"] == "gap" for event in self._history)
+
+    def play(self, budget: int) -> None:
+        """Go frame by frame as a live feed would, answering the requests of up to `budget` distinct nodes."""
+        series = self._streamed.series
+        for frame in range(len(series)):
+            if frame and series[frame] != series[frame - 1]:
+                self._begin_series(float(self._streamed.t[frame]))
+            self._take(self._streamed.select(slice(frame, frame + 1)))
+            while self._paying and self._may_ask:
+                column = self._paying.pop(0)
+                if column in self._replied or len(self._replied) < budget:
+                    self._answer(column)
+
+    def spend(self, budget: int) -> Iterator[None]:
+        """Ask new nodes, whether or not it pays, until `budget` have been asked. Yields after each."""
+        count = len(self._window.nodes)
+        for column in list(self._replied):
+            self._answer(column)
+        while len(self._replied) < min(budget, count):
+            if self._solved_inputs != self._inputs and not self._unsolved_replies:
+                self._solve()
+            unasked = np.setdiff1d(np.arange(count), list(self._replied))
+            self._answer(int(self._strategy(self._posterior, unasked, self._rng())[0]))
+            yield
+
+    def _answer(self, column: int) -> None:
+        window = self._window
+        self._requests.send(window.nodes[column], float(window.t[0]), float(window.t[-1]))
+        self._requests.answer(window.nodes[column])
+        self._fill(column, slice(None), np.arange(len(window)), self._in_window()[:, column])
+
+    def _in_window(self) -> Floats:
+        return self._recording.values[:, :, self.frames - len(self._window) : self.frames]
+
+    def _choose_strategy(self) -> Strategy:
+        def oracle(posterior: Posterior) -> tuple[Floats, Floats]:
+            return self._estimator.misfit(replace(self._readings(), values=self._in_window()), posterior)
+
+        return strategy_for(self.options, oracle)
+
+    def _admit(self, sample: Any) -> None:
+        # A recording is in order, so no frame of it is late or has a wrong clock.
+        if len(self._window) and self._clock.is_jump(sample.t, sample.t):
+            self._begin_series(sample.t)
+        self._store(sample)

@@ -1,0 +1,138 @@
+"""The newest frames, in time order, whatever order their readings came in."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from topowatch.arrays import Floats, Ints
+from topowatch.errors import InputError
+from topowatch.frames import MAX_NODES, Column
+from topowatch.tracking.estimator import Readings
+
+
+class Window:
+    """Takes readings for the newest `length` frames, and holds older ones until they are dropped."""
+
+    def __init__(self, length: int, states: int, responses: int) -> None:
+        self.length = length
+        self.nodes: list[str] = []
+        self.column_of: dict[str, int] = {}
+        self._states = states
+        self._size = 0
+        self._series_start = 0
+        self._offset = 0.0  # position - t in the present series
+        self._times = np.empty((2, 64))  # t and position
+        self._values = np.full((states + responses, 16, 64), np.nan)
+        self._requested = np.zeros((16, 64), bool)
+
+    def __len__(self) -> int:
+        return self._size
+
+    @property
+    def t(self) -> Floats:
+        return self._times[0, : self._size]
+
+    @property
+    def position(self) -> Floats:
+        return self._times[1, : self._size]
+
+    @property
+    def first_open(self) -> int:
+        """The oldest frame that still takes readings."""
+        return max(self._series_start, self._size - self.length)
+
+    def view(self, start: int = 0, stop: int | None = None, asked: tuple[int, ...] = ()) -> Readings:
+        part, count = slice(start, self._size if stop is None else stop), len(self.nodes)
+        t, position = self._times[:, part]
+        return Readings(self.nodes, t, position, self._values[:, :count, part], self._requested[:count, part], asked)
+
+    def locate(self, columns: Sequence[Column]) -> Ints:
+        """Where each column is kept. New ones are appended."""
+        new = [column.node for column in columns if column.node not in self.column_of]
+        if len(self.nodes) + len(new) > MAX_NODES:
+            raise InputError(f"node {new[0]!r} is past the limit of {MAX_NODES:,} nodes; split the network into areas")
+        self._reserve(len(self.nodes) + len(new), self._size)
+        for node in new:
+            self.column_of[node] = len(self.nodes)
+            self.nodes.append(node)
+        return np.array([self.column_of[column.node] for column in columns], np.int64)
+
+    def begin_series(self, t: float) -> None:
+        self._series_start = self._size
+        if self._size:
+            self._offset = max(self._offset, self.position[-1] + 1 - t)
+
+    def is_late(self, t: float, tolerance: float) -> bool:
+        full = self._size - self._series_start >= self.length
+        return full and bool(t < self.t[self.first_open] - tolerance)
+
+    def frame_for(self, t: float, columns: Ints, values: Floats, tolerance: float) -> int:
+        """The frame that these readings belong to, which is inserted if it is new."""
+        frame = self.first_open + int(self.t[self.first_open :].searchsorted(t))
+        near = [k for k in (frame, frame - 1) if self.first_open <= k < self._size and abs(self.t[k] - t) <= tolerance]
+        for k in sorted(near, key=lambda k: abs(self.t[k] - t)):
+            # A node that reports its state twice at distinct times has made two frames, however close.
+            again = ~np.isnan(self._values[: self._states, columns, k] + values[: self._states])
+            if self.t[k] == t or not again.any():
+                return k
+        self._reserve(len(self.nodes), self._size + 1)
+        if frame < self._size:
+            self._move(slice(frame, self._size), frame + 1)
+        self._size += 1
+        self._times[:, frame] = t, t + self._offset
+        self._values[:, :, frame] = np.nan
+        self._requested[:, frame] = False
+        return frame
+
+    def put(self, frame: int, columns: Ints, values: Floats) -> bool:
+        """Store (fields, columns) values; the first value of a reading stands. False if all were repeats."""
+        held = self._values[:, columns, frame]
+        vacant, given = np.isnan(held), ~np.isnan(values)
+        self._values[:, columns, frame] = np.where(vacant, values, held)
+        return bool((vacant & given).any() or not given.any())
+
+    def match(self, t: Floats, tolerance: float) -> Ints:
+        """The open frame at each time, or -1."""
+        known = self.t[self.first_open :]
+        nearest = ((known[1:] + known[:-1]) / 2).searchsorted(t)
+        return np.where(np.abs(known[nearest] - t) <= tolerance, self.first_open + nearest, -1)
+
+    def fill(self, column: int, covered: slice, frames: Ints, values: Floats) -> None:
+        """Store a reply's (fields, frames) values, and note that it had no more for the `covered` frames."""
+        lacking = self.lacks_response(column)
+        self._requested[column, : self._size][covered] |= lacking[covered]
+        self._requested[column, frames] |= lacking[frames]
+        frames, first = np.unique(frames, return_index=True)
+        held = self._values[:, column, frames]
+        self._values[:, column, frames] = np.where(np.isnan(held), values[:, first], held)
+
+    def lacks_response(self, column: int | slice, start: int = 0) -> np.ndarray:
+        lacking: np.ndarray = np.isnan(self._values[self._states :, column, start : self._size]).all(axis=0)
+        return lacking
+
+    def erase(self, columns: Ints) -> int:
+        """Remove these columns' readings, and return how many frames that left empty and removed."""
+        self._values[:, columns] = np.nan
+        kept = np.flatnonzero(~np.isnan(self.view().values).all(axis=(0, 1)))
+        removed = self._size - len(kept)
+        self._move(kept, 0)
+        self._series_start, self._size = int(kept.searchsorted(self._series_start)), len(kept)
+        return removed
+
+    def drop(self, count: int) -> None:
+        self._move(slice(count, self._size), 0)
+        self._size -= count
+        self._series_start = max(0, self._series_start - count)
+
+    def _move(self, frames: slice | Ints, to: int) -> None:
+        for array in (self._times, self._values, self._requested):
+            moved = array[..., frames]
+            array[..., to : to + moved.shape[-1]] = moved
+
+    def _reserve(self, columns: int, frames: int) -> None:
+        room = self._requested.shape
+        if columns > room[0] or frames > room[1]:
+            more = [(0, 0 if want <= have else max(want - have, have // 2)) for want, have in zip((columns, frames), room, strict=True)]
+            self._times = np.pad(self._times, [(0, 0), more[1]])
+            self._values = np.pad(self._values, [(0, 0), *more], constant_values=np.nan)
+            self._requested = np.pad(self._requested, more)
