@@ -145,7 +145,7 @@ def _measure(
     noise: float,
     rng: np.random.Generator,
 ) -> Scenario:
-    """Sum each node's gains and add noise. States come as (nodes, frames), where a node's row is contiguous."""
+    """Sum each node's gains and add noise. States come as (nodes, frames)."""
     if any(start < 0 or network.nodes != networks[0].nodes for start, network in networks.items()):
         raise ValueError("a change must come at frame 0 or later, and keep the same nodes")
     total = np.zeros(next(iter(states.values())).shape)
