@@ -5,19 +5,19 @@ The physics is written here afresh, so that a mistake in the library's kernels c
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from topowatch.arrays import Floats
+from topowatch.arrays import Floats, Ints
 from topowatch_sim.networks import Network
 
 PRISONERS_DILEMMA = ((50.0, -50.0), (100.0, 0.0))
 
 Changes = Mapping[int, Network]  # the network from each of these frames on
-Gain = Callable[
-    [slice, int, int], Floats
-]  # what a node gets from a neighbour over some frames, per unit weight
+# What a node gets from a neighbour, or from each of several, over some frames and per unit of weight.
+Gain = Callable[[slice, int, int | slice], Floats]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +31,7 @@ class Scenario:
     response: Floats  # (frames, nodes), as measured
     noiseless: Floats  # (frames, nodes)
     noise_sd: Floats  # (nodes,)
+    gain: Gain
     options: dict[str, Any] = field(default_factory=dict)  # those that the model needs
 
     def __len__(self) -> int:
@@ -47,6 +48,10 @@ class Scenario:
     @property
     def keywords(self) -> dict[str, Any]:
         return {"model": self.model, "nodes": self.nodes, **self.options}
+
+    def design(self) -> Floats:
+        """(nodes, neighbours, frames): the paper's measurement matrix for each node, from the true states."""
+        return np.stack([self.gain(slice(None), node, slice(None)) for node in range(len(self.nodes))])
 
     def truth(self, frame: int = -1) -> Network:
         """The network at a frame, counted from 0; by default the last."""
@@ -79,12 +84,8 @@ def sine(
     rng = _generator(seed)
     step_rad = 100 * np.pi + rng.normal(0.0, np.sqrt(20.0), len(network.nodes))
     angle_rad = (np.outer(step_rad, np.arange(1, frames + 1)) + np.pi) % (2 * np.pi) - np.pi
-
-    def flow(span: slice, bus: int, other: int) -> Floats:
-        return np.sin(angle_rad[bus, span] - angle_rad[other, span])
-
     networks = {0: network, **(changes or {})}
-    return _measure("sine", networks, {"angle_rad": angle_rad}, "p_pu", flow, noise, rng)
+    return _measure("sine", networks, {"angle_rad": angle_rad}, "p_pu", partial(_flow, angle_rad), noise, rng)
 
 
 def ultimatum(
@@ -95,13 +96,8 @@ def ultimatum(
     shape = (2, len(network.nodes))
     start = rng.uniform(0.0, 100.0, (*shape, 1))
     offer, accept = (start + rng.uniform(-50.0, 50.0, (*shape, frames)).cumsum(axis=2)) % 100.0
-
-    def winnings(span: slice, player: int, other: int) -> Floats:
-        kept = np.where(offer[player, span] >= accept[other, span], 100.0 - offer[player, span], 0.0)
-        taken = np.where(offer[other, span] >= accept[player, span], offer[other, span], 0.0)
-        return kept + taken
-
     states = {"offer": offer, "accept": accept}
+    winnings = partial(_split, offer, accept)
     return _measure("ultimatum", _unweighted(network, changes), states, "payoff", winnings, noise, rng)
 
 
@@ -118,13 +114,24 @@ def matrix_game(
     rng = _generator(seed)
     table = np.array(payoffs, float)
     action = rng.integers(len(table), size=(len(network.nodes), frames))
-
-    def winnings(span: slice, player: int, other: int) -> Floats:
-        return table[action[player, span], action[other, span]]
-
     states = {"action": action.astype(float)}
+    winnings = partial(_payoff, table, action)
     scenario = _measure("matrix-game", _unweighted(network, changes), states, "payoff", winnings, noise, rng)
     return replace(scenario, options={"payoffs": table.tolist()})
+
+
+def _flow(angle_rad: Floats, span: slice, bus: int, other: int | slice) -> Floats:
+    return np.sin(angle_rad[bus, span] - angle_rad[other, span])
+
+
+def _split(offer: Floats, accept: Floats, span: slice, player: int, other: int | slice) -> Floats:
+    kept = np.where(offer[player, span] >= accept[other, span], 100.0 - offer[player, span], 0.0)
+    taken = np.where(offer[other, span] >= accept[player, span], offer[other, span], 0.0)
+    return kept + taken
+
+
+def _payoff(table: Floats, action: Ints, span: slice, player: int, other: int | slice) -> Floats:
+    return table[action[player, span], action[other, span]]
 
 
 def _generator(seed: int) -> np.random.Generator:
@@ -159,5 +166,5 @@ def _measure(
     measured = total + rng.normal(0.0, noise_sd, total.shape)
     by_frame = {name: state.T for name, state in states.items()}
     return Scenario(
-        model, networks, by_frame, response_name, measured.T, total.T, np.full(len(total), noise_sd)
+        model, networks, by_frame, response_name, measured.T, total.T, np.full(len(total), noise_sd), gain
     )

@@ -75,6 +75,7 @@ def test_files_as_people_save_them_read_alike(save, text):
         (HEADER + "0,a,0,5,1,5\n1,a,0,5,1,5", "line 2: the row has more cells"),
         (CLEAN + '1,"a,0,5', "line 6: a quote is never closed"),
         (CLEAN + ",a,1,1", "line 6: t is missing"),
+        (CLEAN + "1,na,1,1", "line 6: node 'na' looks like 'NA'"),
         (CLEAN + "1,,1,1", "line 6: node is empty"),
         (CLEAN + f"1,{'x' * 300},1,1", "line 6: .* is not a node id"),
         (HEADER + "01/02/2024,a,1,1", "line 2: t is '01/02/2024'.*ISO 8601"),

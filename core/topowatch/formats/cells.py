@@ -61,7 +61,7 @@ def numbers(table: Table, column: str) -> Floats:
 
 
 def seconds(table: Table, column: str) -> Floats:
-    """A column of numbers or of ISO 8601 times, which are UTC unless they say otherwise; NaN where missing."""
+    """A column of numbers or of ISO 8601 times, which are UTC by default; NaN where missing."""
     cells = table.cells[column]
     if cells.dtype.kind == "m":
         return np.asarray(cells.dt.total_seconds())

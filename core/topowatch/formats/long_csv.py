@@ -1,5 +1,6 @@
 """The long form: one row for each time and node."""
 
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -101,6 +102,7 @@ def read_rows(source: Source, options: Options, layout: Layout) -> Rows:
                 table, used & column.rows_of(""), f"{layout.headers[name]} is empty; fill it in on every row"
             )
     _check_ids(table, options, node, branch)
+    _check_spelling(table, t, node)
     if not used.any():
         raise InputError(f"{table.name}: there are no readings; give a row for each node and time")
     return Rows(table, set(spellings.values()), t, node, series, group, values)
@@ -156,6 +158,16 @@ def _check_ids(table: Table, options: Options, node: Labels, branch: Labels) -> 
                 check(name)
             except InputError as error:
                 raise table.error(int(column.rows_of(name).argmax()), str(error)) from None
+
+
+def _check_spelling(table: Table, t: Floats, node: Labels) -> None:
+    """Ids that look alike and never share a time are probably one node, whose readings would be split."""
+    seen: dict[str, str] = {}
+    for name in node.names:
+        alike = seen.setdefault(unicodedata.normalize("NFKC", name).casefold(), name)
+        if alike != name and not np.isin(t[node.rows_of(name)], t[node.rows_of(alike)]).any():
+            rarer, usual = sorted((alike, name), key=lambda spelling: node.rows_of(spelling).sum())
+            _refuse(table, node.rows_of(rarer), f"node {rarer!a} looks like {usual!a}; spell each id one way")
 
 
 def _refuse(table: Table, bad: Bools, cause: str) -> None:
