@@ -51,6 +51,6 @@ def _check_usable(names: str, frames: Frames) -> None:
         raise InputError(
             f"{names}: there are {nodes:,} nodes, and the limit is {MAX_NODES:,}; split the network"
         )
-    reporting = ~np.isnan(frames.values).all(axis=0)
+    reporting = np.isfinite(frames.values).sum(axis=0) > 0
     if reporting.any(axis=1).sum() > 1 and reporting.sum(axis=0).max() == 1:
         raise InputError(f"{names}: no two nodes share a time; give the readings of one frame the same t")

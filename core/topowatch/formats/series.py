@@ -76,7 +76,8 @@ def _overlay(base: Frames, other: Frames) -> tuple[Frames, bool]:
         rows = np.array([place[column] for column in part.columns])
         layer[:, rows[:, None], np.searchsorted(t, times)] = part.values
     agree = not (np.abs(over - under) > 0).any()
-    return Frames(t, np.zeros(len(t), np.int64), columns, np.where(np.isnan(over), under, over)), agree
+    np.copyto(over, under, where=np.isnan(over))
+    return Frames(t, np.zeros(len(t), np.int64), columns, over), agree
 
 
 def _snap(t: Floats, grid: Floats) -> Floats:

@@ -61,7 +61,7 @@ def expectation_propagation(
     noise = (_FIRST_NOISE if noise_sd is None else max(noise_sd / size, _NOISE_FLOOR)) ** 2
     system = np.column_stack([design.T, response]) / size
     if samples > count + 1:
-        system = np.linalg.qr(system, mode="r")  # the same likelihood in fewer rows
+        system = np.linalg.qr(system).R  # the same likelihood in fewer rows
     system = np.asfortranarray(system)
     columns, target = system[:, :count], system[:, count].copy()
 

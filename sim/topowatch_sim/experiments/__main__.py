@@ -1,0 +1,66 @@
+"""The experiments' command line."""
+
+import os
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+
+import click
+
+from topowatch.errors import InputError
+from topowatch_sim.experiments.plan import Plan
+
+# Each experiment, and the modules of the benchmark extra that it needs.
+_EXTRAS = {
+    "figures": ("matplotlib",),
+    "peers": ("abess", "sklearn", "threadpoolctl"),
+    "accuracy": ("abess", "matplotlib", "sklearn", "threadpoolctl"),
+    "robustness": (),
+    "games": (),
+}
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("name", type=click.Choice(list(_EXTRAS)), metavar="NAME")
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path), required=False)
+@click.option("--runs", type=click.IntRange(1), default=30, help="Seeds for each case.")
+@click.option("--first-seed", type=click.IntRange(0), default=1000, help="The runs take consecutive seeds.")
+@click.option(
+    "--jobs", type=click.IntRange(1), default=os.cpu_count() or 1, help="Processes, of one thread each."
+)
+@click.option(
+    "--output", type=click.Path(file_okay=False, path_type=Path), default="results", help="A folder."
+)
+def main(name: str, folder: Path | None, runs: int, first_seed: int, jobs: int, output: Path) -> None:
+    """Run an experiment, print its Markdown report, and save that with any plots.
+
+    \b
+    figures       Figures 1 to 7 of Wan et al. (2024), with the default method beside theirs
+    peers         wrong edges and CPU time against abess and scikit-learn
+    accuracy      wrong edges, speed and calibration against the project's targets
+    robustness    other graphs, other sizes and spoiled recordings
+    games FOLDER  human games, from the folder's rounds.csv and links.csv
+    """
+    if (name == "games") != (folder is not None):
+        raise click.UsageError(
+            "games needs the folder of rounds.csv and links.csv, and no other takes a folder"
+        )
+    if absent := [module for module in _EXTRAS[name] if find_spec(module) is None]:
+        raise click.UsageError(
+            f"{name} needs {', '.join(absent)}; in the checkout, pip install '.[benchmark]'"
+        )
+    # Set before numpy loads, here and in the workers: on matrices this small, threads only get in the way.
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+    experiment = import_module(f"topowatch_sim.experiments.{name}")
+    plan = Plan(range(first_seed, first_seed + runs), jobs, output)
+    try:
+        output.mkdir(parents=True, exist_ok=True)
+        report = experiment.run(plan) if folder is None else experiment.run(plan, folder)
+        (output / f"{name}.md").write_text(report + "\n", encoding="utf-8")
+    except (InputError, OSError) as error:
+        raise click.UsageError(str(error)) from None
+    click.echo(report)
+
+
+if __name__ == "__main__":
+    main()
