@@ -38,7 +38,9 @@ def strategy_for(options: Options, oracle: Oracle | None = None) -> Strategy:
     if options.strategy != "paper":
         return _at_random if options.strategy == "random" else _by_improvement
     if oracle is None:
-        raise InputError("strategy 'paper' reads every node's responses, so it needs a full recording; use 'ei'")
+        raise InputError(
+            "strategy 'paper' reads every node's responses, so it needs a full recording; use 'ei'"
+        )
 
     def as_in_the_paper(posterior: Posterior, askable: Ints, rng: np.random.Generator) -> Ints:
         norm, spread = oracle(posterior)

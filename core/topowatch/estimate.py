@@ -68,7 +68,11 @@ class Estimate:
     @property
     def measure_next(self) -> list[str]:
         improvement = self.posterior.improvement
-        return [self.nodes[node] for node in np.argsort(-improvement, kind="stable")[:_RANKED] if improvement[node] > 0]
+        return [
+            self.nodes[node]
+            for node in np.argsort(-improvement, kind="stable")[:_RANKED]
+            if improvement[node] > 0
+        ]
 
     def node_posteriors(self, min_probability: float = 0.05) -> dict[str, dict[str, Any]]:
         """Each node's row of the posterior, down to `min_probability`."""
@@ -93,7 +97,9 @@ class Estimate:
             "frames": self.frames,
             "settled": self.settled,
             "stale": self.stale,
-            "nodes": [{"id": node, "noise_sd": sd} for node, sd in zip(self.nodes, self._noise(), strict=True)],
+            "nodes": [
+                {"id": node, "noise_sd": sd} for node, sd in zip(self.nodes, self._noise(), strict=True)
+            ],
             "edges": self.edges,
             "changes": self.changes,
             "suspect_channels": [],
@@ -128,7 +134,9 @@ class Estimate:
 
     def _islands(self) -> list[list[str]]:
         """The parts that opened links have cut off. A part whose links are merely unknown is no island."""
-        opened = [(change["source"], change["target"]) for change in self.changes if change["kind"] == "opened"]
+        opened = [
+            (change["source"], change["target"]) for change in self.changes if change["kind"] == "opened"
+        ]
         if not opened:
             return []
         from scipy.sparse.csgraph import connected_components
@@ -143,4 +151,6 @@ class Estimate:
         from scipy.sparse import csr_array
 
         source, target, size = self.posterior.source, self.posterior.target, len(self.nodes)
-        return csr_array((np.tile(values, 2), (np.r_[source, target], np.r_[target, source])), shape=(size, size))
+        return csr_array(
+            (np.tile(values, 2), (np.r_[source, target], np.r_[target, source])), shape=(size, size)
+        )

@@ -69,7 +69,9 @@ def as_frames(
         cells = {name: block.reshape(1, -1) if block.ndim < 2 else block for name, block in cells.items()}
     shape = next(iter(cells.values())).shape
     if len(shape) != 2 or any(block.shape != shape for block in cells.values()):
-        shapes = ", ".join(f"{name} {block.shape[1:] if one_frame else block.shape}" for name, block in cells.items())
+        shapes = ", ".join(
+            f"{name} {block.shape[1:] if one_frame else block.shape}" for name, block in cells.items()
+        )
         wanted = "one value per node" if one_frame else "the same shape, (frames, nodes)"
         raise InputError(f"every field must have {wanted}; the shapes are {shapes}")
     times = _times(t, shape[0])
@@ -92,7 +94,9 @@ def as_reply(options: Options, node: str, payload: Mapping[str, Any]) -> Frames:
     """Check a reply, whose `t` and fields each list one value per buffered frame."""
     if not isinstance(payload, Mapping) or _cells("t", payload.get("t")).ndim != 1:
         raise InputError(f"the reply of node {node!r} has no list of times; give t and each field as lists")
-    fields = {name: _cells(name, payload[name])[..., None] for name in options.model.spellings if name in payload}
+    fields = {
+        name: _cells(name, payload[name])[..., None] for name in options.model.spellings if name in payload
+    }
     if not fields and not len(payload["t"]):
         fields = {options.model.response[0]: np.empty((0, 1))}
     return as_frames(options, payload["t"], fields, [node], payload.get("branches") or None)
@@ -115,7 +119,9 @@ def as_id(value: Any, kind: str = "node") -> str:
     if isinstance(value, Integral) and not isinstance(value, bool):
         return str(value)
     if not isinstance(value, str) or not 0 < len(value) <= MAX_ID_LENGTH:
-        raise InputError(f"{reprlib.repr(value)} is not a {kind} id; give text of 1 to {MAX_ID_LENGTH} characters")
+        raise InputError(
+            f"{reprlib.repr(value)} is not a {kind} id; give text of 1 to {MAX_ID_LENGTH} characters"
+        )
     return str(value)
 
 
@@ -143,7 +149,9 @@ def _refuse(name: str, cells: Any, bad: Any, advice: str) -> None:
 def _numbers(name: str, cells: Any) -> Floats:
     if cells.dtype.kind not in "fiu":
         usable = [cell is None or (_is_number(cell) and not abs(cell) > LARGEST) for cell in cells.flat]
-        _refuse(name, cells, ~np.array(usable, bool).reshape(cells.shape), "give a finite number, or leave it out")
+        _refuse(
+            name, cells, ~np.array(usable, bool).reshape(cells.shape), "give a finite number, or leave it out"
+        )
     numbers: Floats = cells.astype(float, copy=False)
     low, high = _RANGES.get(name, (-LARGEST, LARGEST))
     advice = f"give a number from {low:g} to {high:g}, or leave it out"
@@ -186,14 +194,18 @@ def _columns(
     options: Options, nodes: Iterable[Any] | None, branches: Iterable[Any] | None, count: int
 ) -> tuple[Column, ...]:
     if count > MAX_NODES:
-        raise InputError(f"there are {count:,} nodes, and the limit is {MAX_NODES:,}; split the network into areas")
+        raise InputError(
+            f"there are {count:,} nodes, and the limit is {MAX_NODES:,}; split the network into areas"
+        )
     for name, given in (("nodes", nodes), ("branches", branches)):
         if given is not None and (isinstance(given, str) or not isinstance(given, Iterable)):
             raise InputError(f"{name} is {reprlib.repr(given)}; give a list of ids")
     ids = [node if type(node) is str and 0 < len(node) <= MAX_ID_LENGTH else as_id(node)
            for node in (map(str, range(count)) if nodes is None else nodes)]  # fmt: skip
     if len(ids) != count:
-        raise InputError(f"there are {len(ids)} nodes but {count} values in each frame; give one value per node")
+        raise InputError(
+            f"there are {len(ids)} nodes but {count} values in each frame; give one value per node"
+        )
     if branches is not None and any(branch not in (None, "") for branch in branches):
         raise InputError(f"the model {options.model.name} has no readings per branch; leave the branches out")
     if len(set(ids)) < count:

@@ -76,10 +76,16 @@ def _read(data: Any, options: Options, t: Any, nodes: Any, branches: Any, column
     sources = _listed(data)
     if sources and all(isinstance(source, Mapping) for source in sources):
         if columns is not None:
-            raise InputError("columns renames the columns of a table; with arrays, give the fields their own names")
+            raise InputError(
+                "columns renames the columns of a table; with arrays, give the fields their own names"
+            )
         return join_series([_in_order(as_frames(options, t, source, nodes, branches)) for source in sources])
-    if not sources or not all(isinstance(source, str | os.PathLike) or hasattr(source, "iloc") for source in sources):
-        raise InputError("data must be a mapping of fields to arrays, a path, a DataFrame, or a list of one of these")
+    if not sources or not all(
+        isinstance(source, str | os.PathLike) or hasattr(source, "iloc") for source in sources
+    ):
+        raise InputError(
+            "data must be a mapping of fields to arrays, a path, a DataFrame, or a list of one of these"
+        )
     if any(given is not None for given in (t, nodes, branches)):
         raise InputError("t, nodes and branches go with arrays; a table has them as columns")
     from topowatch.formats.recordings import read_recording
@@ -90,7 +96,9 @@ def _read(data: Any, options: Options, t: Any, nodes: Any, branches: Any, column
 def _in_order(frames: Frames) -> Frames:
     frames = frames.select(np.argsort(frames.t, kind="stable"))
     for repeated in frames.t[1:][np.diff(frames.t) == 0]:
-        raise InputError(f"t={repeated:.15g} comes twice; give each series as a recording of its own, in a list")
+        raise InputError(
+            f"t={repeated:.15g} comes twice; give each series as a recording of its own, in a list"
+        )
     return frames
 
 
@@ -121,7 +129,10 @@ def _play(
     recording = _span(recording, start, until)
     _check_complete(recording, parsed)
 
-    if len(recording) <= parsed.window and (playback := Playback(recording, heartbeat, model, **options)).load():
+    if (
+        len(recording) <= parsed.window
+        and (playback := Playback(recording, heartbeat, model, **options)).load()
+    ):
         return playback
     playback = Playback(recording, heartbeat, model, **options)
     playback.play(budget or 0)
@@ -132,9 +143,13 @@ def _span(recording: Frames, start: float | None, until: float | None) -> Frames
     if start is None and until is None:
         return recording
     t = recording.t
-    kept = recording.select((t >= (-np.inf if start is None else start)) & (t <= (np.inf if until is None else until)))
+    kept = recording.select(
+        (t >= (-np.inf if start is None else start)) & (t <= (np.inf if until is None else until))
+    )
     if len(t) and not len(kept):
-        raise InputError(f"no frame is in that span of time; the recording runs from {t.min():.15g} to {t.max():.15g}")
+        raise InputError(
+            f"no frame is in that span of time; the recording runs from {t.min():.15g} to {t.max():.15g}"
+        )
     return kept
 
 
@@ -144,4 +159,6 @@ def _check_complete(recording: Frames, options: Options) -> None:
         raise InputError(f"the recording has {size}; give at least one frame of two nodes")
     for name, values in zip(options.model.fields, recording.values, strict=True):
         if np.isnan(values).all():
-            raise InputError(f"the recording has no {name}; {options.model.name} needs {', '.join(options.model.fields)}")
+            raise InputError(
+                f"the recording has no {name}; {options.model.name} needs {', '.join(options.model.fields)}"
+            )

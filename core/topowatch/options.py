@@ -48,7 +48,10 @@ class Options:
         check_count("seed", self.seed, 0)
         if not isinstance(self.min_probability, Real) or not 0 <= self.min_probability <= 1:
             raise InputError(f"min_probability is {self.min_probability!r}; give a number from 0 to 1")
-        for name, value, choices in (("method", self.method, METHODS), ("strategy", self.strategy, STRATEGIES)):
+        for name, value, choices in (
+            ("method", self.method, METHODS),
+            ("strategy", self.strategy, STRATEGIES),
+        ):
             if value not in choices:
                 raise InputError(f"there is no {name} {value!r}; choose one of {', '.join(choices)}")
 
@@ -86,5 +89,7 @@ def _action_names(given: Any, count: int) -> tuple[str, ...]:
         given = range(count)
     names = tuple(str(name).strip() for name in (given.split(",") if isinstance(given, str) else given))
     if len(names) != count or len(set(names) - {""}) != count:
-        raise InputError(f"actions {given!r} do not name the {count} rows of payoffs; give {count} distinct names")
+        raise InputError(
+            f"actions {given!r} do not name the {count} rows of payoffs; give {count} distinct names"
+        )
     return names

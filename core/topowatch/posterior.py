@@ -27,11 +27,14 @@ class Posterior:
     improvement: Floats  # per node: how many wrong edges its reply is expected to put right
     ripe: bool = True  # whether enough frames have passed for a reply to identify a node's links
     warnings: list[Caveat] = field(default_factory=list)
+    provisional: bool = False  # good enough to choose a request by, but a preview would do better
 
     @classmethod
     def blank(cls, nodes: int) -> "Posterior":
         ends, values = np.empty(0, np.int64), np.empty(0)
-        return cls(ends, ends, values, values, values, 0.0, np.full(nodes, np.nan), np.zeros(nodes), ripe=False)
+        return cls(
+            ends, ends, values, values, values, 0.0, np.full(nodes, np.nan), np.zeros(nodes), ripe=False
+        )
 
     def link(self, source: int, target: int) -> tuple[float, float, float]:
         """A pair's probability, weight and weight_sd; zeros if it is left out."""

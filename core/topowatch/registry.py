@@ -7,7 +7,9 @@ from topowatch.tracking.estimator import Estimator
 
 _PAIRWISE = {"auto": "pairwise.joint:Joint", "ep": "pairwise.node_by_node:NodeByNode"}
 _ESTIMATORS = {
-    (model, method): home for model in ("sine", "ultimatum", "matrix-game") for method, home in _PAIRWISE.items()
+    (model, method): home
+    for model in ("sine", "ultimatum", "matrix-game")
+    for method, home in _PAIRWISE.items()
 }
 
 

@@ -7,8 +7,19 @@ import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# Sums may be reordered, so that they vectorise; NaN and infinity keep their meaning.
+_OPTIONS: dict[str, Any] = {
+    "cache": True,
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract", "arcp", "nsz"},
+}
+
 
 def compiled(function: Function) -> Function:
-    # Sums may be reordered, so that they vectorise; NaN and infinity keep their meaning.
-    relaxed = {"reassoc", "contract", "arcp", "nsz"}
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=relaxed)(function))
+    return cast(Function, numba.njit(**_OPTIONS)(function))
+
+
+def compiled_step(function: Function) -> Function:
+    """For a function that allocates nothing. Counting references to its arrays would cost more than its work."""
+    return cast(Function, numba.njit(_nrt=False, **_OPTIONS)(function))

@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from topowatch.arrays import Bools, Floats, Ints
-from topowatch.inference.compiled import compiled
+from topowatch.inference.compiled import compiled, compiled_step
 from topowatch.options import Options
 
 
@@ -23,7 +23,10 @@ class Kernel(Protocol):
         """(pairs, frames): what `target` adds to the response of `source`."""
 
     def moments(self, sources: Ints, targets: slice, vectors: Floats) -> Floats:
-        """(3, sources, targets) sums over frames: the kernel times vectors[0] and [1], its square times [2]."""
+        """(3, sources, targets) sums over frames: the kernel times vectors[0] and [1], its square times [2].
+
+        Vectors shorter than the window are its newest frames.
+        """
 
 
 def kernel_for(options: Options, states: Floats) -> Kernel:
@@ -33,9 +36,15 @@ def kernel_for(options: Options, states: Floats) -> Kernel:
     if options.model.name == "sine":
         sin, cos = np.sin(states[0]), np.cos(states[0])
         # A steady offset, such as a local load, says nothing of which neighbour a bus has.
-        return _Bilinear(np.stack([sin, -cos], 1), np.stack([cos, sin], 1), np.ones_like(sin), equal_weights=False)
-    played = np.where(np.isnan(states[0, :, None]), np.nan, states[0, :, None] == np.arange(len(options.actions))[:, None])
-    return _Bilinear(np.einsum("nat,ab->nbt", played, np.array(options.payoffs)), played, None, equal_weights=True)
+        return _Bilinear(
+            np.stack([sin, -cos], 1), np.stack([cos, sin], 1), np.ones_like(sin), equal_weights=False
+        )
+    played = np.where(
+        np.isnan(states[0, :, None]), np.nan, states[0, :, None] == np.arange(len(options.actions))[:, None]
+    )
+    return _Bilinear(
+        np.einsum("nat,ab->nbt", played, np.array(options.payoffs)), played, None, equal_weights=True
+    )
 
 
 class _Bilinear:
@@ -62,11 +71,12 @@ class _Bilinear:
         return _bilinear_design(self._own, self._other, source.astype(np.int64), target.astype(np.int64))
 
     def moments(self, sources: Ints, targets: slice, vectors: Floats) -> Floats:
-        linear, squared = self._other[targets], self._other_squared[targets]
+        newest = slice(-vectors.shape[2], None)
+        linear, squared = self._other[targets, :, newest], self._other_squared[targets, :, newest]
         found = np.empty((3, len(sources), len(linear)), np.float32)
-        weighted = (vectors[:2, :, None] * self._own[sources]).reshape(2 * len(sources), -1)
+        weighted = (vectors[:2, :, None] * self._own[sources, :, newest]).reshape(2 * len(sources), -1)
         np.matmul(weighted, linear.reshape(len(linear), -1).T, out=found[:2].reshape(len(weighted), -1))
-        weighted = (vectors[2, :, None] * self._own_squared[sources]).reshape(len(sources), -1)
+        weighted = (vectors[2, :, None] * self._own_squared[sources, :, newest]).reshape(len(sources), -1)
         np.matmul(weighted, squared.reshape(len(squared), -1).T, out=found[2])
         return found
 
@@ -89,51 +99,54 @@ class _Ultimatum:
 
     def __init__(self, offer: Floats, accept: Floats) -> None:
         self.known = ~np.isnan(offer + accept)
-        # Comparisons are made on ranks within each frame: single precision would merge close bids.
-        bids = np.where(self.known, np.stack([offer, accept]), np.nan)
-        self._bids, self.background = _rank_bids(np.ascontiguousarray(bids))
+        self._bids = np.ascontiguousarray(np.where(self.known, np.stack([offer, accept]), -1), np.float32)
+        self.background = _ultimatum_crowd(self._bids)
         nodes = np.arange(len(offer))
-        sample = (self.design(nodes, np.roll(nodes, 1)) - self.background)[self.known & np.roll(self.known, 1, 0)]
+        sample = (self.design(nodes, np.roll(nodes, 1)) - self.background)[
+            self.known & np.roll(self.known, 1, 0)
+        ]
         self.variance = float(np.mean(sample**2)) if sample.size else 0.0
 
     def design(self, source: Ints, target: Ints) -> Floats:
-        return _ultimatum_design(self._bids, self.background, source.astype(np.int64), target.astype(np.int64))
+        return _ultimatum_design(
+            self._bids, self.background, source.astype(np.int64), target.astype(np.int64)
+        )
 
     def moments(self, sources: Ints, targets: slice, vectors: Floats) -> Floats:
-        others = np.arange(len(self.known))[targets]
-        return _ultimatum_moments(self._bids, self.background, sources, others, np.ascontiguousarray(vectors))
+        bids, crowd = (
+            np.ascontiguousarray(part[..., -vectors.shape[2] :]) for part in (self._bids, self.background)
+        )
+        return _ultimatum_moments(
+            bids, crowd, sources, np.arange(len(crowd))[targets], np.ascontiguousarray(vectors)
+        )
 
 
-_KEPT, _OFFER, _OFFER_RANK, _ACCEPT_RANK = range(4)
-
-
-@compiled
-def _rank_bids(bids: Floats) -> tuple[Floats, Floats]:
-    """Each node's bids in the form that `_payoff` reads, and its mean payoff against all who reported."""
-    _, nodes, frames = bids.shape
-    ranked = np.full((nodes, 4, frames), -1, np.float32)
-    crowd = np.zeros((nodes, frames), np.float32)
-    for t in range(frames):
-        there = np.flatnonzero(bids[0, :, t] >= 0)
-        offers, accepts = np.sort(bids[0, :, t][there]), np.sort(bids[1, :, t][there])
-        offered = np.cumsum(offers[::-1])
-        for i in there:
-            offer, below = bids[0, i, t], np.searchsorted(offers, bids[1, i, t])
-            ranked[i, _KEPT, t], ranked[i, _OFFER, t] = 100 - offer, offer
-            ranked[i, _OFFER_RANK, t], ranked[i, _ACCEPT_RANK, t] = np.searchsorted(offers, offer), below
-            received = offered[len(there) - 1 - below] if below < len(there) else 0.0
-            crowd[i, t] = ((100 - offer) * np.searchsorted(accepts, offer, side="right") + received) / len(there)
-    return ranked, crowd
-
-
-@compiled
+@compiled_step
 def _payoff(bids: Floats, crowd: Floats, i: int, j: int, t: int) -> np.float32:
-    none = np.float32(0)
-    kept, offered, usual = bids[i, _KEPT, t], bids[j, _OFFER, t], crowd[i, t]
-    proposing = kept if bids[i, _OFFER_RANK, t] >= bids[j, _ACCEPT_RANK, t] else none
-    responding = offered if bids[j, _OFFER_RANK, t] >= bids[i, _ACCEPT_RANK, t] else none
-    payoff: np.float32 = usual if min(kept, offered) < 0 else proposing + responding
+    """`bids` holds offers, then the least accepted; -1 where a node did not report."""
+    own, offered, usual, none = bids[0, i, t], bids[0, j, t], crowd[i, t], np.float32(0)
+    proposing = np.float32(100) - own if own >= bids[1, j, t] else none
+    responding = offered if offered >= bids[1, i, t] else none
+    payoff: np.float32 = usual if (own < 0) | (offered < 0) else proposing + responding
     return payoff
+
+
+@compiled
+def _ultimatum_crowd(bids: Floats) -> Floats:
+    """Each node's mean payoff against the nodes that reported, or against an even sample of many."""
+    _, nodes, frames = bids.shape
+    crowd, nothing = np.zeros((nodes, frames), np.float32), np.zeros((nodes, frames), np.float32)
+    reporting = np.full(frames, 1e-9, np.float32)
+    for j in range(0, nodes, 1 + nodes // 128):
+        for t in range(frames):
+            reporting[t] += bids[0, j, t] >= 0
+        for i in range(nodes):
+            for t in range(frames):
+                crowd[i, t] += _payoff(bids, nothing, i, j, t)
+    for i in range(nodes):
+        for t in range(frames):
+            crowd[i, t] /= reporting[t]
+    return crowd
 
 
 @compiled

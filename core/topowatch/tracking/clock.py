@@ -64,7 +64,9 @@ class FeedClock:
         self._reserve(sample.columns)
         columns = sample.columns
         continues = np.abs(self._claimed[columns] - sample.t) <= self.reach
-        self._run[columns] = np.where(continues, self._run[columns] + (sample.t > self._claimed[columns]), 1).clip(1)
+        self._run[columns] = np.where(
+            continues, self._run[columns] + (sample.t > self._claimed[columns]), 1
+        ).clip(1)
         self._claimed[columns] = sample.t
         self._unopposed.add(sample.t)
         self._held.append(sample)

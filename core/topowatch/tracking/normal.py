@@ -33,17 +33,23 @@ class NormalTopology:
         found = [dict(departure.change) for departure in self._departures.values() if departure.change]
         return sorted(found, key=lambda change: int(change["id"][1:]))
 
-    def update(self, posterior: Posterior, shifts: Iterable[Shift], nodes: Sequence[str]) -> list[tuple[str, Change]]:
+    def update(
+        self, posterior: Posterior, shifts: Iterable[Shift], nodes: Sequence[str]
+    ) -> list[tuple[str, Change]]:
         """Open and clear changes, and return each with the type of its event."""
         for shift in shifts:
-            departure = self._departures.setdefault((shift.source, shift.target), _Departure(shift, shift.since))
+            departure = self._departures.setdefault(
+                (shift.source, shift.target), _Departure(shift, shift.since)
+            )
             departure.since = shift.since
         news = []
         for pair, departure in list(self._departures.items()):
             link = posterior.link(*pair)
             kinds = _kinds(departure.normal, *link)
             if change := departure.change:
-                change.update(probability=kinds[change["kind"]], weight=None if change["kind"] == "opened" else link[1])
+                change.update(
+                    probability=kinds[change["kind"]], weight=None if change["kind"] == "opened" else link[1]
+                )
                 if change["probability"] < CLEARS_BELOW:
                     news.append(("cleared", change))
                     departure.change = None

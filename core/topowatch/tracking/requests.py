@@ -40,7 +40,9 @@ class Requests:
     def may_send(self) -> bool:
         if self._now == -math.inf:
             return not self.pending
-        awaited = any(self._now - self.sent[node].at < _PATIENCE_S for node in self.pending if not self.failures[node])
+        awaited = any(
+            self._now - self.sent[node].at < _PATIENCE_S for node in self.pending if not self.failures[node]
+        )
         return not awaited and self._now - self._last_sent >= 1 / self._rate - 1e-9
 
     def is_free(self, node: str) -> bool:

@@ -50,10 +50,14 @@ class Tracker:
         self.frames = 0
         self._strategy = self._choose_strategy()
         self._allowed = _allowed_nodes(ask)
-        self._requests = Requests(_positive("ask_rate", ask_rate, 50), _positive("ask_timeout", ask_timeout, 5))
+        self._requests = Requests(
+            _positive("ask_rate", ask_rate, 50), _positive("ask_timeout", ask_timeout, 5)
+        )
         self._arrivals = Arrivals(_positive("stale_after", stale_after, 10))
         self._estimator = estimator_for(self.options)
-        self._window = Window(self.options.window, len(self.options.model.state), len(self.options.model.response))
+        self._window = Window(
+            self.options.window, len(self.options.model.state), len(self.options.model.response)
+        )
         self._clock = FeedClock()
         self._normal = NormalTopology()
         self._history: deque[Event] = deque(maxlen=_KEPT_EVENTS)
@@ -87,7 +91,9 @@ class Tracker:
         node = as_id(node)
         reply = as_reply(self.options, node, payload)
         if node not in self._requests.sent:
-            self._reject("unsolicited", f"node {node!r} replied but was never asked; send readings as observations")
+            self._reject(
+                "unsolicited", f"node {node!r} replied but was never asked; send readings as observations"
+            )
             return self._outcome()
         request, window = self._requests.sent[node].request, self._window
         column = window.column_of[node]
@@ -99,7 +105,9 @@ class Tracker:
                 self._requests.fail(node, "empty")
             return self._outcome()
         known = window.t[window.first_open :]
-        covered = slice(0, window.first_open + int(known.searchsorted(request["to"], "right")) if answers else 0)
+        covered = slice(
+            0, window.first_open + int(known.searchsorted(request["to"], "right")) if answers else 0
+        )
         if answers or node not in self._requests.pending:
             self._requests.answer(node)
         self._fill(column, covered, frames[frames >= 0], values)
@@ -145,7 +153,12 @@ class Tracker:
     @property
     def revision(self) -> int:
         """Grows whenever the estimate would differ from the one at the last look."""
-        state = self._inputs + self._solved_inputs, self._event_count + len(self._requests.sent), self._settled, self._stale
+        state = (
+            self._inputs + self._solved_inputs,
+            self._event_count + len(self._requests.sent),
+            self._settled,
+            self._stale,
+        )
         if state != self._revision[1]:
             self._revision = self._revision[0] + 1, state
         return self._revision[0]
@@ -178,17 +191,24 @@ class Tracker:
                 return
             if not clock.series_start - clock.reach <= t <= clock.newest:
                 node = window.nodes[sample.columns[0]]
-                self._reject("clock", f"node {node!r} is at t={t:.15g} and the feed at {clock.newest:.15g}; set its clock")
+                self._reject(
+                    "clock",
+                    f"node {node!r} is at t={t:.15g} and the feed at {clock.newest:.15g}; set its clock",
+                )
                 return
         if window.is_late(t, clock.tolerance):
-            self._reject("late", f"t={t:.15g} is older than the window; send it sooner, or lengthen the window")
+            self._reject(
+                "late", f"t={t:.15g} is older than the window; send it sooner, or lengthen the window"
+            )
             return
         period_known = clock.period is not None
         self._store(sample)
         if not period_known and clock.period is not None and len(strays := clock.disown_strays()):
             self.frames -= window.erase(strays)
             self._taken = min(self._taken, window.position[-1])
-            self._reject("clock", f"node {window.nodes[strays[0]]!r} is far from the feed's time; set its clock")
+            self._reject(
+                "clock", f"node {window.nodes[strays[0]]!r} is far from the feed's time; set its clock"
+            )
 
     def _store(self, sample: Sample) -> None:
         window, before = self._window, len(self._window)
@@ -200,7 +220,9 @@ class Tracker:
             self._inputs += 1
         else:
             node = window.nodes[sample.columns[0]]
-            self._reject("duplicate", f"node {node!r} has already reported t={sample.t:.15g}; the first value stands")
+            self._reject(
+                "duplicate", f"node {node!r} has already reported t={sample.t:.15g}; the first value stands"
+            )
 
     def _begin_series(self, t: float) -> None:
         self._record({"type": "gap", "t": t, "from": self._newest, "to": t})
@@ -232,14 +254,14 @@ class Tracker:
         for kind, change in self._normal.update(self._posterior, shifts, window.nodes):
             self._announce(kind, change)
         if stop is None:
-            self._solved_inputs, self._preview = self._inputs, (self._inputs, self._posterior)
-        elif shifts:
-            self._preview = -1, self._posterior
+            self._solved_inputs = self._inputs
+        self._preview = (-1 if stop or self._posterior.provisional else self._inputs), self._posterior
         self._unsolved_replies.clear()
         if (outdated := min(len(window) - window.length, stop or len(window))) > 0:
             self._estimator.retire(window.view(0, outdated))
             window.drop(outdated)
-        paying = np.flatnonzero(self._askable() & (self._posterior.improvement >= WORTH_ASKING))
+        pays = self._posterior.improvement >= WORTH_ASKING
+        paying = np.flatnonzero(pays & self._askable()) if pays.any() else []
         self._paying = self._strategy(self._posterior, paying, rng).tolist() if len(paying) else []
 
     def _readings(self, stop: int | None = None) -> Readings:
@@ -284,7 +306,9 @@ class Tracker:
             return False
         nodes, requests = self._window.nodes, self._requests
         # A node that has failed to answer is retried, but nobody should wait on it.
-        if any(not requests.failures[node] for node in (*requests.pending, *(nodes[k] for k in self._paying))):
+        if any(
+            not requests.failures[node] for node in (*requests.pending, *(nodes[k] for k in self._paying))
+        ):
             return False
         return self._posterior.ripe or self._solved_inputs == self._inputs or not self._askable().any()
 

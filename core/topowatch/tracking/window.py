@@ -44,13 +44,17 @@ class Window:
     def view(self, start: int = 0, stop: int | None = None, asked: tuple[int, ...] = ()) -> Readings:
         part, count = slice(start, self._size if stop is None else stop), len(self.nodes)
         t, position = self._times[:, part]
-        return Readings(self.nodes, t, position, self._values[:, :count, part], self._requested[:count, part], asked)
+        return Readings(
+            self.nodes, t, position, self._values[:, :count, part], self._requested[:count, part], asked
+        )
 
     def locate(self, columns: Sequence[Column]) -> Ints:
         """Where each column is kept. New ones are appended."""
         new = [column.node for column in columns if column.node not in self.column_of]
         if len(self.nodes) + len(new) > MAX_NODES:
-            raise InputError(f"node {new[0]!r} is past the limit of {MAX_NODES:,} nodes; split the network into areas")
+            raise InputError(
+                f"node {new[0]!r} is past the limit of {MAX_NODES:,} nodes; split the network into areas"
+            )
         self._reserve(len(self.nodes) + len(new), self._size)
         for node in new:
             self.column_of[node] = len(self.nodes)
@@ -69,7 +73,11 @@ class Window:
     def frame_for(self, t: float, columns: Ints, values: Floats, tolerance: float) -> int:
         """The frame that these readings belong to, which is inserted if it is new."""
         frame = self.first_open + int(self.t[self.first_open :].searchsorted(t))
-        near = [k for k in (frame, frame - 1) if self.first_open <= k < self._size and abs(self.t[k] - t) <= tolerance]
+        near = [
+            k
+            for k in (frame, frame - 1)
+            if self.first_open <= k < self._size and abs(self.t[k] - t) <= tolerance
+        ]
         for k in sorted(near, key=lambda k: abs(self.t[k] - t)):
             # A node that reports its state twice at distinct times has made two frames, however close.
             again = ~np.isnan(self._values[: self._states, columns, k] + values[: self._states])
@@ -132,7 +140,10 @@ class Window:
     def _reserve(self, columns: int, frames: int) -> None:
         room = self._requested.shape
         if columns > room[0] or frames > room[1]:
-            more = [(0, 0 if want <= have else max(want - have, have // 2)) for want, have in zip((columns, frames), room, strict=True)]
+            more = [
+                (0, 0 if want <= have else max(want - have, have // 2))
+                for want, have in zip((columns, frames), room, strict=True)
+            ]
             self._times = np.pad(self._times, [(0, 0), more[1]])
             self._values = np.pad(self._values, [(0, 0), *more], constant_values=np.nan)
             self._requested = np.pad(self._requested, more)

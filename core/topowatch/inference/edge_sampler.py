@@ -1,0 +1,123 @@
+"""Gibbs sampling of an undirected graph with one spike-and-slab weight per pair, seen from both ends."""
+
+import math
+
+import numpy as np
+
+from topowatch.arrays import Floats
+from topowatch.inference.compiled import compiled, compiled_step
+from topowatch.inference.degrees import Degrees, link_odds, relink
+from topowatch.inference.incidence import Evidence, Incidence, diagonal
+from topowatch.inference.regression import conditional, shift_weight, times_weights
+from topowatch.inference.slab import MEAN, draw_weight, log_bayes_factor, pick, weight_moments
+
+DECISIVE = 25.0  # a log Bayes factor that settles a link
+
+
+@compiled
+def sweep(
+    incidence: Incidence,
+    evidence: Evidence,
+    degrees: Degrees,
+    slab: Floats,
+    weight: Floats,
+    tally: Floats,
+    rng: np.random.Generator,
+) -> None:
+    """Update `weight` in place; 0 means no link.
+
+    Adds each pair's conditional probability p to the (3, pairs) `tally`, then p times the weight's mean,
+    then p times its mean square.
+    """
+    own, fitted = diagonal(incidence, evidence.gram), times_weights(incidence, evidence.gram, weight)
+    shares, odds = np.empty(slab.shape[1]), np.empty(len(own))
+    _flip_links(incidence, evidence, own, fitted, degrees, slab, shares, weight, tally, rng)
+    _move_links(incidence, evidence, own, fitted, degrees, slab, shares, odds, weight, rng)
+
+
+@compiled_step
+def _flip_links(
+    incidence: Incidence,
+    evidence: Evidence,
+    own: Floats,
+    fitted: Floats,
+    degrees: Degrees,
+    slab: Floats,
+    shares: Floats,
+    weight: Floats,
+    tally: Floats,
+    rng: np.random.Generator,
+) -> None:
+    for end in range(len(own)):
+        i, j, pair = incidence.node[end], incidence.neighbour[end], incidence.pair[end]
+        if i > j:
+            continue
+        if weight[pair] != 0:
+            relink(degrees, i, j, -1)
+        pull, precision = conditional(incidence, evidence, own, fitted, weight, end)
+        odds = link_odds(degrees, i, j) * math.exp(min(log_bayes_factor(pull, precision, slab, shares), 60.0))
+        probability, drawn = odds / (1 + odds), 0.0
+        mean, square = weight_moments(pull, precision, slab, shares)
+        tally[0, pair] += probability
+        tally[1, pair] += probability * mean
+        tally[2, pair] += probability * square
+        if rng.random() < probability:
+            drawn = draw_weight(pull, precision, slab, shares, rng)
+            relink(degrees, i, j, 1)
+        shift_weight(incidence, evidence.gram, end, drawn, weight, fitted)
+
+
+@compiled_step
+def _move_links(
+    incidence: Incidence,
+    evidence: Evidence,
+    own: Floats,
+    fitted: Floats,
+    degrees: Degrees,
+    slab: Floats,
+    shares: Floats,
+    odds: Floats,
+    weight: Floats,
+    rng: np.random.Generator,
+) -> None:
+    """Redraw the far ends of links. Between two rivals that fit alike, no likely path leads through both or neither."""
+    typical = slab[MEAN, (slab.shape[1] - 1) // 2]
+    for i in range(len(incidence.start) - 1):
+        first, last, links = incidence.start[i], incidence.start[i + 1], degrees.of_node[i]
+        weakest = np.inf
+        for end in range(first, last):
+            weakest = min(weakest, own[incidence.mate[end]])
+        if links == last - first or weakest * typical**2 / 2 > DECISIVE:
+            continue
+        for _ in range((links + 2) // 3):
+            old, passed = first - 1, int(rng.random() * links)
+            while passed >= 0:
+                old += 1
+                passed -= weight[incidence.pair[old]] != 0
+            relink(degrees, i, incidence.neighbour[old], -1)
+            shift_weight(incidence, evidence.gram, old, 0.0, weight, fitted)
+            pull, precision = conditional(incidence, evidence, own, fitted, weight, old)
+            top = log_bayes_factor(pull, precision, slab, shares)
+            for end in range(first, last):
+                odds[end] = -np.inf
+            odds[old] = top
+            for end in range(first, last):
+                if end != old and weight[incidence.pair[end]] == 0:
+                    pull, precision = conditional(incidence, evidence, own, fitted, weight, end)
+                    if pull * pull >= 2 * precision * (top - 7):  # else no weight at all comes near
+                        odds[end] = log_bayes_factor(pull, precision, slab, shares)
+                        top = max(top, odds[end])
+            for end in range(first, last):
+                near = odds[end] > top - 12
+                odds[end] = (
+                    link_odds(degrees, i, incidence.neighbour[end]) * math.exp(odds[end] - top)
+                    if near
+                    else 0.0
+                )
+            new = first + pick(odds[first:last], rng.random())
+            pull, precision = conditional(incidence, evidence, own, fitted, weight, new)
+            log_bayes_factor(pull, precision, slab, shares)
+            relink(degrees, i, incidence.neighbour[new], 1)
+            shift_weight(
+                incidence, evidence.gram, new, draw_weight(pull, precision, slab, shares, rng), weight, fitted
+            )

@@ -1,0 +1,49 @@
+"""Evidence from frames that are gone, kept as a Gaussian likelihood of the likely links' weights."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from topowatch.arrays import Floats, Ints
+from topowatch.inference.incidence import Evidence, Incidence, arrange, carry_over
+
+
+@dataclass(frozen=True, eq=False)
+class Archive:
+    incidence: Incidence = field(default_factory=lambda: arrange(np.empty(0, np.int64), 0))
+    evidence: Evidence = field(default_factory=lambda: Evidence(np.empty(0), np.empty(0)))
+    responses: Floats = field(default_factory=lambda: np.empty(0))  # per node: how many it stands for
+
+    @property
+    def keys(self) -> Ints:
+        return self.incidence.keys
+
+    def counts(self, nodes: int) -> Floats:
+        return np.r_[self.responses, np.zeros(nodes - len(self.responses))]
+
+    def evidence_for(self, incidence: Incidence) -> Evidence:
+        return carry_over(self.incidence, self.evidence, incidence)
+
+    def plus(self, incidence: Incidence, evidence: Evidence, responses: Floats, memory: float) -> "Archive":
+        """Add evidence. Past `memory` responses a node's oldest fades, so that a slow drift is followed."""
+        old, held = self.evidence_for(incidence), self.counts(len(responses))
+        kept = np.clip((memory - responses) / np.maximum(held, 1), 0, 1)
+        gram = evidence.gram + old.gram * np.repeat(kept, np.diff(incidence.block))
+        return Archive(
+            incidence,
+            Evidence(gram, evidence.pull + old.pull * kept[incidence.node]),
+            kept * held + responses,
+        )
+
+    def without(self, keys: Ints, existed: Ints) -> "Archive":
+        """Forget these links and nothing else. The old weights of those that `existed` are integrated out."""
+        incidence, gram, pull = self.incidence, self.evidence.gram.copy(), self.evidence.pull.copy()
+        for end in np.flatnonzero(np.isin(incidence.keys, existed)[incidence.pair]):
+            node = incidence.node[end]
+            first, last = incidence.start[node : node + 2]
+            block = gram[incidence.block[node] : incidence.block[node + 1]].reshape(last - first, -1)
+            if (own := (row := block[end - first].copy())[end - first]) > 0:
+                pull[first:last] -= row * pull[end] / own
+                block -= np.outer(row, row) / own
+        rest = arrange(np.setdiff1d(incidence.keys, keys), len(self.responses))
+        return Archive(rest, carry_over(incidence, Evidence(gram, pull), rest), self.responses)

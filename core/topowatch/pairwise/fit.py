@@ -1,0 +1,116 @@
+"""The posterior of a network that does not change, from as many chains as it takes to agree."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from topowatch.arrays import Floats, Ints
+from topowatch.inference.hierarchy import DENSITY
+from topowatch.pairwise.observed import Candidates, Observed
+from topowatch.pairwise.search import Problem, Search, frames_needed
+
+_SWEEPS = 10  # per chain, at first
+_APART = 0.7  # a larger difference between two chains' probabilities is no accident
+_MAX_ROUNDS = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    problem: Problem
+    keys: Ints
+    probability: Floats
+    weight: Floats  # given that the link exists
+    weight_sd: Floats
+    slab: Floats
+    density: float
+    ceiling: float  # no pair left out is likelier
+    noise: Floats  # per node: the variance, which includes any hidden links
+    usual_noise: float
+    absorbed: Floats
+    hidden_links: Floats
+    disputed: int  # how many pairs the chains disagree on, if more than chance allows
+
+    @cached_property
+    def links(self) -> tuple[Candidates, Floats]:
+        """The pairs that are likelier than not, and their weights."""
+        likely = self.probability >= 0.5
+        return self.problem.observed.candidates(self.keys[likely]), self.weight[likely]
+
+    @cached_property
+    def offset(self) -> Floats:
+        """Each node's coefficient of the background."""
+        observed = self.problem.observed
+        residual, trust = observed.trust(*self.links, self.noise, self.usual_noise**0.5)
+        offset: Floats = self.absorbed * np.einsum("nt,nt,nt->n", residual, trust, observed.kernel.background)
+        return offset
+
+    def residual(self, observed: Observed, candidates: Candidates, weight: Floats) -> tuple[Floats, Floats]:
+        """What `links` leave unexplained in these frames or later ones, and each reading's precision."""
+        residual = observed.residual(candidates, weight) - self.offset[:, None] * observed.kernel.background
+        return residual, observed.coverage(candidates.incidence, weight, self.noise) / self.noise[:, None]
+
+
+def fit(problem: Problem, rng: np.random.Generator, *, thorough: bool = True) -> Fit:
+    """Unless `thorough`, chains that disagree are not followed by more."""
+    first = _find(problem, rng, convex=True, patience=1)
+    chains = [first, first.fork()]
+    chains[1].sample(np.array([0.7, 0.85, 1.0]))
+    for chain in chains:
+        chain.sample(np.ones(_SWEEPS))
+    # Two forks of one search share its mistakes, and few frames make those likely.
+    scarce = problem.responses_per_node < 0.5 * frames_needed(problem.observed.nodes)
+    found = _pool(problem, chains)
+    if thorough and (found.disputed or scarce):
+        chains = [first, *(_find(problem, rng, convex=convex, patience=3) for convex in (True, False, True))]
+        for chain in chains:
+            chain.sample(np.ones(4 * _SWEEPS))
+        found = _pool(problem, chains)
+    return found
+
+
+def _find(problem: Problem, rng: np.random.Generator, *, convex: bool, patience: int) -> Search:
+    search = Search(problem, rng)
+    for _ in range(2 * convex):
+        search.widen(least=0.0)
+        search.descend()
+    for stiffness in np.linspace(0.2, 1.1, 8 * patience).clip(max=1).reshape(-1, 4):
+        search.widen()
+        search.polish()
+        search.sample(stiffness)
+    for _ in range(_MAX_ROUNDS):
+        strong = search.widen(with_rivals=True)
+        if not search.polish(with_exchanges=True) and not strong:
+            break
+        search.sample(np.ones(3))
+    return search
+
+
+def _pool(problem: Problem, chains: list[Search]) -> Fit:
+    keys = chains[0].keys
+    if any(chain.keys is not keys for chain in chains):
+        keys = np.unique(np.concatenate([chain.keys for chain in chains]))
+    tallies = np.zeros((len(chains), 3, len(keys)))
+    for tally, chain in zip(tallies, chains, strict=True):
+        tally[:, keys.searchsorted(chain.keys)] = chain.tally
+    probability, total, squares = tallies.mean(axis=0)
+    weight = total / np.maximum(probability, 1e-300)
+    variance = np.maximum(squares / np.maximum(probability, 1e-300) - weight**2, 0)
+    disputed = int(np.count_nonzero(np.ptp(tallies[:, 0], axis=0) > _APART))
+    density = float(np.mean([chain.chain.shared[DENSITY] for chain in chains]))
+    odds = density / (1 - density) * np.exp(min(min(chain.ceiling for chain in chains), 30))
+    return Fit(
+        problem,
+        keys,
+        probability,
+        weight,
+        np.sqrt(variance),
+        chains[0].slab,
+        density,
+        max(density, odds / (1 + odds)),
+        np.mean([chain.mean_noise for chain in chains], axis=0),
+        chains[0].noise_prior.usual,
+        np.mean([chain.chain.absorbed for chain in chains], axis=0),
+        np.mean([chain.hidden_links for chain in chains], axis=0),
+        disputed if disputed > 1 + 0.02 * probability.sum() else 0,
+    )

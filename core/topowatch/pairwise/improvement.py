@@ -1,0 +1,51 @@
+"""Expected improvement: how many wrong edges each node's reply would put right."""
+
+import numpy as np
+from scipy.special import expit
+
+from topowatch.acquisition import decision_improvement
+from topowatch.arrays import Bools, Floats
+from topowatch.inference.changepoints import AFTER, BEFORE, FRAME, LOG_ODDS, LONE_LOG_ODDS
+from topowatch.pairwise.fit import Fit
+from topowatch.pairwise.review import Review
+from topowatch.pairwise.search import frames_needed
+
+# A missed change costs far more than a question, so one is looked into long before it would be announced.
+_SUSPICION = np.log(300.0)
+_CHANGE_WORTH = 4.0  # in wrong edges
+_UNWATCHED = 0.2  # the doubt about a link when neither end has a response left in the window
+
+
+def improvement(fit: Fit, review: Review | None, unseen: Bools) -> Floats:
+    """`unseen` marks the (nodes, frames) whose responses a reply would bring."""
+    problem, nodes = fit.problem, len(unseen)
+    if not unseen.any():
+        return np.zeros(nodes)
+    precision = (
+        unseen / np.where(problem.informed, fit.noise, np.minimum(fit.noise, fit.usual_noise))[:, None]
+    )
+    enough = np.minimum(unseen.sum(axis=1) / (0.6 * min(frames_needed(nodes), unseen.shape[1])), 1)
+    gain: Floats = fit.hidden_links * enough
+
+    incidence, design = problem.observed.candidates(fit.keys)
+    separation = np.abs(fit.weight[incidence.pair]) * np.sqrt(
+        (design**2 * precision[incidence.node]).sum(axis=1)
+    )
+    settles = decision_improvement(fit.probability[incidence.pair], separation)
+    unwatched = (problem.counts[incidence.node] + problem.counts[incidence.neighbour] == 0) * enough[
+        incidence.node
+    ]
+    gain += np.bincount(
+        incidence.node, settles + _UNWATCHED * unwatched * fit.probability[incidence.pair], nodes
+    )
+
+    if review is not None:
+        incidence, design = review.candidates
+        found = review.found[:, incidence.pair]
+        after = np.arange(unseen.shape[1]) >= found[FRAME, :, None]
+        energy = (design**2 * after * precision[incidence.node]).sum(axis=1)
+        # A change that is likely but not yet sure enough to announce is as open as any question can be.
+        chance = np.minimum(expit(np.logaddexp(found[LOG_ODDS], found[LONE_LOG_ODDS] + _SUSPICION)), 0.5)
+        settles = decision_improvement(chance, np.abs(found[AFTER] - found[BEFORE]) * np.sqrt(energy))
+        gain += _CHANGE_WORTH * np.bincount(incidence.node, settles, nodes)
+    return gain

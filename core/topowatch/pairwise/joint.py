@@ -1,0 +1,168 @@
+"""The default estimator for the pairwise models."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from topowatch.arrays import Floats
+from topowatch.inference.changepoints import BEFORE, BEFORE_SD, EARLIEST, FRAME, LATEST, PROBABILITY
+from topowatch.inference.incidence import pair_ends
+from topowatch.inference.regression import summarise, whiten
+from topowatch.options import Options
+from topowatch.pairwise.archive import Archive
+from topowatch.pairwise.caveats import caveats
+from topowatch.pairwise.detector import Detector
+from topowatch.pairwise.fit import Fit, fit
+from topowatch.pairwise.history import History, Past
+from topowatch.pairwise.improvement import improvement
+from topowatch.pairwise.kernels import kernel_for
+from topowatch.pairwise.misfit import misfit
+from topowatch.pairwise.observed import Observed
+from topowatch.pairwise.review import Review, review
+from topowatch.pairwise.search import Problem, frames_needed
+from topowatch.posterior import Posterior
+from topowatch.tracking.estimator import Readings, Shift
+
+_BLOCK = 4  # frames that the detector takes at once
+_SURE = 0.9  # the probability at which a change is acted on
+_ARCHIVED_ABOVE = 0.002
+_MEMORY = 20  # windows
+_MAX_PASSES = 4
+
+
+class Joint:
+    """One weight per pair, fitted against both ends' responses at once."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._archive, self._history = Archive(), History()
+        self._incidents: Counter[float] = Counter()  # changes found, by position
+        self._detector = Detector()
+        self._fit: Fit | None = None
+        self._review: Review | None = None
+        self._block: list[Floats] = []
+        self._retired = 0
+        self._since_solve = 0
+        self._since_news = 0  # frames since the start, or the last change
+
+    def take(self, frame: Readings) -> bool:
+        self._since_solve += 1
+        self._since_news += 1
+        if self._block and self._block[0].shape != frame.values.shape:
+            self._block.clear()
+        self._block.append(frame.values.copy())
+        if len(self._block) < _BLOCK:
+            return False
+        values = np.concatenate(self._block, axis=2)
+        self._block.clear()
+        if self._fit is None or len(self._fit.noise) != len(frame.nodes):
+            return True
+        alarmed = self._detector.alarmed(
+            self._fit, Observed.of(kernel_for(self._options, values[:-1]), values[-1])
+        )
+        return alarmed or self._since_solve >= min(self._since_news / 6, self._options.window / 8)
+
+    def solve(self, readings: Readings, rng: np.random.Generator) -> tuple[Posterior, list[Shift]]:
+        if len(readings.nodes) < 2:
+            return Posterior.blank(len(readings.nodes)), []
+        # A solve that only guides the next request, or looks for changes, is soon followed by another.
+        thorough, shifts = self._fit is None, list[Shift]()
+        for passes_left in reversed(range(_MAX_PASSES)):
+            self._fit = fit(self._problem(readings), rng, thorough=thorough)
+            frames = readings.position.searchsorted(list(self._incidents)).tolist()
+            incidents = {
+                k: n for k, n in zip(frames, self._incidents.values(), strict=True) if k < len(readings)
+            }
+            self._review = review(self._fit, incidents)
+            if self._review is None or not passes_left or not (found := self._commit(self._review, readings)):
+                break
+            shifts += found
+        self._since_solve = 0
+        return replace(self._posterior(self._fit, self._review, readings), provisional=not thorough), shifts
+
+    def preview(self, readings: Readings, rng: np.random.Generator) -> Posterior:
+        if len(readings.nodes) < 2 or not len(readings):
+            return Posterior.blank(len(readings.nodes))
+        return self._posterior(fit(self._problem(readings), rng), None, readings)
+
+    def retire(self, readings: Readings) -> None:
+        self._retired += len(readings)
+        if self._fit is None:
+            return
+        latest, observed = self._fit, self._observed(readings)
+        kept = latest.probability > _ARCHIVED_ABOVE
+        candidates = observed.candidates(latest.keys[kept])
+        weight = np.where(latest.probability >= 0.5, latest.weight, 0)[kept]
+        _, trust = observed.trust(candidates, weight, latest.noise, latest.usual_noise**0.5)
+        incidence, background = candidates.incidence, observed.kernel.background
+        sums = summarise(
+            *candidates, background, observed.response - latest.offset[:, None] * background, trust
+        )
+        evidence = whiten(
+            incidence, sums, latest.noise, np.zeros(observed.nodes), Archive().evidence_for(incidence)
+        )
+        responses = observed.seen.sum(axis=1).astype(float)
+        self._archive = self._archive.plus(incidence, evidence, responses, _MEMORY * self._options.window)
+        self._history = self._history.since(readings.position[-1])
+        self._incidents = Counter({at: n for at, n in self._incidents.items() if at > readings.position[-1]})
+
+    def misfit(self, readings: Readings, posterior: Posterior) -> tuple[Floats, Floats]:
+        return misfit(self._options, readings, posterior)
+
+    def warm_up(self) -> None:
+        rng, nodes, t = np.random.default_rng(0), ["a", "b", "c", "d"], np.arange(40.0)
+        states = rng.integers(2, size=(len(self._options.model.state), len(nodes), len(t))).astype(float)
+        response = kernel_for(self._options, states).design(np.arange(4), np.array([1, 0, 3, 2]))
+        values = np.concatenate([states, (response + rng.normal(0, 0.01, response.shape))[None]])
+        readings = Readings(nodes, t, t, values, np.zeros(response.shape, bool))
+        self.solve(readings, rng)
+        self.retire(readings.span(0, 8))
+        for frame in range(_BLOCK):
+            self.take(readings.span(frame, frame + 1))
+
+    def _observed(self, readings: Readings) -> Observed:
+        observed = Observed.of(kernel_for(self._options, readings.values[:-1]), readings.values[-1])
+        return self._history.correct(observed, readings.position)
+
+    def _problem(self, readings: Readings) -> Problem:
+        return Problem.of(self._observed(readings), self._archive)
+
+    def _commit(self, reviewed: Review, readings: Readings) -> list[Shift]:
+        """Forget the past of each link that has surely changed."""
+        sure = reviewed.found[PROBABILITY] >= _SURE
+        if not sure.any():
+            return []
+        keys, found = reviewed.candidates.incidence.keys[sure], reviewed.found[:, sure]
+        frames = found[[EARLIEST, FRAME, LATEST]].astype(int)
+        until, at, settled = readings.position[frames].tolist()
+        self._history = self._history.plus(
+            list(map(Past, keys.tolist(), found[BEFORE].tolist(), until, settled))
+        )
+        self._archive = self._archive.without(keys, keys[found[BEFORE] != 0])
+        for first, likeliest, last in sorted(
+            zip(until, at, settled, strict=True), key=lambda span: span[2] - span[0]
+        ):
+            self._incidents[
+                next((known for known in self._incidents if first <= known <= last), likeliest)
+            ] += 1
+        self._since_news = 0
+        columns = *pair_ends(keys), readings.t[frames[1]], found[BEFORE], found[BEFORE_SD]
+        return list(map(Shift, *(column.tolist() for column in columns)))
+
+    def _posterior(self, found: Fit, reviewed: Review | None, readings: Readings) -> Posterior:
+        problem = found.problem
+        unseen = problem.observed.kernel.known & np.isnan(readings.values[-1]) & ~readings.requested
+        listed = found.probability > 1e-12
+        return Posterior(
+            *pair_ends(found.keys[listed]),
+            found.probability[listed],
+            # A game's links have weight 1. What was fitted is the payoff's unit.
+            np.ones(listed.sum()) if problem.observed.kernel.equal_weights else found.weight[listed],
+            np.zeros(listed.sum()) if problem.observed.kernel.equal_weights else found.weight_sd[listed],
+            found.ceiling,
+            np.where(problem.counts > 0, np.sqrt(found.noise), np.nan),
+            improvement(found, reviewed, unseen),
+            len(readings) + self._retired >= frames_needed(len(readings.nodes)),
+            list(caveats(found, readings.values[:-1], readings.nodes)),
+        )

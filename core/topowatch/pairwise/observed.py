@@ -1,0 +1,94 @@
+"""The window as a regression problem: which responses count, and how much."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from topowatch.arrays import Bools, Floats, Ints
+from topowatch.inference.compiled import compiled
+from topowatch.inference.incidence import Incidence, arrange
+from topowatch.inference.regression import residuals
+from topowatch.pairwise.kernels import Kernel
+
+WILD = 3.5  # a residual beyond this many sd counts as if it were this many
+
+
+class Candidates(NamedTuple):
+    incidence: Incidence
+    design: Floats  # (ends, frames)
+
+
+@dataclass(frozen=True, eq=False)
+class Observed:
+    kernel: Kernel
+    response: Floats  # (nodes, frames); 0 where not seen
+    seen: Bools  # (nodes, frames): there is a response, and the node's own state
+    present_from: dict[int, int] = field(default_factory=dict)  # by pair: the frame at which it last changed
+
+    @classmethod
+    def of(cls, kernel: Kernel, response: Floats) -> "Observed":
+        seen = kernel.known & ~np.isnan(response)
+        return cls(kernel, np.ascontiguousarray(np.where(seen, response, 0.0)), np.ascontiguousarray(seen))
+
+    @property
+    def nodes(self) -> int:
+        return len(self.response)
+
+    def candidates(self, keys: Ints) -> Candidates:
+        incidence = arrange(keys, self.nodes)
+        design = self.kernel.design(incidence.node, incidence.neighbour)
+        for key, frame in self.present_from.items():
+            design[(keys == key)[incidence.pair], :frame] = 0
+        return Candidates(incidence, design)
+
+    def residual(self, candidates: Candidates, weight: Floats) -> Floats:
+        return residuals(*candidates, self.response, weight)
+
+    def coverage(self, incidence: Incidence, weight: Floats, noise: Floats) -> Floats:
+        """Each reading's precision relative to its node's: less where a neighbour's state is missing."""
+        return _coverage(incidence, weight**2 * self.kernel.variance, noise, self.kernel.known, self.seen)
+
+    def trust(
+        self, candidates: Candidates, weight: Floats, noise: Floats, floor: float
+    ) -> tuple[Floats, Floats]:
+        """The residual, and `coverage` lowered for wild readings. Nothing within `floor` sd is wild."""
+        residual = self.residual(candidates, weight)
+        return residual, _tame(residual, self.coverage(candidates.incidence, weight, noise), floor)
+
+
+@compiled
+def _coverage(incidence: Incidence, added: Floats, noise: Floats, known: Bools, seen: Bools) -> Floats:
+    excess = np.zeros(seen.shape)
+    for end, i in enumerate(incidence.node):
+        variance = added[incidence.pair[end]] / noise[i]
+        if variance > 0:
+            neighbour = known[incidence.neighbour[end]]
+            for t in range(len(neighbour)):
+                excess[i, t] += 0.0 if neighbour[t] else variance
+    for i in range(len(seen)):
+        for t in range(seen.shape[1]):
+            excess[i, t] = seen[i, t] / (1 + excess[i, t])
+    return excess
+
+
+@compiled
+def _tame(residual: Floats, trust: Floats, floor: float) -> Floats:
+    """Judged against the node's own bulk, so that a link that is not yet found does not look wild."""
+    squares = np.empty(residual.shape[1])
+    for i in range(len(residual)):
+        count = total = 0.0
+        for t in range(len(squares)):
+            squares[t] = trust[i, t] * residual[i, t] ** 2
+            count += trust[i, t] > 0
+            total += squares[t]
+        limit = np.inf
+        while total > 0 and WILD**2 * max(total / count, floor**2) < 0.9 * limit:
+            # Winsorising at two sd converges on the bulk's variance even if the mean starts far above it.
+            limit, cap, total = WILD**2 * max(total / count, floor**2), 4 * total / count, 0.0
+            for square in squares:
+                total += min(square, cap) / 0.92
+        for t in range(len(squares)):
+            if squares[t] > limit:
+                trust[i, t] *= limit / squares[t]
+    return trust

@@ -1,0 +1,74 @@
+"""The search of the window for links that have changed."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from topowatch.arrays import Floats
+from topowatch.inference.changepoints import Hazard, Series, find_changes
+from topowatch.inference.incidence import diagonal, distinct
+from topowatch.inference.regression import times_weights
+from topowatch.pairwise.fit import Fit
+from topowatch.pairwise.observed import WILD, Candidates
+from topowatch.pairwise.screening import Probe, screen
+from topowatch.pairwise.search import frames_needed
+
+# A control room turns off a tool that cries wolf, so a change out of the blue needs about 23 nats.
+_INCIDENTS_PER_FRAME = 1e-7
+_KINDS = np.array([0.55, 0.35, 0.1])  # the shares of cuts, additions and alterations
+_MIN_FRAMES_AFTER = 4
+_SUSPECT = 5.0  # the log Bayes factor, on the newest frames alone, at which a pair is tested as an addition
+
+
+class Review(NamedTuple):
+    candidates: Candidates
+    found: Floats  # by the rows of `changepoints`
+
+
+def review(fit: Fit, incidents: Mapping[int, int]) -> Review | None:
+    """`incidents` counts the changes already found at each frame. None if the window is too short to tell."""
+    problem, frames = fit.problem, fit.problem.observed.seen.shape[1]
+    observed, nodes = problem.observed, problem.observed.nodes
+    # Until the links before a frame can be identified, any difference after it may be a correction.
+    first = max(1, math.ceil(0.4 * frames_needed(nodes) - problem.archive.responses.max(initial=0)))
+    last = frames - _MIN_FRAMES_AFTER + 1
+    if first >= last:
+        return None
+    candidates, weight = fit.links
+    residual, precision = fit.residual(observed, candidates, weight)
+
+    lengths = {frames - frame for frame in incidents if frame < last} | {
+        12 * 4**k for k in range(8) if 24 * 4**k <= frames
+    }
+    keys = [fit.keys[fit.probability > 0.02], np.array(list(observed.present_from), np.int64)]
+    for length in lengths:
+        recent, trust = residual[:, -length:], precision[:, -length:] * fit.noise[:, None]
+        trust /= np.maximum(1, precision[:, -length:] * (recent / WILD) ** 2)
+        probe = Probe.of(
+            recent.copy(), trust, observed.kernel.background[:, -length:].copy(), fit.noise, np.zeros(nodes)
+        )
+        keys.append(screen(observed.kernel, probe, fit.slab, 4, _SUSPECT).keys)
+    tested = observed.candidates(distinct(np.concatenate(keys)))
+    incidence = tested.incidence
+    piecewise = np.zeros((3, len(incidence.keys)))
+    piecewise[1:, incidence.keys.searchsorted(candidates.incidence.keys)] = weight
+
+    folded = problem.archive.evidence_for(incidence)
+    own = diagonal(incidence, folded.gram)
+    pull = (
+        folded.pull - times_weights(incidence, folded.gram, piecewise[1]) + own * piecewise[1, incidence.pair]
+    )
+    earlier = np.array(
+        [np.bincount(incidence.pair, part, len(incidence.keys)) for part in (pull, own)], float
+    )
+
+    links = max(len(weight), nodes / 2)
+    per_pair = _KINDS / [links, max(nodes * (nodes - 1) / 2 - links, 1), links]
+    shared = np.zeros((3, frames))
+    for frame, count in incidents.items():
+        shared[:, frame] = np.minimum(per_pair * count, 0.2)
+    hazard = Hazard(per_pair * _INCIDENTS_PER_FRAME, shared, first, last)
+    series = Series(incidence, tested.design, residual, precision, earlier, piecewise)
+    return Review(tested, find_changes(series, fit.slab, fit.density, hazard))
