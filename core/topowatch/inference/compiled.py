@@ -22,4 +22,4 @@ def compiled(function: Function) -> Function:
 
 def compiled_step(function: Function) -> Function:
     """For a function that allocates nothing. Counting references to its arrays would cost more than its work."""
-    return cast(Function, numba.njit(_nrt=False, **_OPTIONS)(function))
+    return cast(Function, numba.njit(_nrt=False, forceinline=True, **_OPTIONS)(function))

@@ -16,7 +16,7 @@ _SHAPE = 3.0  # of that prior's negative binomial, which leaves room for hubs
 
 
 class Degrees(NamedTuple):
-    odds: float  # of a link, before degrees are considered
+    odds: Floats  # per pair: of a link, before degrees are considered
     mean: float
     counted: Bools  # the nodes whose degree can be known; links among the others are independent
     of_node: Ints
@@ -24,7 +24,10 @@ class Degrees(NamedTuple):
 
 
 @compiled
-def count_degrees(incidence: Incidence, weight: Floats, density: float, counted: Bools) -> Degrees:
+def count_degrees(
+    incidence: Incidence, weight: Floats, density: float, leaning: Floats, counted: Bools
+) -> Degrees:
+    """`leaning` is a factor on each pair's odds."""
     mean = max(density * (len(counted) - 1), 0.5)
     counts, of_node = np.empty(len(counted) + 1), np.zeros(len(counted), np.int64)
     expected = _STRENGTH * (_SHAPE / (_SHAPE + mean)) ** _SHAPE
@@ -35,7 +38,7 @@ def count_degrees(incidence: Incidence, weight: Floats, density: float, counted:
         of_node[i] += weight[incidence.pair[end]] != 0
     for i, degree in enumerate(of_node):
         counts[degree] += counted[i]
-    return Degrees(density / (1 - density), mean, counted, of_node, counts)
+    return Degrees(leaning * density / (1 - density), mean, counted, of_node, counts)
 
 
 @compiled_step
@@ -47,9 +50,15 @@ def relink(degrees: Degrees, i: int, j: int, step: int) -> None:
 
 
 @compiled_step
-def link_odds(degrees: Degrees, i: int, j: int) -> float:
+def link_odds(degrees: Degrees, incidence: Incidence, end: int) -> float:
     """The prior odds of linking two nodes that are not linked now."""
-    counts, one, other, odds = degrees.counts, degrees.of_node[i], degrees.of_node[j], degrees.odds
+    i, j = incidence.node[end], incidence.neighbour[end]
+    counts, one, other, odds = (
+        degrees.counts,
+        degrees.of_node[i],
+        degrees.of_node[j],
+        degrees.odds[incidence.pair[end]],
+    )
     if degrees.counted[i]:
         odds *= (one + 1) * counts[one + 1] / ((counts[one] - 1) * degrees.mean)
     if degrees.counted[j]:

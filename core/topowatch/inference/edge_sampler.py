@@ -12,6 +12,7 @@ from topowatch.inference.regression import conditional, shift_weight, times_weig
 from topowatch.inference.slab import MEAN, draw_weight, log_bayes_factor, pick, weight_moments
 
 DECISIVE = 25.0  # a log Bayes factor that settles a link
+_DOUBTFUL = 0.04  # few pairs are, and they need the most visits
 
 
 @compiled
@@ -26,12 +27,13 @@ def sweep(
 ) -> None:
     """Update `weight` in place; 0 means no link.
 
-    Adds each pair's conditional probability p to the (3, pairs) `tally`, then p times the weight's mean,
-    then p times its mean square.
+    Adds each pair's conditional probability p to the (4, pairs) `tally`, then p times the weight's mean,
+    then p times its mean square, then 1.
     """
     own, fitted = diagonal(incidence, evidence.gram), times_weights(incidence, evidence.gram, weight)
     shares, odds = np.empty(slab.shape[1]), np.empty(len(own))
-    _flip_links(incidence, evidence, own, fitted, degrees, slab, shares, weight, tally, rng)
+    for margin in (0.0, _DOUBTFUL, _DOUBTFUL):
+        _flip_links(incidence, evidence, own, fitted, degrees, slab, shares, weight, tally, margin, rng)
     _move_links(incidence, evidence, own, fitted, degrees, slab, shares, odds, weight, rng)
 
 
@@ -46,21 +48,26 @@ def _flip_links(
     shares: Floats,
     weight: Floats,
     tally: Floats,
+    margin: float,
     rng: np.random.Generator,
 ) -> None:
+    """Visit the pairs whose probability so far is at least `margin` from 0 and from 1."""
     for end in range(len(own)):
         i, j, pair = incidence.node[end], incidence.neighbour[end], incidence.pair[end]
-        if i > j:
+        if i > j or min(tally[0, pair], tally[3, pair] - tally[0, pair]) < margin * tally[3, pair] - 1e-9:
             continue
         if weight[pair] != 0:
             relink(degrees, i, j, -1)
         pull, precision = conditional(incidence, evidence, own, fitted, weight, end)
-        odds = link_odds(degrees, i, j) * math.exp(min(log_bayes_factor(pull, precision, slab, shares), 60.0))
+        odds = link_odds(degrees, incidence, end) * math.exp(
+            min(log_bayes_factor(pull, precision, slab, shares), 60.0)
+        )
         probability, drawn = odds / (1 + odds), 0.0
         mean, square = weight_moments(pull, precision, slab, shares)
         tally[0, pair] += probability
         tally[1, pair] += probability * mean
         tally[2, pair] += probability * square
+        tally[3, pair] += 1
         if rng.random() < probability:
             drawn = draw_weight(pull, precision, slab, shares, rng)
             relink(degrees, i, j, 1)
@@ -89,7 +96,7 @@ def _move_links(
             weakest = min(weakest, own[incidence.mate[end]])
         if links == last - first or weakest * typical**2 / 2 > DECISIVE:
             continue
-        for _ in range((links + 2) // 3):
+        for _ in range(int(links / 5 + rng.random())):
             old, passed = first - 1, int(rng.random() * links)
             while passed >= 0:
                 old += 1
@@ -109,11 +116,7 @@ def _move_links(
                         top = max(top, odds[end])
             for end in range(first, last):
                 near = odds[end] > top - 12
-                odds[end] = (
-                    link_odds(degrees, i, incidence.neighbour[end]) * math.exp(odds[end] - top)
-                    if near
-                    else 0.0
-                )
+                odds[end] = link_odds(degrees, incidence, end) * math.exp(odds[end] - top) if near else 0.0
             new = first + pick(odds[first:last], rng.random())
             pull, precision = conditional(incidence, evidence, own, fitted, weight, new)
             log_bayes_factor(pull, precision, slab, shares)

@@ -22,7 +22,7 @@ _COLLINEAR = 0.5  # the squared correlation at one end that makes a pair worth t
 def exchange(
     incidence: Incidence, evidence: Evidence, slab: Floats, log_odds: float, weight: Floats
 ) -> float:
-    """Try each pair that resembles a link: add it, drop what it makes needless, and keep the result if likelier.
+    """Add each pair that resembles a link, drop what it makes needless, and keep the result if likelier.
 
     Changes `weight` in place, and returns the largest gain in log posterior.
     """
@@ -44,6 +44,10 @@ def exchange(
             gain = log_odds + log_bayes_factor(table[0, count], table[0, 0], slab, shares)
         _pivot(table, count, 0, 1.0)
         record = 1.0
+        if gain > record and table[:count, count].min() > 0:
+            record = gain
+            for k in range(count):
+                best[k] = table[k, count]
         for first in range(1, count):
             total, dropped = gain - log_odds - _worth(table, count, first, slab, shares), first
             if total < -8:

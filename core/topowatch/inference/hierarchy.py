@@ -42,6 +42,7 @@ class Hyperprior(NamedTuple):
         Floats  # (levels,) how many unseen links that noise stands for, at a node with few responses
     )
     informed: Bools  # per node: whether it has enough responses to show all of its links
+    leaning: Floats  # per pair: a factor on its prior odds
     typical_weight: float
     offset_variance: float  # of the background's coefficient, where there is one
     usual_offset: float  # the share of that variance that every node is allowed
@@ -74,11 +75,11 @@ def run(
     """Advance `chain` in place by one sweep for each entry of `stiffness`.
 
     At stiffness 1 the chain samples the posterior. Below that it is loosened, which helps it to leave a
-    wrong graph: every node has a background, degrees are free, and equal weights may differ.
+    wrong graph: backgrounds are wider, degrees are free, and equal weights may differ.
     Returns the mean of the sampler's tally, and each node's mean noise and expected number of hidden links.
     """
     nodes = len(chain.noise)
-    tally, noise, hidden = np.zeros((3, len(chain.weight))), np.zeros(nodes), np.zeros(nodes)
+    tally, noise, hidden = np.zeros((4, len(chain.weight))), np.zeros(nodes), np.zeros(nodes)
     for stiff in stiffness:
         if hyperprior.equal_weights:
             chain.shared[SPREAD] = 0.5 * (EQUAL_SPREAD / 0.5) ** stiff
@@ -86,7 +87,7 @@ def run(
         noise += chain.noise
         evidence = whiten(incidence, sums, chain.noise, chain.absorbed, folded)
         counted = hyperprior.informed if stiff == 1 else np.zeros(nodes, np.bool_)
-        degrees = count_degrees(incidence, chain.weight, chain.shared[DENSITY], counted)
+        degrees = count_degrees(incidence, chain.weight, chain.shared[DENSITY], hyperprior.leaning, counted)
         sweep(
             incidence,
             evidence,
@@ -100,7 +101,7 @@ def run(
         if hyperprior.equal_weights:
             _draw_common_scale(incidence, evidence, hyperprior, chain, rng)
         _draw_density(incidence, hyperprior.informed, chain, rng)
-    return tally / len(stiffness), noise / len(stiffness), hidden / len(stiffness)
+    return tally[:3] / tally[3], noise / len(stiffness), hidden / len(stiffness)
 
 
 @compiled
@@ -125,9 +126,9 @@ def _draw_noise(
             1 / (energy + noise / hyperprior.offset_variance),
         )
         # A node with few responses is likely to have unseen links, whose mean looks like the background.
-        odds = share / (1 - share) if hyperprior.informed[i] else 1.0
-        odds *= math.exp(min((large - small) * along[i] ** 2 / (2 * noise), 60.0))
-        odds *= math.sqrt(large * usual_variance / (small * hyperprior.offset_variance))
+        factor = math.exp(min((large - small) * along[i] ** 2 / (2 * noise), 60.0))
+        factor *= math.sqrt(large * usual_variance / (small * hyperprior.offset_variance))
+        odds = factor * (share / (1 - share) if hyperprior.informed[i] else 1.0)
         offset = rng.random() * (1 + odds) < odds
         absorbed = chain.absorbed[i] = large if offset else small
         informed += hyperprior.informed[i]
@@ -155,7 +156,11 @@ def _draw_noise(
             chance[level] = math.exp(chance[level] - top) if chance[level] > top - 8 else 0.0
             total += chance[level]
             links += chance[level] * hyperprior.hidden_links[level]
-        hidden[i] += 0.0 if hyperprior.informed[i] else links / total
+        links /= total
+        if hyperprior.equal_weights:  # the background then counts the unseen links
+            odds = links * factor
+            links = odds / (1 + odds) * max(1 + links, large * along[i] / chain.shared[MEDIAN])
+        hidden[i] += 0.0 if hyperprior.informed[i] else links
         chain.noise[i] = levels[low + pick(chance[low:high], rng.random())]
     chain.shared[OFFSET_SHARE] = 0.01 if stiffness < 1 else (with_offset + 0.2) / (informed + 2)
 

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from topowatch.arrays import Floats, Ints
-from topowatch.inference.incidence import Evidence, Incidence, arrange, carry_over
+from topowatch.inference.incidence import Evidence, Incidence, arrange, carry_over, pair_ends
+
+_RULED_OUT = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -13,6 +15,7 @@ class Archive:
     incidence: Incidence = field(default_factory=lambda: arrange(np.empty(0, np.int64), 0))
     evidence: Evidence = field(default_factory=lambda: Evidence(np.empty(0), np.empty(0)))
     responses: Floats = field(default_factory=lambda: np.empty(0))  # per node: how many it stands for
+    plausible: Ints = field(default_factory=lambda: np.empty(0, np.int64))  # the pairs that it left room for
 
     @property
     def keys(self) -> Ints:
@@ -24,7 +27,21 @@ class Archive:
     def evidence_for(self, incidence: Incidence) -> Evidence:
         return carry_over(self.incidence, self.evidence, incidence)
 
-    def plus(self, incidence: Incidence, evidence: Evidence, responses: Floats, memory: float) -> "Archive":
+    def leaning(self, keys: Ints, nodes: int, enough: float) -> Floats:
+        """A factor on each pair's odds, for the evidence against it that was too bulky to keep.
+
+        It holds where either end has had `enough` responses, and those left no room for the pair.
+        """
+        if not len(self.responses):
+            return np.ones(len(keys))
+        examined, (source, target) = self.counts(nodes) > enough, pair_ends(keys)
+        return np.where(
+            (examined[source] | examined[target]) & ~np.isin(keys, self.plausible), _RULED_OUT, 1.0
+        )
+
+    def plus(
+        self, incidence: Incidence, evidence: Evidence, responses: Floats, plausible: Ints, memory: float
+    ) -> "Archive":
         """Add evidence. Past `memory` responses a node's oldest fades, so that a slow drift is followed."""
         old, held = self.evidence_for(incidence), self.counts(len(responses))
         kept = np.clip((memory - responses) / np.maximum(held, 1), 0, 1)
@@ -33,6 +50,7 @@ class Archive:
             incidence,
             Evidence(gram, evidence.pull + old.pull * kept[incidence.node]),
             kept * held + responses,
+            plausible,
         )
 
     def without(self, keys: Ints, existed: Ints) -> "Archive":
@@ -46,4 +64,9 @@ class Archive:
                 pull[first:last] -= row * pull[end] / own
                 block -= np.outer(row, row) / own
         rest = arrange(np.setdiff1d(incidence.keys, keys), len(self.responses))
-        return Archive(rest, carry_over(incidence, Evidence(gram, pull), rest), self.responses)
+        return Archive(
+            rest,
+            carry_over(incidence, Evidence(gram, pull), rest),
+            self.responses,
+            np.union1d(self.plausible, keys),
+        )

@@ -7,10 +7,11 @@ import numpy as np
 
 from topowatch.arrays import Floats, Ints
 from topowatch.inference.hierarchy import DENSITY
+from topowatch.inference.incidence import distinct, pair_ends
 from topowatch.pairwise.observed import Candidates, Observed
 from topowatch.pairwise.search import Problem, Search, frames_needed
 
-_SWEEPS = 10  # per chain, at first
+_SWEEPS = 4  # per chain, at first
 _APART = 0.7  # a larger difference between two chains' probabilities is no accident
 _MAX_ROUNDS = 12
 
@@ -55,16 +56,18 @@ def fit(problem: Problem, rng: np.random.Generator, *, thorough: bool = True) ->
     """Unless `thorough`, chains that disagree are not followed by more."""
     first = _find(problem, rng, convex=True, patience=1)
     chains = [first, first.fork()]
-    chains[1].sample(np.array([0.7, 0.85, 1.0]))
+    chains[1].sample(np.array([0.7, 1.0]))
     for chain in chains:
-        chain.sample(np.ones(_SWEEPS))
-    # Two forks of one search share its mistakes, and few frames make those likely.
-    scarce = problem.responses_per_node < 0.5 * frames_needed(problem.observed.nodes)
+        chain.sample(np.ones(_SWEEPS if problem.informed.all() else 3 * _SWEEPS))
     found = _pool(problem, chains)
-    if thorough and (found.disputed or scarce):
-        chains = [first, *(_find(problem, rng, convex=convex, patience=3) for convex in (True, False, True))]
+    # Two forks of one search share its mistakes. Few frames make those likely, and a node far noisier
+    # than the rest is how one looks.
+    scarce = problem.responses_per_node < 0.5 * frames_needed(problem.observed.nodes)
+    unexplained = (found.noise[problem.informed] > 50 * found.usual_noise).any()
+    if thorough and (found.disputed or scarce or unexplained):
+        chains = [first, *(_find(problem, rng, convex=convex, patience=4) for convex in (False, True, False))]
         for chain in chains:
-            chain.sample(np.ones(4 * _SWEEPS))
+            chain.sample(np.ones(8 * _SWEEPS))
         found = _pool(problem, chains)
     return found
 
@@ -74,7 +77,7 @@ def _find(problem: Problem, rng: np.random.Generator, *, convex: bool, patience:
     for _ in range(2 * convex):
         search.widen(least=0.0)
         search.descend()
-    for stiffness in np.linspace(0.2, 1.1, 8 * patience).clip(max=1).reshape(-1, 4):
+    for stiffness in np.linspace(0.2, 1.1, 6 * patience).clip(max=1).reshape(-1, 3):
         search.widen()
         search.polish()
         search.sample(stiffness)
@@ -89,14 +92,20 @@ def _find(problem: Problem, rng: np.random.Generator, *, convex: bool, patience:
 def _pool(problem: Problem, chains: list[Search]) -> Fit:
     keys = chains[0].keys
     if any(chain.keys is not keys for chain in chains):
-        keys = np.unique(np.concatenate([chain.keys for chain in chains]))
+        keys = distinct(np.concatenate([chain.keys for chain in chains]))
     tallies = np.zeros((len(chains), 3, len(keys)))
     for tally, chain in zip(tallies, chains, strict=True):
         tally[:, keys.searchsorted(chain.keys)] = chain.tally
-    probability, total, squares = tallies.mean(axis=0)
+    # A chain that fits a pair's two ends far worse than another does is stuck there, and has no say.
+    noise, (source, target) = np.array([chain.mean_noise for chain in chains]), pair_ends(keys)
+    misfit = np.log(noise) * problem.informed
+    misfit = misfit[:, source] + misfit[:, target]
+    heard = misfit <= misfit.min(axis=0) + 2 + 60 / max(problem.responses_per_node, 1)
+    probability, total, squares = (tallies * heard[:, None]).sum(axis=0) / heard.sum(axis=0)
+    apart = np.where(heard, tallies[:, 0], 0).max(axis=0) - np.where(heard, tallies[:, 0], 1).min(axis=0)
     weight = total / np.maximum(probability, 1e-300)
     variance = np.maximum(squares / np.maximum(probability, 1e-300) - weight**2, 0)
-    disputed = int(np.count_nonzero(np.ptp(tallies[:, 0], axis=0) > _APART))
+    disputed = int(np.count_nonzero(apart > _APART))
     density = float(np.mean([chain.chain.shared[DENSITY] for chain in chains]))
     odds = density / (1 - density) * np.exp(min(min(chain.ceiling for chain in chains), 30))
     return Fit(
@@ -108,7 +117,7 @@ def _pool(problem: Problem, chains: list[Search]) -> Fit:
         chains[0].slab,
         density,
         max(density, odds / (1 + odds)),
-        np.mean([chain.mean_noise for chain in chains], axis=0),
+        noise.mean(axis=0, where=noise <= 4 * noise.min(axis=0)),
         chains[0].noise_prior.usual,
         np.mean([chain.chain.absorbed for chain in chains], axis=0),
         np.mean([chain.hidden_links for chain in chains], axis=0),

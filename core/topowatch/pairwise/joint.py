@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from topowatch.arrays import Floats
+from topowatch.arrays import Bools, Floats
 from topowatch.inference.changepoints import BEFORE, BEFORE_SD, EARLIEST, FRAME, LATEST, PROBABILITY
 from topowatch.inference.incidence import pair_ends
 from topowatch.inference.regression import summarise, whiten
@@ -26,9 +26,9 @@ from topowatch.tracking.estimator import Readings, Shift
 
 _BLOCK = 4  # frames that the detector takes at once
 _SURE = 0.9  # the probability at which a change is acted on
-_ARCHIVED_ABOVE = 0.002
+_ARCHIVED_ABOVE = 0.0005
 _MEMORY = 20  # windows
-_MAX_PASSES = 4
+_MAX_PASSES = 3  # one change can hide another
 
 
 class Joint:
@@ -40,7 +40,6 @@ class Joint:
         self._incidents: Counter[float] = Counter()  # changes found, by position
         self._detector = Detector()
         self._fit: Fit | None = None
-        self._review: Review | None = None
         self._block: list[Floats] = []
         self._retired = 0
         self._since_solve = 0
@@ -66,20 +65,19 @@ class Joint:
     def solve(self, readings: Readings, rng: np.random.Generator) -> tuple[Posterior, list[Shift]]:
         if len(readings.nodes) < 2:
             return Posterior.blank(len(readings.nodes)), []
-        # A solve that only guides the next request, or looks for changes, is soon followed by another.
+        # A solve that only guides the next request is soon followed by another, so it may be quick.
         thorough, shifts = self._fit is None, list[Shift]()
-        for passes_left in reversed(range(_MAX_PASSES)):
-            self._fit = fit(self._problem(readings), rng, thorough=thorough)
-            frames = readings.position.searchsorted(list(self._incidents)).tolist()
-            incidents = {
-                k: n for k, n in zip(frames, self._incidents.values(), strict=True) if k < len(readings)
-            }
-            self._review = review(self._fit, incidents)
-            if self._review is None or not passes_left or not (found := self._commit(self._review, readings)):
-                break
-            shifts += found
-        self._since_solve = 0
-        return replace(self._posterior(self._fit, self._review, readings), provisional=not thorough), shifts
+        found, reviewed = self._examine(readings, rng, thorough)
+        if not thorough and _sure(reviewed).any():
+            # A chain that is stuck on a wrong link sees that link drift. Rule this out before announcing.
+            thorough = True
+            found, reviewed = self._examine(readings, rng, thorough)
+        for _ in range(_MAX_PASSES):
+            if reviewed is not None and _sure(reviewed).any():
+                shifts += self._commit(reviewed, readings)
+                found, reviewed = self._examine(readings, rng, thorough)
+        self._fit, self._since_solve = found, 0
+        return replace(self._posterior(found, reviewed, readings), provisional=not thorough), shifts
 
     def preview(self, readings: Readings, rng: np.random.Generator) -> Posterior:
         if len(readings.nodes) < 2 or not len(readings):
@@ -103,7 +101,10 @@ class Joint:
             incidence, sums, latest.noise, np.zeros(observed.nodes), Archive().evidence_for(incidence)
         )
         responses = observed.seen.sum(axis=1).astype(float)
-        self._archive = self._archive.plus(incidence, evidence, responses, _MEMORY * self._options.window)
+        plausible = latest.keys[latest.probability > 0.05]
+        self._archive = self._archive.plus(
+            incidence, evidence, responses, plausible, _MEMORY * self._options.window
+        )
         self._history = self._history.since(readings.position[-1])
         self._incidents = Counter({at: n for at, n in self._incidents.items() if at > readings.position[-1]})
 
@@ -128,11 +129,18 @@ class Joint:
     def _problem(self, readings: Readings) -> Problem:
         return Problem.of(self._observed(readings), self._archive)
 
+    def _examine(
+        self, readings: Readings, rng: np.random.Generator, thorough: bool
+    ) -> tuple[Fit, Review | None]:
+        found, frames = fit(self._problem(readings), rng, thorough=thorough), readings.position.searchsorted
+        incidents = {
+            int(frames(at)): count for at, count in self._incidents.items() if at <= readings.position[-1]
+        }
+        return found, review(found, incidents)
+
     def _commit(self, reviewed: Review, readings: Readings) -> list[Shift]:
         """Forget the past of each link that has surely changed."""
-        sure = reviewed.found[PROBABILITY] >= _SURE
-        if not sure.any():
-            return []
+        sure = _sure(reviewed)
         keys, found = reviewed.candidates.incidence.keys[sure], reviewed.found[:, sure]
         frames = found[[EARLIEST, FRAME, LATEST]].astype(int)
         until, at, settled = readings.position[frames].tolist()
@@ -166,3 +174,7 @@ class Joint:
             len(readings) + self._retired >= frames_needed(len(readings.nodes)),
             list(caveats(found, readings.values[:-1], readings.nodes)),
         )
+
+
+def _sure(reviewed: Review | None) -> Bools:
+    return np.zeros(0, bool) if reviewed is None else reviewed.found[PROBABILITY] >= _SURE

@@ -22,8 +22,8 @@ class Kernel(Protocol):
     def design(self, source: Ints, target: Ints) -> Floats:
         """(pairs, frames): what `target` adds to the response of `source`."""
 
-    def moments(self, sources: Ints, targets: slice, vectors: Floats) -> Floats:
-        """(3, sources, targets) sums over frames: the kernel times vectors[0] and [1], its square times [2].
+    def project(self, sources: Ints, targets: slice, vectors: Floats, *, squared: bool = False) -> Floats:
+        """(sources, targets): the kernel, or its square, summed against each source's vector.
 
         Vectors shorter than the window are its newest frames.
         """
@@ -70,15 +70,11 @@ class _Bilinear:
     def design(self, source: Ints, target: Ints) -> Floats:
         return _bilinear_design(self._own, self._other, source.astype(np.int64), target.astype(np.int64))
 
-    def moments(self, sources: Ints, targets: slice, vectors: Floats) -> Floats:
-        newest = slice(-vectors.shape[2], None)
-        linear, squared = self._other[targets, :, newest], self._other_squared[targets, :, newest]
-        found = np.empty((3, len(sources), len(linear)), np.float32)
-        weighted = (vectors[:2, :, None] * self._own[sources, :, newest]).reshape(2 * len(sources), -1)
-        np.matmul(weighted, linear.reshape(len(linear), -1).T, out=found[:2].reshape(len(weighted), -1))
-        weighted = (vectors[2, :, None] * self._own_squared[sources, :, newest]).reshape(len(sources), -1)
-        np.matmul(weighted, squared.reshape(len(squared), -1).T, out=found[2])
-        return found
+    def project(self, sources: Ints, targets: slice, vectors: Floats, *, squared: bool = False) -> Floats:
+        own, other = (self._own_squared, self._other_squared) if squared else (self._own, self._other)
+        newest = slice(-vectors.shape[1], None)
+        weighted, other = vectors[:, None] * own[sources, :, newest], other[targets, :, newest]
+        return weighted.reshape(len(sources), -1) @ other.reshape(len(other), -1).T
 
 
 @compiled
@@ -112,13 +108,11 @@ class _Ultimatum:
             self._bids, self.background, source.astype(np.int64), target.astype(np.int64)
         )
 
-    def moments(self, sources: Ints, targets: slice, vectors: Floats) -> Floats:
+    def project(self, sources: Ints, targets: slice, vectors: Floats, *, squared: bool = False) -> Floats:
         bids, crowd = (
-            np.ascontiguousarray(part[..., -vectors.shape[2] :]) for part in (self._bids, self.background)
+            np.ascontiguousarray(part[..., -vectors.shape[1] :]) for part in (self._bids, self.background)
         )
-        return _ultimatum_moments(
-            bids, crowd, sources, np.arange(len(crowd))[targets], np.ascontiguousarray(vectors)
-        )
+        return _ultimatum_projection(bids, crowd, sources, np.arange(len(crowd))[targets], vectors, squared)
 
 
 @compiled_step
@@ -160,15 +154,15 @@ def _ultimatum_design(bids: Floats, crowd: Floats, source: Ints, target: Ints) -
 
 
 @compiled
-def _ultimatum_moments(bids: Floats, crowd: Floats, sources: Ints, targets: Ints, vectors: Floats) -> Floats:
-    found = np.empty((3, len(sources), len(targets)), np.float32)
+def _ultimatum_projection(
+    bids: Floats, crowd: Floats, sources: Ints, targets: Ints, vectors: Floats, squared: bool
+) -> Floats:
+    found = np.empty((len(sources), len(targets)), np.float32)
     for row, i in enumerate(sources):
         for column, j in enumerate(targets):
-            first = second = square = np.float32(0)
+            total = np.float32(0)
             for t in range(bids.shape[2]):
                 payoff = _payoff(bids, crowd, i, j, t)
-                first += vectors[0, row, t] * payoff
-                second += vectors[1, row, t] * payoff
-                square += vectors[2, row, t] * payoff * payoff
-            found[0, row, column], found[1, row, column], found[2, row, column] = first, second, square
+                total += vectors[row, t] * (payoff * payoff if squared else payoff)
+            found[row, column] = total
     return found

@@ -12,7 +12,7 @@ from topowatch.inference.incidence import diagonal, distinct
 from topowatch.inference.regression import times_weights
 from topowatch.pairwise.fit import Fit
 from topowatch.pairwise.observed import WILD, Candidates
-from topowatch.pairwise.screening import Probe, screen
+from topowatch.pairwise.screening import Probe, Screen
 from topowatch.pairwise.search import frames_needed
 
 # A control room turns off a tool that cries wolf, so a change out of the blue needs about 23 nats.
@@ -49,7 +49,9 @@ def review(fit: Fit, incidents: Mapping[int, int]) -> Review | None:
         probe = Probe.of(
             recent.copy(), trust, observed.kernel.background[:, -length:].copy(), fit.noise, np.zeros(nodes)
         )
-        keys.append(screen(observed.kernel, probe, fit.slab, 4, _SUSPECT).keys)
+        keys.append(
+            Screen(observed.kernel, observed.seen[:, -length:]).pairs(probe, fit.slab, 4, _SUSPECT).keys
+        )
     tested = observed.candidates(distinct(np.concatenate(keys)))
     incidence = tested.incidence
     piecewise = np.zeros((3, len(incidence.keys)))

@@ -19,7 +19,7 @@ from topowatch.pairwise.archive import Archive
 from topowatch.pairwise.kernels import Kernel
 from topowatch.pairwise.noise import LEVELS, learn_noise
 from topowatch.pairwise.observed import Observed
-from topowatch.pairwise.screening import Probe, rivals, screen
+from topowatch.pairwise.screening import Probe, Screen
 
 _NEW_PER_NODE = 6
 _KEPT_ABOVE = 0.005  # the probability at which a pair is worth sampling
@@ -35,6 +35,7 @@ def frames_needed(nodes: int) -> int:
 class Problem:
     observed: Observed
     archive: Archive
+    screen: Screen
     counts: Floats  # responses per node in the window
     informed: Bools  # per node: whether it has enough responses to show all of its links
     responses_per_node: float  # typical of the informed nodes, the archive included
@@ -56,7 +57,15 @@ class Problem:
         )
         typical = float(ever[informed].mean() if informed.any() else ever.max())
         return cls(
-            observed, archive, counts, informed, typical, _variety(kernel), scale, scale / (reach or 1.0)
+            observed,
+            archive,
+            Screen(kernel, observed.seen),
+            counts,
+            informed,
+            typical,
+            _variety(kernel),
+            scale,
+            scale / (reach or 1.0),
         )
 
 
@@ -116,7 +125,7 @@ class Search:
         )
         probe = Probe.of(residual, trust, self._kernel.background, chain.noise, chain.absorbed)
         least = math.log(_KEPT_ABOVE / chain.shared[DENSITY]) if least is None else least
-        screened = screen(self._kernel, probe, slab, _NEW_PER_NODE, least)
+        screened = self.problem.screen.pairs(probe, slab, _NEW_PER_NODE, least)
         linked = chain.weight != 0
         parts = [old[linked | (self.tally[0] > _KEPT_ABOVE)], screened.keys, self._always]
         if with_rivals:
@@ -128,7 +137,7 @@ class Search:
         self.candidates = observed.candidates(keys)
         self._sums = summarise(*self.candidates, self._kernel.background, observed.response, trust)
         self._folded = self.problem.archive.evidence_for(self.candidates.incidence)
-        return bool(screened.log_factor.max(initial=0) > DECISIVE / 2)
+        return screened.best > DECISIVE / 2
 
     def descend(self) -> None:
         weight, noise, absorbed, _ = self.chain
@@ -163,6 +172,7 @@ class Search:
             self.noise_prior.log_prior,
             self.noise_prior.hidden_links,
             problem.informed,
+            problem.archive.leaning(self.keys, len(problem.counts), 0.3 * frames_needed(len(problem.counts))),
             problem.typical_weight,
             self._offset_variance(self.chain.shared[MEDIAN]),
             # A game's mean payoff counts a node's links. Held exactly, it would freeze the chain.
@@ -210,4 +220,4 @@ class Search:
         probe = Probe.of(
             without, trust[nodes], kernel.background[nodes], chain.noise[nodes], chain.absorbed[nodes]
         )
-        return rivals(kernel, nodes, probe, slab, np.maximum(0.7 * strength[ends] - 4, 2.0))
+        return self.problem.screen.rivals(nodes, probe, slab, np.maximum(0.7 * strength[ends] - 4, 2.0))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from topowatch.acquisition import Strategy, strategy_for
 from topowatch.arrays import Floats
 from topowatch.frames import Frames
 from topowatch.posterior import Posterior
+from topowatch.tracking.clock import JUMP_FRAMES
 from topowatch.tracking.tracker import Tracker
 
 
@@ -19,6 +21,12 @@ class Playback(Tracker):
     def __init__(self, recording: Frames, heartbeat: int | None, model: str, **options: Any) -> None:
         super().__init__(model, ask="none" if heartbeat is None else "all", **options)
         self._recording = self._streamed = recording
+        self._columns = self._window.locate(recording.columns)
+        steps = np.diff(recording.t)
+        period = np.sort(steps[steps > 0])[np.count_nonzero(steps > 0) // 2] if (steps > 0).any() else np.inf
+        self._breaks = set(
+            (np.flatnonzero(np.diff(recording.series) | (steps > JUMP_FRAMES * period)) + 1).tolist()
+        )
         if heartbeat is not None:
             hidden = np.arange(len(recording)) % heartbeat > 0 if heartbeat else np.ones(len(recording), bool)
             self._streamed = replace(recording, values=recording.values.copy())
@@ -26,17 +34,16 @@ class Playback(Tracker):
 
     def load(self) -> bool:
         """Solve the whole recording at once. False if the network changed in it, so that it needs `play`."""
-        self._take(self._streamed, solve=False)
+        for start, stop in pairwise([0, *sorted(self._breaks), len(self._streamed)]):
+            self._append(start, stop)
         self._solve()
         return all(event["type"] == "gap" for event in self._history)
 
     def play(self, budget: int) -> None:
         """Go frame by frame as a live feed would, answering the requests of up to `budget` distinct nodes."""
-        series = self._streamed.series
-        for frame in range(len(series)):
-            if frame and series[frame] != series[frame - 1]:
-                self._begin_series(float(self._streamed.t[frame]))
-            self._take(self._streamed.select(slice(frame, frame + 1)))
+        for frame in range(len(self._streamed)):
+            self._append(frame, frame + 1)
+            self._advance()
             while self._paying and self._may_ask:
                 column = self._paying.pop(0)
                 if column in self._replied or len(self._replied) < budget:
@@ -69,8 +76,11 @@ class Playback(Tracker):
 
         return strategy_for(self.options, oracle)
 
-    def _admit(self, sample: Any) -> None:
-        # A recording is in order, so no frame of it is late or has a wrong clock.
-        if len(self._window) and self._clock.is_jump(sample.t, sample.t):
-            self._begin_series(sample.t)
-        self._store(sample)
+    def _append(self, start: int, stop: int) -> None:
+        # A recording is in order, so no frame of it is late, repeated or on a wrong clock.
+        t, values = self._streamed.t[start:stop], self._streamed.values[:, :, start:stop]
+        if start in self._breaks:
+            self._begin_series(float(t[0]))
+        self._window.extend(t, self._columns, values)
+        self.frames += len(t)
+        self._inputs += 1

@@ -170,16 +170,13 @@ class Tracker:
     def _choose_strategy(self) -> Strategy:
         return strategy_for(self.options)
 
-    def _take(self, frames: Frames, *, solve: bool = True) -> None:
+    def _take(self, frames: Frames) -> None:
         if not frames.columns or not len(frames):
             return
         columns = self._window.locate(frames.columns)
         for frame, t in enumerate(frames.t.tolist()):
-            if frame and frames.series[frame] != frames.series[frame - 1]:
-                self._begin_series(t)
             self._admit(Sample(t, columns, frames.values[:, :, frame]))
-            if solve:
-                self._advance()
+            self._advance()
 
     def _admit(self, sample: Sample) -> None:
         window, clock, t = self._window, self._clock, sample.t

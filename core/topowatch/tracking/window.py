@@ -92,6 +92,16 @@ class Window:
         self._requested[:, frame] = False
         return frame
 
+    def extend(self, t: Floats, columns: Ints, values: Floats) -> None:
+        """Append whole (fields, columns, frames) frames, in order and newer than all others."""
+        self._reserve(len(self.nodes), self._size + len(t))
+        added = slice(self._size, self._size + len(t))
+        self._times[:, added] = t, t + self._offset
+        self._values[:, :, added] = np.nan
+        self._values[:, columns, added] = values
+        self._requested[:, added] = False
+        self._size += len(t)
+
     def put(self, frame: int, columns: Ints, values: Floats) -> bool:
         """Store (fields, columns) values; the first value of a reading stands. False if all were repeats."""
         held = self._values[:, columns, frame]
