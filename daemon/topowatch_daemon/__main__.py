@@ -1,0 +1,3 @@
+from topowatch_daemon.cli import main
+
+main(prog_name="topowatch")

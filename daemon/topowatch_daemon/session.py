@@ -1,0 +1,113 @@
+"""The daemon's MQTT session, kept up for as long as it runs."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+
+import aiomqtt
+import msgspec
+
+from topowatch_daemon.broker import ADVICE, Broker
+from topowatch_daemon.inbox import Inbox
+from topowatch_daemon.messages import Message
+from topowatch_daemon.outbox import BATCH, Outbox
+from topowatch_daemon.rejections import Rejections
+from topowatch_daemon.topics import INPUTS
+
+_FIRST_RETRY_S, _LONGEST_RETRY_S = 0.1, 3.0
+_FAREWELL_S = 1.0
+
+log = logging.getLogger(__name__)
+
+
+def status(online: bool, t: float | None) -> bytes:
+    return msgspec.json.encode({"state": "online" if online else "offline", "t": t})
+
+
+class Session:
+    def __init__(
+        self,
+        broker: Broker,
+        inbox: Inbox,
+        outbox: Outbox,
+        rejections: Rejections,
+        on_connect: Callable[[], None],
+    ) -> None:
+        self._broker, self._inbox, self._outbox, self._rejections = broker, inbox, outbox, rejections
+        self._on_connect = on_connect
+        self.connected = False  # and subscribed
+
+    async def run(self) -> None:
+        """Stay connected until cancelled."""
+        retry_s, last_cause = _FIRST_RETRY_S, None
+        while True:
+            began = time.monotonic()
+            try:
+                await self._converse()
+            except aiomqtt.MqttError as error:
+                if self.connected:
+                    rival = "if this repeats, see whether another daemon has the same --name"
+                    log.warning("lost the broker at %s; reconnecting (%s)", self._broker, rival)
+                    last_cause = None
+                elif str(error) != last_cause:
+                    log.warning("cannot use the broker at %s: %s; %s. Retrying", self._broker, error, ADVICE)
+                    last_cause = str(error)
+            finally:
+                lasted, self.connected = self.connected and time.monotonic() - began > _LONGEST_RETRY_S, False
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError  # a failed disconnection took its place
+            retry_s = _FIRST_RETRY_S if lasted else min(2 * retry_s, _LONGEST_RETRY_S)
+            await asyncio.sleep(retry_s)
+
+    async def _converse(self) -> None:
+        topics, receive = self._broker.topics, self._receive
+
+        class Handover(asyncio.Queue[aiomqtt.Message]):
+            """aiomqtt's own queue has no counted bound, and loses what it holds when the connection drops."""
+
+            def put_nowait(self, item: aiomqtt.Message) -> None:
+                receive(item)
+
+        async with self._broker.connect(
+            INPUTS,
+            identifier=f"topowatch-{topics.name}",
+            clean_session=False,  # the broker keeps our input while we are away
+            will=aiomqtt.Will(topics.of("status"), status(False, None), qos=1, retain=True),
+            queue_type=Handover,
+        ) as client:
+            client.pending_calls_threshold = 2 * BATCH
+            self.connected = True
+            log.info("subscribed under %s at %s", topics.of(""), self._broker)
+            self._outbox.resend_retained()
+            self._on_connect()
+            # No message reaches `client.messages`, so reading it ends only when the connection does.
+            lost = asyncio.ensure_future(anext(client.messages))
+            sending = asyncio.create_task(self._send(client))
+            try:
+                done, _ = await asyncio.wait([lost, sending], return_when=asyncio.FIRST_COMPLETED)
+                await done.pop()
+            finally:
+                lost.cancel()
+                sending.cancel()
+                await asyncio.gather(lost, sending, return_exceptions=True)
+                if lost.cancelled():  # the broker does not send the will after a clean disconnection
+                    farewell = status(False, time.time())
+                    await client.publish(topics.of("status"), farewell, 1, retain=True, timeout=_FAREWELL_S)
+
+    def _receive(self, received: aiomqtt.Message) -> None:
+        kind, node = self._broker.topics.split(received.topic.value)
+        message = Message(kind, node, received.payload, time.monotonic())
+        if received.retain:
+            self._rejections.add(
+                "retained", message.topic, "it may be old; publish input without the retain flag"
+            )
+        else:
+            self._inbox.put(message)
+
+    async def _send(self, client: aiomqtt.Client) -> None:
+        while True:
+            async with self._outbox.batch() as batch:
+                await asyncio.gather(
+                    *(client.publish(topic, payload, 1, retain) for topic, payload, retain in batch)
+                )
