@@ -34,8 +34,9 @@ def mean(cell):
 
 
 def test_figures_show_that_choosing_beats_chance(plan):
-    report = experiment("figures").run(plan, [SMALL])
-    seq, at_random, ours = (row(report, SMALL.label, name) for name in ("SeqSS", "RandomSS", "topowatch"))
+    figures = experiment("figures")
+    report = figures.run(plan, [SMALL])
+    seq, at_random, ours = (row(report, SMALL.label, name) for name in figures.METHODS)
     assert mean(seq[0]) == mean(ours[0]) == 0 < mean(at_random[0])
     assert mean(at_random[1]) == 0
     assert 0.01 < mean(seq[3]) < 0.06  # what is left of Error_Y is the noise

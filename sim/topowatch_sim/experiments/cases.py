@@ -11,7 +11,7 @@ from topowatch_sim.scenarios import Scenario
 
 @dataclass(frozen=True)
 class Case:
-    """A seed draws the network, the states and the noise afresh."""
+    """A seed draws the states and the noise, and the network unless that has a seed of its own."""
 
     name: str
     simulate: Callable[..., Scenario]
@@ -27,8 +27,9 @@ class Case:
     def at(self, noise: float) -> "Case":
         return replace(self, noise=noise)
 
-    def draw(self, seed: int) -> Scenario:
-        scenario = self.simulate(self.network(seed=seed), self.frames, self.noise, seed=seed)
+    def draw(self, seed: int, network_seed: int | None = None) -> Scenario:
+        network = self.network(seed=seed if network_seed is None else network_seed)
+        scenario = self.simulate(network, self.frames, self.noise, seed=seed)
         return self.spoil(scenario, seed=seed) if self.spoil else scenario
 
 

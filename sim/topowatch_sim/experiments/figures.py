@@ -1,6 +1,7 @@
 """Figures 1 to 7 of Wan et al. (2024): three errors against the number of nodes asked."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ ERRORS = ("Error_A", "Error_Y", "Error_m")
 METHODS: dict[str, dict[str, Any]] = {
     "SeqSS": {"method": "ep", "strategy": "paper", "heartbeat": 0},
     "RandomSS": {"method": "ep", "strategy": "random", "heartbeat": 0},
-    "topowatch": {},
+    "topowatch, heartbeat 10": {"heartbeat": 10},
 }
 _COLOURS = ("#0072b2", "#e69f00", "#009e73")
 _BAR_EVERY = 6  # nodes
@@ -26,7 +27,9 @@ _BAR_EVERY = 6  # nodes
 
 def run(plan: Plan, networks: Sequence[Case] = (SPARSE_GAME, DENSE_GAME, GRID)) -> str:
     cases = [network.at(noise) for network in networks for noise in NOISES]
-    curves = {case: np.array(runs) for case, runs in plan.repeat("figures", _errors, cases).items()}
+    # As in the paper, all runs share one network, so the error bars leave out how networks differ.
+    measured = plan.repeat("figures", partial(_errors, plan.seeds[0]), cases)
+    curves = {case: np.array(runs) for case, runs in measured.items()}
     # Only a weighted network has an Error_m.
     figures = [(network, error) for network in networks for error in range(3 if network == GRID else 2)]
     for number, (network, error) in enumerate(figures, 1):
@@ -51,14 +54,15 @@ def run(plan: Plan, networks: Sequence[Case] = (SPARSE_GAME, DENSE_GAME, GRID)) 
     return f"{plan.caption}\n\n{table(['case', 'method', *header], rows)}"
 
 
-def _errors(case: Case, seed: int) -> Floats:
-    """(methods, errors, nodes asked from 0). With nothing known, every error is 1."""
-    scenario = case.draw(seed)
+def _errors(network_seed: int, case: Case, seed: int) -> Floats:
+    """(methods, errors, nodes asked from 0)."""
+    scenario = case.draw(seed, network_seed)
     truth, design = scenario.truth().matrix(), scenario.design()
-    errors = np.ones((len(METHODS), len(ERRORS), len(truth) + 1))
+    errors = np.empty((len(METHODS), len(ERRORS), len(truth) + 1))
     for curve, options in zip(errors, METHODS.values(), strict=True):
-        estimates = topowatch.interrogate(scenario.fields, **scenario.keywords, **options, seed=seed)
-        for asked, estimate in enumerate(estimates, 1):
+        keywords = scenario.keywords | options | {"seed": seed}
+        unasked = topowatch.infer(scenario.fields, **keywords, budget=0)
+        for asked, estimate in enumerate([unasked, *topowatch.interrogate(scenario.fields, **keywords)]):
             probability = estimate.probability.toarray()
             adjacency, weight = probability > 0.5, probability * estimate.weight.toarray()
             predicted = np.einsum(

@@ -41,8 +41,16 @@ def run(plan: Plan, folder: Path) -> str:
         density = real.sum() / pairs
         wrong = f"{sum(game.wrong for game in scores) / pairs:.1%} ({min(density, 1 - density):.1%})"
         brier = f"{np.sum((probability - real) ** 2) / pairs:.3f} ({density * (1 - density):.3f})"
-        rows.append([name, pairs, wrong, brier, *honesty(scores)])
-    header = ["data given", "pairs", "called wrongly (blind)", "Brier score (blind)", *HONESTY]
+        left_out = f"{pairs - np.count_nonzero(probability)} ({np.sum(real & (probability == 0))})"
+        rows.append([name, pairs, wrong, brier, left_out, *honesty(scores)])
+    header = [
+        "data given",
+        "pairs",
+        "called wrongly (blind)",
+        "Brier score (blind)",
+        "left out, so 0 (real)",
+        *HONESTY,
+    ]
     note = "The truth is the links that paid the last round given. A blind guess knows only the density."
     return f"{note}\n\n{table(header, rows)}"
 
