@@ -60,7 +60,7 @@ def _errors(network_seed: int, case: Case, seed: int) -> Floats:
     truth, design = scenario.truth().matrix(), scenario.design()
     errors = np.empty((len(METHODS), len(ERRORS), len(truth) + 1))
     for curve, options in zip(errors, METHODS.values(), strict=True):
-        keywords = scenario.keywords | options | {"seed": seed}
+        keywords: dict[str, Any] = scenario.keywords | options | {"seed": seed}
         unasked = topowatch.infer(scenario.fields, **keywords, budget=0)
         for asked, estimate in enumerate([unasked, *topowatch.interrogate(scenario.fields, **keywords)]):
             probability = estimate.probability.toarray()
