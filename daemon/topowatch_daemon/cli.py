@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,9 @@ class _Commands(click.Group):
 @click.version_option(package_name="topowatch", message="topowatch %(version)s")
 def main() -> None:
     """Find a network's links from a live MQTT feed, and notice when they change."""
+    # The matrix products are small. On a busy machine, BLAS threads that wait for each other make them
+    # several times slower. This must come before numpy is imported.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 @main.command()

@@ -37,7 +37,7 @@ async def refuse_live_feed(broker: Broker) -> None:
 
 
 async def acknowledge(broker: Broker, changes: Sequence[str] | None, note: str) -> list[str]:
-    """Make these changes normal (`None`: all that are open), and return them once the daemon has confirmed."""
+    """Make these changes normal (`None`: all that are open), and return them once that is confirmed."""
     name = broker.topics.name
     state: dict[str, dict[str, Any]] = {}
     async with _visit(broker, ("status", "topology", "events")) as client:

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import socket
-import threading
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -11,7 +10,6 @@ from contextlib import asynccontextmanager
 import amqtt.broker
 from amqtt.contexts import BrokerConfig, ListenerConfig, ListenerType
 from rich.console import Console
-from rich.live import Live
 
 from topowatch.models import find_model
 from topowatch.tracking.tracker import Tracker
@@ -20,30 +18,27 @@ from topowatch_daemon.broker import Broker
 from topowatch_daemon.process import run_and_exit
 from topowatch_daemon.service import Service
 from topowatch_daemon.topics import Topics
-from topowatch_sim import display
 from topowatch_sim.client import Client
+from topowatch_sim.display import Display, summary
 from topowatch_sim.feed import Feed
 from topowatch_sim.presets import preset
 from topowatch_sim.progress import Progress
 
-_FRAMES, _CHANGE_AT = 240, 140
-_FEED_SHARE = 0.9  # of the running time; the rest lets the last replies arrive
-_ASKING_SHARE = 0.4  # of the running time, were every node asked: slow enough to watch
-_CATCH_UP_S = 10.0
-_REFRESH_S, _LINE_S = 0.1, 1.0
+_ACT_FRAMES = 80  # before the change, and again after it
+# Shares of the running time, which keep the story slow enough to watch.
+_ACT_SHARE = 0.3  # one act's frames
+_ASKING_SHARE = 0.35  # asking every node
+_CHANGE_SHARE = 0.55  # until the change
+_CATCH_UP_S = 8.0  # how much longer an act may take on a slow machine
+_REFRESH_S = 0.1
 _SUBJECTS = {"sine": "the IEEE 118-bus grid", "ultimatum": "an ultimatum game among 118 players"}
 
 
 def run(name: str, seconds: float, seed: int, listener: socket.socket) -> None:
     console = Console(markup=False, highlight=False)
-    scenario = preset(name, _FRAMES, seed=seed, change_at=_CHANGE_AT)
-    rate = _FRAMES / (_FEED_SHARE * seconds)
-    tracker = Tracker(
-        name,
-        ask_rate=len(scenario.nodes) / (_ASKING_SHARE * seconds),
-        stale_after=max(10.0, 5 / rate),
-        seed=seed,
-    )
+    scenario = preset(name, 2 * _ACT_FRAMES, seed=seed, change_at=_ACT_FRAMES)
+    ask_rate = len(scenario.nodes) / (_ASKING_SHARE * seconds)
+    tracker = Tracker(name, ask_rate=ask_rate, stale_after=seconds + _CATCH_UP_S, seed=seed)
 
     async def demo(stop: asyncio.Event) -> None:
         async with _embedded_broker() as broker:
@@ -62,38 +57,32 @@ def run(name: str, seconds: float, seed: int, listener: socket.socket) -> None:
                         return
                     await asyncio.sleep(_REFRESH_S)
                 # The client blocks, and the broker that it waits for needs this loop.
-                client = await asyncio.to_thread(
-                    Client(broker.host, broker.port, broker.topics.name).__enter__
-                )
-                feed = Feed(client, scenario, rate=rate)
-                threading.Thread(target=feed.play, daemon=True).start()
-                before, after = await _watch(console, client, feed, seconds, stop)
-                console.print(f"\n{display.summary(before, after)}", soft_wrap=True)
+                client = Client(broker.host, broker.port, broker.topics.name)
+                await asyncio.to_thread(client.connect)
+                feed = Feed(client, scenario, rate=_ACT_FRAMES / (_ACT_SHARE * seconds))
+                began = time.monotonic()
+                with Display(console) as display:
+                    after = before = await _act(display, client, feed, began + _CHANGE_SHARE * seconds, stop)
+                    if not stop.is_set():
+                        after = await _act(display, client, feed, began + seconds, stop)
+                console.print(f"\n{summary(before, after)}", soft_wrap=True)
 
     run_and_exit(demo, logging.ERROR)
 
 
-async def _watch(
-    console: Console, client: Client, feed: Feed, seconds: float, stop: asyncio.Event
-) -> tuple[Progress, Progress]:
-    """Show progress until the time is up. Return it as it was just before the change, and at the end."""
-    began = next_line = time.monotonic()
-    before = None
-    with Live(console=console, auto_refresh=False) as live:
-        while True:
-            progress = Progress.of(feed, client.latest["topology"], client.events)
-            if before is None or not progress.changes:
-                before = progress
-            now = time.monotonic()
-            if console.is_interactive:
-                live.update(display.screen(progress), refresh=True)
-            elif now >= next_line:
-                console.print(display.line(progress), soft_wrap=True)
-                next_line = now + _LINE_S
-            finished = progress.frames == _FRAMES and progress.settled
-            if stop.is_set() or now - began >= seconds + (0 if finished else _CATCH_UP_S):
-                return before, progress
-            await asyncio.sleep(_REFRESH_S)
+async def _act(display: Display, client: Client, feed: Feed, end: float, stop: asyncio.Event) -> Progress:
+    """Play the next frames, and show progress until the time is up and the daemon has settled."""
+    playing = asyncio.create_task(asyncio.to_thread(feed.play, feed.sent + _ACT_FRAMES))
+    deadline = max(end, time.monotonic()) + _CATCH_UP_S
+    while True:
+        progress = Progress.of(feed, client.latest["topology"], client.events)
+        display.show(progress)
+        if stop.is_set():
+            return progress
+        if playing.done() and time.monotonic() >= (end if progress.settled else deadline):
+            await playing
+            return progress
+        await asyncio.sleep(_REFRESH_S)
 
 
 @asynccontextmanager

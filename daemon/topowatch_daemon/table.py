@@ -25,9 +25,8 @@ def print_estimate(document: Mapping[str, Any], title: str | None = None) -> Non
     if document["changes"]:
         say("Changes", "bold")
         console.print(_table(document["changes"], _CHANGE_FORMATS))
-    say(
-        f"{len(document['edges'])} edges among {len(document['nodes'])} nodes, from {document['frames']} frames"
-    )
+    edges, nodes = len(document["edges"]), len(document["nodes"])
+    say(f"{edges} edges among {nodes} nodes, from {document['frames']} frames")
     for island in document["islands"]:
         say(f"Cut off: {', '.join(island)}")
     if asked := document["interrogated"]:

@@ -47,10 +47,13 @@ class Client:
         paho.on_publish = self._on_publish
         paho.on_message = self._on_message
 
-    def __enter__(self) -> Self:
+    def connect(self) -> None:
         self._paho.connect(*self._address)
         self._paho.loop_start()
         self.wait("a subscription", lambda: self._subscribed)
+
+    def __enter__(self) -> Self:
+        self.connect()
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -1,6 +1,9 @@
 """The demo's progress and summary, for a terminal or a log."""
 
-from rich.console import Group, RenderableType
+import time
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
@@ -8,9 +11,25 @@ from rich.text import Text
 from topowatch_sim.progress import Progress, TrueChange
 
 _CHANGES_PER_ROW = 2
+_LINE_S = 1.0
 
 
-def screen(progress: Progress) -> RenderableType:
+class Display(Live):
+    """Redraws a screen on a terminal. Elsewhere it prints a line now and then, when there is news."""
+
+    def __init__(self, console: Console) -> None:
+        super().__init__(console=console, auto_refresh=False)
+        self._last_line, self._next_line_at = "", 0.0
+
+    def show(self, progress: Progress) -> None:
+        if self.console.is_interactive:
+            self.update(_screen(progress), refresh=True)
+        elif time.monotonic() >= self._next_line_at and (line := _line(progress)) != self._last_line:
+            self.console.print(line, soft_wrap=True)
+            self._last_line, self._next_line_at = line, time.monotonic() + _LINE_S
+
+
+def _screen(progress: Progress) -> RenderableType:
     nodes, asked = len(progress.nodes), len(set(progress.asked))
     bars = Table.grid(padding=(0, 2))
     rows = [
@@ -31,7 +50,7 @@ def screen(progress: Progress) -> RenderableType:
     return Group(heading, bars, "", _node_map(progress), legend, _change_table(progress.changes))
 
 
-def line(progress: Progress) -> str:
+def _line(progress: Progress) -> str:
     text = f"frame {progress.frames:3}: {_tally(progress)}"
     if progress.changes:
         text += f"; {progress.reported} of {len(progress.changes)} changes"

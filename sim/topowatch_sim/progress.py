@@ -19,8 +19,7 @@ class TrueChange(NamedTuple):
 class Progress:
     nodes: list[str]
     frames: int
-    change_at: int  # the frame of the scenario's last change; 0 if it has none
-    settled: bool
+    settled: bool  # with every frame that was sent taken in
     edges: int  # in the truth
     found: int
     false: int
@@ -43,16 +42,16 @@ class Progress:
         raised = {event["change"]: event["t"] for event in events if event["type"] == "change"}
         changes = []
         for kind, pairs in (("cut", first.edges - truth.edges), ("added", truth.edges - first.edges)):
-            for ends in sorted(sorted(pair, key=scenario.nodes.index) for pair in pairs):
+            for columns in sorted(sorted(map(scenario.nodes.index, pair)) for pair in pairs):
+                ends = tuple(scenario.nodes[column] for column in columns)
                 claim = claims.pop((kind, frozenset(ends)), {})
                 t = raised.get(claim.get("id"))
                 delay = None if t is None else int(feed.t.searchsorted(t, side="right")) - change_at
-                changes.append(TrueChange(kind, tuple(ends), claim.get("probability"), delay))
+                changes.append(TrueChange(kind, ends, claim.get("probability"), delay))
         return cls(
             nodes=scenario.nodes,
             frames=frames,
-            change_at=change_at,
-            settled=topology.get("settled", False),
+            settled=frames == feed.sent and topology.get("settled", False),
             edges=len(truth.weights),
             found=len(truth.weights) - missed,
             false=false,

@@ -1,0 +1,130 @@
+"""The main job, over a real Mosquitto, with a client that shares no code with the daemon."""
+
+import json
+import subprocess
+from dataclasses import replace
+
+import networkx as nx
+import pytest
+
+from topowatch_sim import networks, scenarios
+from topowatch_sim.feed import Feed
+from topowatch_sim.live_benchmark import settle
+from topowatch_sim.presets import preset
+from topowatch_sim.scoring import wrong_edges
+
+EVERYTHING = ["interrogate/+", "status", "topology", "events", "posterior/+"]
+
+
+def small_grid(frames=40, **options):
+    return scenarios.sine(networks.lattice(12), frames, **options)
+
+
+@pytest.mark.parametrize(
+    ("model", "per_node", "most_wrong", "most_asked"), [("sine", False, 6, 85), ("ultimatum", True, 2, 65)]
+)
+def test_118_nodes_are_rebuilt_by_asking_some(serve, connect, model, per_node, most_wrong, most_asked):
+    daemon, client = serve(model=model).wait_ready(), connect()
+    scenario = preset(model, 60, seed=1)
+    feed = Feed(client, scenario, rate=40, per_node=per_node)
+    feed.play()
+    settle(client, feed)
+
+    topology = client.latest["topology"]
+    assert wrong_edges(topology["edges"], scenario.truth()) <= most_wrong
+    assert 0 < len(set(feed.asked)) <= most_asked
+    assert topology["interrogated"] == list(dict.fromkeys(feed.asked))
+    assert nx.node_link_graph(topology, edges="edges").number_of_nodes() == 118
+    assert client.events == []
+    assert daemon.metric("frames_total") == 60
+    assert daemon.metric("interrogations_total", outcome="answered") == len(feed.asked)
+    assert daemon.metric("edges") == len(topology["edges"])
+
+
+def test_a_cut_is_announced_and_can_be_acknowledged(serve, connect, topowatch, mosquitto, eventually):
+    daemon, client = serve().wait_ready(), connect()
+    grid = networks.lattice(12)
+    after = networks.rewire(grid, 2, 0)
+    feed = Feed(client, small_grid(160, changes={100: after}), rate=500, heartbeat=1)
+    feed.play()
+    settle(client, feed)
+
+    changes = client.latest["topology"]["changes"]
+    assert {frozenset((one["source"], one["target"])) for one in changes} == grid.edges - after.edges
+    assert [(event["type"], event["kind"]) for event in client.events] == [("change", "opened")] * 2
+    assert daemon.json("/api/events") == client.events
+    assert daemon.json("/api/topology") == client.latest["topology"]
+    assert daemon.metric("changes") == daemon.metric("events_total", type="change") == 2
+    assert feed.asked == []
+
+    refused = topowatch("acknowledge", "--broker", mosquitto.url, "c99")
+    assert refused.returncode == 2 and changes[0]["id"] in refused.stderr
+    assert (
+        topowatch("acknowledge", "--broker", mosquitto.url, changes[0]["id"], "--note", "planned").returncode
+        == 0
+    )
+    eventually(lambda: len(client.latest["topology"]["changes"]) == 1)
+    assert (client.events[-1]["change"], client.events[-1]["note"]) == (changes[0]["id"], "planned")
+    assert changes[1]["id"] in topowatch("acknowledge", "--broker", mosquitto.url, "--all").stdout
+    eventually(lambda: daemon.metric("changes") == 0)
+
+
+def test_promtool_accepts_the_metrics(serve, program):
+    _, text = serve().wait_ready().get("/metrics")
+    check = [program("promtool", "prometheus"), "check", "metrics"]
+    result = subprocess.run(check, input=text, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert all(line.startswith(("#", "topowatch_")) for line in text.splitlines())
+
+
+def test_any_id_survives_the_topics(serve, connect, eventually):
+    serve().wait_ready()
+    client = connect(topics=EVERYTHING)
+    ids = ["a/b", "+", "#", "50%", "Zürich Nord", "$SYS"]
+    network = replace(networks.lattice(6), nodes=ids)
+    feed = Feed(client, scenarios.sine(network, 40), rate=500, heartbeat=0, per_node=True)
+    feed.play()
+    settle(client, feed)
+
+    assert wrong_edges(client.latest["topology"]["edges"], network) == 0
+    assert feed.asked and set(feed.asked) <= set(ids)
+    assert eventually(lambda: client.latest["posterior/a%2Fb"].get("links"))
+    assert client.latest["posterior/a%2Fb"]["node"] == "a/b"
+
+
+def test_only_listed_nodes_are_asked_and_silence_times_out(serve, connect, eventually, tmp_path):
+    (tmp_path / "askable").write_text("1\n\n4\n")
+    daemon = serve("--ask", tmp_path / "askable", "--ask-timeout", 0.1, "--stale-after", 0.5).wait_ready()
+    client, asked = connect(), []
+    feed = Feed(client, small_grid(), rate=500, heartbeat=0)
+    client.on_request = lambda node, _: asked.append(node)
+    feed.play()
+
+    eventually(lambda: len(asked) >= 4 and client.latest["topology"]["stale"])
+    assert set(asked) == {"1", "4"}
+    assert daemon.metric("interrogations_total", outcome="timeout") >= 2
+    assert daemon.metric("stale") == 1
+
+
+def test_simulate_answers_and_refuses_a_live_name(serve, topowatch, mosquitto, tmp_path):
+    daemon = serve("--name", "lab", model="ultimatum").wait_ready()
+    command = ["simulate", "ultimatum", "--broker", mosquitto.url, "--name", "lab", "--nodes", 20]
+    result = topowatch(*command, "--frames", 60, "--rate", 500, "--truth", tmp_path / "truth.json")
+    assert result.returncode == 0, result.stderr
+
+    truth, topology = json.loads((tmp_path / "truth.json").read_text()), daemon.json("/api/topology")
+    found, real = (nx.node_link_graph(document, edges="edges") for document in (topology, truth))
+    assert nx.symmetric_difference(found, real).number_of_edges() == 0
+    assert topology["interrogated"] and topology["t"] == truth["t"]
+
+    again = topowatch(*command)
+    assert again.returncode == 2 and "already has a live feed" in again.stderr
+    assert daemon.metric("frames_total") == 60
+
+
+def test_demo_tells_the_whole_story(topowatch):
+    result = topowatch("demo", "--seconds", 4, "--http", ":0")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "nodes asked (asking)" in result.stdout
+    assert "10 edges were cut and 3 added" in result.stdout
+    assert "Reported, cut:" in result.stdout
