@@ -22,7 +22,7 @@ class Posterior:
     probability: Floats
     weight: Floats  # given that the link exists
     weight_sd: Floats
-    prior_probability: float  # no pair that is left out is likelier than this
+    prior_probability: float  # of any one link; pairs that are no likelier may be left out
     noise_sd: Floats  # per node; NaN where there is no response
     improvement: Floats  # per node: how many wrong edges its reply is expected to put right
     ripe: bool = True  # whether enough frames have passed for a reply to identify a node's links

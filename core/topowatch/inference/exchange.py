@@ -15,6 +15,7 @@ from topowatch.inference.regression import conditional, shift_weight, times_weig
 from topowatch.inference.slab import MEAN, log_bayes_factor
 
 _MAX_LINKS = 24  # in one neighbourhood
+_MAX_DROPS = 4  # in one exchange, and ways to begin it
 _COLLINEAR = 0.5  # the squared correlation at one end that makes a pair worth trying
 
 
@@ -48,15 +49,17 @@ def exchange(
             record = gain
             for k in range(count):
                 best[k] = table[k, count]
+        tries = 0
         for first in range(1, count):
             total, dropped = gain - log_odds - _worth(table, count, first, slab, shares), first
-            if total < -8:
+            if total < -8 or tries == _MAX_DROPS:
                 continue
+            tries += 1
             for a in range(count + 1):
                 kept[min(a, count - 1)] = True
                 for b in range(count + 1):
                     trial[a, b] = table[a, b]
-            while dropped > 0:
+            for _ in range(_MAX_DROPS):
                 _pivot(trial, count, dropped, -1.0)
                 kept[dropped], dropped, least, positive = False, 0, -log_odds, trial[0, count] > 0
                 for k in range(1, count):
@@ -69,6 +72,8 @@ def exchange(
                     record = total
                     for k in range(count):
                         best[k] = trial[k, count] if kept[k] else 0.0
+                if dropped == 0:
+                    break
                 total -= log_odds + least
         if record > 1:
             largest = max(largest, record)

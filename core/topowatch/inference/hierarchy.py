@@ -82,11 +82,11 @@ def run(
     tally, noise, hidden = np.zeros((4, len(chain.weight))), np.zeros(nodes), np.zeros(nodes)
     for stiff in stiffness:
         if hyperprior.equal_weights:
-            chain.shared[SPREAD] = 0.5 * (EQUAL_SPREAD / 0.5) ** stiff
+            chain.shared[SPREAD] = 0.5 * (EQUAL_SPREAD / 0.5) ** min(2 * stiff, 1.0)
         _draw_noise(incidence, sums, hyperprior, chain, stiff, hidden, rng)
         noise += chain.noise
         evidence = whiten(incidence, sums, chain.noise, chain.absorbed, folded)
-        counted = hyperprior.informed if stiff == 1 else np.zeros(nodes, np.bool_)
+        counted = hyperprior.informed if stiff > 0.5 else np.zeros(nodes, np.bool_)
         degrees = count_degrees(incidence, chain.weight, chain.shared[DENSITY], hyperprior.leaning, counted)
         sweep(
             incidence,

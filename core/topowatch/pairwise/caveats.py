@@ -1,46 +1,64 @@
 """Why the data cannot identify the links, where it cannot."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from topowatch.arrays import Floats
 from topowatch.pairwise.fit import Fit
-from topowatch.pairwise.search import frames_needed
 from topowatch.posterior import Caveat
+
+_FAINT_Z = 4.0  # the standard errors at which a link is as often missed as found
 
 
 def caveats(fit: Fit, states: Floats, nodes: Sequence[str]) -> Iterator[Caveat]:
-    problem, observed = fit.problem, fit.problem.observed
-    needed, frames = frames_needed(len(nodes)), observed.seen.shape[1]
-    if frames + problem.archive.responses.max(initial=0) < 0.5 * needed:
-        message = f"{frames} frames are too few to be sure of the links among {len(nodes)} nodes; about {needed} are needed"
-        yield Caveat(code="few_frames", message=message)
-    if problem.variety < min(0.1 * needed, 0.25 * frames, 0.25 * len(nodes)) and frames > 1:
-        message = "the states hardly vary, or all vary together, so one neighbour cannot be told from another"
-        yield Caveat(code="constant_states", message=message)
-    elif frames >= 0.5 * needed and (groups := _alike(states)):
+    problem, links = fit.problem, float(fit.probability.sum())
+    brief = problem.span < 0.5 * problem.needed
+    if brief:
+        yield Caveat(
+            code="few_frames",
+            message=f"{problem.span:.0f} frames are too few to be sure of the links among {len(nodes)} nodes, "
+            f"or to tell whether they changed; give {problem.needed} or more",
+        )
+    if problem.monotonous:
+        yield Caveat(
+            code="constant_states",
+            message="the states hardly vary, or all vary together, so no neighbour can be told from another "
+            "and these frames were not used",
+        )
+        return
+    if not brief and (groups := _alike(states)):
         listed = "; ".join(" and ".join(repr(nodes[node]) for node in group[:3]) for group in groups[:3])
-        message = (
-            f"some nodes always act alike ({listed}), so only their own responses can tell their links apart"
+        yield Caveat(
+            code="alike_nodes",
+            message=f"some nodes always act alike ({listed}), so only their own responses tell their links apart",
         )
-        yield Caveat(code="alike_nodes", message=message)
-    if (hidden := fit.hidden_links.sum() / 2) >= 1:
-        count = np.count_nonzero(~problem.informed)
-        message = (
-            f"{count} nodes have too few responses, and about {hidden:.0f} links among them are not yet found"
+    if (hidden := fit.hidden_links.sum() / 2) >= 1 + 0.01 * links:
+        yield Caveat(
+            code="few_responses",
+            message=f"{np.count_nonzero(~problem.informed)} nodes have too few responses, "
+            f"and about {hidden:.0f} links among them are not yet found",
         )
-        yield Caveat(code="few_responses", message=message)
-    counts, response = problem.counts[problem.informed], observed.response[problem.informed]
+    counts, response = problem.counts[problem.informed], problem.observed.response[problem.informed]
     spread = np.einsum("nt,nt->", response, response) - (response.sum(axis=1) ** 2 / counts.clip(1)).sum()
     if counts @ fit.noise[problem.informed] > 0.6 * spread > 0:
-        message = "links explain little of the responses; they are very noisy, or the model or its fields do not fit"
-        yield Caveat(code="poor_fit", message=message)
-    if fit.disputed:
-        message = (
-            f"independent chains disagree on {fit.disputed} pairs, whose probabilities are their average"
+        yield Caveat(
+            code="poor_fit",
+            message="links explain little of the responses: they are very noisy, or the model does not fit them",
         )
-        yield Caveat(code="chains_disagree", message=message)
+    elif not brief and links >= 1 and not problem.observed.kernel.equal_weights:
+        energy = 2 * problem.responses_per_node * problem.observed.kernel.variance
+        if (faint := _FAINT_Z * math.sqrt(fit.usual_noise / max(energy, 1e-300))) > 0.35 * fit.median_weight:
+            yield Caveat(
+                code="faint_links",
+                message=f"at this noise, links lighter than about {faint:.2g} may be missed; more frames would show them",
+            )
+    if fit.disputed:
+        yield Caveat(
+            code="chains_disagree",
+            message=f"independent chains disagree on {fit.disputed} pairs, whose probabilities are their average",
+        )
 
 
 def _alike(states: Floats) -> list[list[int]]:

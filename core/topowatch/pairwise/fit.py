@@ -6,13 +6,17 @@ from functools import cached_property
 import numpy as np
 
 from topowatch.arrays import Floats, Ints
-from topowatch.inference.hierarchy import DENSITY
+from topowatch.inference.hierarchy import DENSITY, MEDIAN
 from topowatch.inference.incidence import distinct, pair_ends
+from topowatch.inference.regression import summarise, whiten
+from topowatch.pairwise.archive import Archive
 from topowatch.pairwise.observed import Candidates, Observed
-from topowatch.pairwise.search import Problem, Search, frames_needed
+from topowatch.pairwise.problem import Problem
+from topowatch.pairwise.search import Search
 
 _SWEEPS = 4  # per chain, at first
 _APART = 0.7  # a larger difference between two chains' probabilities is no accident
+_ARCHIVED_ABOVE = 0.0005
 _MAX_ROUNDS = 12
 
 
@@ -25,12 +29,17 @@ class Fit:
     weight_sd: Floats
     slab: Floats
     density: float
-    ceiling: float  # no pair left out is likelier
+    median_weight: float
     noise: Floats  # per node: the variance, which includes any hidden links
     usual_noise: float
     absorbed: Floats
     hidden_links: Floats
     disputed: int  # how many pairs the chains disagree on, if more than chance allows
+
+    @property
+    def link_variance(self) -> float:
+        """What a median link adds to the variance of a response."""
+        return self.median_weight**2 * self.problem.observed.kernel.variance
 
     @cached_property
     def links(self) -> tuple[Candidates, Floats]:
@@ -46,6 +55,21 @@ class Fit:
         offset: Floats = self.absorbed * np.einsum("nt,nt,nt->n", residual, trust, observed.kernel.background)
         return offset
 
+    def fold(self, observed: Observed, memory: float) -> Archive:
+        """The archive, with the evidence of these frames added."""
+        kept, background = self.probability > _ARCHIVED_ABOVE, observed.kernel.background
+        incidence, design = candidates = observed.candidates(self.keys[kept])
+        weight = np.where(self.probability >= 0.5, self.weight, 0)[kept]
+        _, trust = observed.trust(candidates, weight, self.noise, self.usual_noise**0.5)
+        sums = summarise(
+            incidence, design, background, observed.response - self.offset[:, None] * background, trust
+        )
+        evidence = whiten(
+            incidence, sums, self.noise, np.zeros(observed.nodes), Archive().evidence_for(incidence)
+        )
+        responses, plausible = observed.seen.sum(axis=1).astype(float), self.keys[self.probability > 0.05]
+        return self.problem.archive.plus(incidence, evidence, responses, plausible, memory)
+
     def residual(self, observed: Observed, candidates: Candidates, weight: Floats) -> tuple[Floats, Floats]:
         """What `links` leave unexplained in these frames or later ones, and each reading's precision."""
         residual = observed.residual(candidates, weight) - self.offset[:, None] * observed.kernel.background
@@ -60,11 +84,11 @@ def fit(problem: Problem, rng: np.random.Generator, *, thorough: bool = True) ->
     for chain in chains:
         chain.sample(np.ones(_SWEEPS if problem.informed.all() else 3 * _SWEEPS))
     found = _pool(problem, chains)
-    # Two forks of one search share its mistakes. Few frames make those likely, and a node far noisier
-    # than the rest is how one looks.
-    scarce = problem.responses_per_node < 0.5 * frames_needed(problem.observed.nodes)
+    # Two forks of one search share its mistakes. Few frames or a steady design make those likely, and a node
+    # far noisier than the rest is how one looks.
+    scarce = problem.responses_per_node < 0.5 * problem.needed
     unexplained = (found.noise[problem.informed] > 50 * found.usual_noise).any()
-    if thorough and (found.disputed or scarce or unexplained):
+    if thorough and (found.disputed or scarce or problem.steady or unexplained):
         chains = [first, *(_find(problem, rng, convex=convex, patience=4) for convex in (False, True, False))]
         for chain in chains:
             chain.sample(np.ones(8 * _SWEEPS))
@@ -106,8 +130,7 @@ def _pool(problem: Problem, chains: list[Search]) -> Fit:
     weight = total / np.maximum(probability, 1e-300)
     variance = np.maximum(squares / np.maximum(probability, 1e-300) - weight**2, 0)
     disputed = int(np.count_nonzero(apart > _APART))
-    density = float(np.mean([chain.chain.shared[DENSITY] for chain in chains]))
-    odds = density / (1 - density) * np.exp(min(min(chain.ceiling for chain in chains), 30))
+    shared = np.mean([chain.chain.shared for chain in chains], axis=0)
     return Fit(
         problem,
         keys,
@@ -115,8 +138,8 @@ def _pool(problem: Problem, chains: list[Search]) -> Fit:
         weight,
         np.sqrt(variance),
         chains[0].slab,
-        density,
-        max(density, odds / (1 + odds)),
+        float(shared[DENSITY]),
+        float(shared[MEDIAN]),
         noise.mean(axis=0, where=noise <= 4 * noise.min(axis=0)),
         chains[0].noise_prior.usual,
         np.mean([chain.chain.absorbed for chain in chains], axis=0),

@@ -3,6 +3,7 @@
 Their old effect is taken off the responses, so the frames before a change still speak for every other link.
 """
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ class Past(NamedTuple):
     key: int
     weight: float
     until: float  # the position at which the link may first have changed
+    at: float  # that at which it most likely did
     settled: float  # and that by which it surely had
 
 
@@ -29,6 +31,15 @@ class History:
 
     def since(self, position: float) -> "History":
         return History(tuple(past for past in self.entries if past.settled > position))
+
+    def incidents(self, position: Floats) -> Counter[int]:
+        """How many links changed at each frame. One whose time is vague joins a sharper one that it spans."""
+        counts: Counter[int] = Counter()
+        for past in sorted(self.entries, key=lambda past: past.settled - past.until):
+            until, at, settled = position.searchsorted([past.until, past.at, past.settled]).tolist()
+            if at < len(position):
+                counts[next((frame for frame in counts if until <= frame <= settled), at)] += 1
+        return counts
 
     def correct(self, observed: Observed, position: Floats) -> Observed:
         if not self.entries:

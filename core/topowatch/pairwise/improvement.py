@@ -6,9 +6,9 @@ from scipy.special import expit
 from topowatch.acquisition import decision_improvement
 from topowatch.arrays import Bools, Floats
 from topowatch.inference.changepoints import AFTER, BEFORE, FRAME, LOG_ODDS, LONE_LOG_ODDS
+from topowatch.inference.incidence import pair_ends
 from topowatch.pairwise.fit import Fit
 from topowatch.pairwise.review import Review
-from topowatch.pairwise.search import frames_needed
 
 # A missed change costs far more than a question, so one is looked into long before it would be announced.
 _SUSPICION = np.log(300.0)
@@ -24,8 +24,8 @@ def improvement(fit: Fit, review: Review | None, unseen: Bools) -> Floats:
     precision = (
         unseen / np.where(problem.informed, fit.noise, np.minimum(fit.noise, fit.usual_noise))[:, None]
     )
-    enough = np.minimum(unseen.sum(axis=1) / (0.6 * min(frames_needed(nodes), unseen.shape[1])), 1)
-    gain: Floats = fit.hidden_links * enough
+    enough = np.minimum(unseen.sum(axis=1) / (0.6 * min(problem.needed, unseen.shape[1])), 1)
+    gain: Floats = fit.hidden_links * enough * _attraction(fit)
 
     incidence, design = problem.observed.candidates(fit.keys)
     separation = np.abs(fit.weight[incidence.pair]) * np.sqrt(
@@ -49,3 +49,19 @@ def improvement(fit: Fit, review: Review | None, unseen: Bools) -> Floats:
         settles = decision_improvement(chance, np.abs(found[AFTER] - found[BEFORE]) * np.sqrt(energy))
         gain += _CHANGE_WORTH * np.bincount(incidence.node, settles, nodes)
     return gain
+
+
+def _attraction(fit: Fit) -> Floats:
+    """What a node's known links say of its unknown ones, where it has few responses to say more.
+
+    Where degrees vary widely, many known links mark a hub. In a mesh they mean that few are left.
+    """
+    informed, nodes = fit.problem.informed, len(fit.noise)
+    if informed.sum() < 3 or informed.all():
+        return np.ones(nodes)
+    degree = np.bincount(np.concatenate(pair_ends(fit.keys)), np.tile(fit.probability, 2), nodes)
+    mean, usual = max(degree[informed].mean(), 1.0), degree[~informed].mean()
+    dispersion = max((degree[informed].var() - mean) / mean**2, -0.5 / max(usual, 1.0))
+    factor = (1 + dispersion * degree) / (1 + dispersion * usual)
+    attraction: Floats = factor.clip(0.1) ** (1 / (1 + fit.problem.counts))
+    return attraction

@@ -1,6 +1,5 @@
 """The default estimator for the pairwise models."""
 
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -8,25 +7,22 @@ import numpy as np
 from topowatch.arrays import Bools, Floats
 from topowatch.inference.changepoints import BEFORE, BEFORE_SD, EARLIEST, FRAME, LATEST, PROBABILITY
 from topowatch.inference.incidence import pair_ends
-from topowatch.inference.regression import summarise, whiten
 from topowatch.options import Options
 from topowatch.pairwise.archive import Archive
-from topowatch.pairwise.caveats import caveats
+from topowatch.pairwise.belief import belief
 from topowatch.pairwise.detector import Detector
 from topowatch.pairwise.fit import Fit, fit
 from topowatch.pairwise.history import History, Past
-from topowatch.pairwise.improvement import improvement
 from topowatch.pairwise.kernels import kernel_for
 from topowatch.pairwise.misfit import misfit
 from topowatch.pairwise.observed import Observed
+from topowatch.pairwise.problem import Problem
 from topowatch.pairwise.review import Review, review
-from topowatch.pairwise.search import Problem, frames_needed
 from topowatch.posterior import Posterior
 from topowatch.tracking.estimator import Readings, Shift
 
 _BLOCK = 4  # frames that the detector takes at once
 _SURE = 0.9  # the probability at which a change is acted on
-_ARCHIVED_ABOVE = 0.0005
 _MEMORY = 20  # windows
 _MAX_PASSES = 3  # one change can hide another
 
@@ -37,7 +33,6 @@ class Joint:
     def __init__(self, options: Options) -> None:
         self._options = options
         self._archive, self._history = Archive(), History()
-        self._incidents: Counter[float] = Counter()  # changes found, by position
         self._detector = Detector()
         self._fit: Fit | None = None
         self._block: list[Floats] = []
@@ -86,27 +81,9 @@ class Joint:
 
     def retire(self, readings: Readings) -> None:
         self._retired += len(readings)
-        if self._fit is None:
-            return
-        latest, observed = self._fit, self._observed(readings)
-        kept = latest.probability > _ARCHIVED_ABOVE
-        candidates = observed.candidates(latest.keys[kept])
-        weight = np.where(latest.probability >= 0.5, latest.weight, 0)[kept]
-        _, trust = observed.trust(candidates, weight, latest.noise, latest.usual_noise**0.5)
-        incidence, background = candidates.incidence, observed.kernel.background
-        sums = summarise(
-            *candidates, background, observed.response - latest.offset[:, None] * background, trust
-        )
-        evidence = whiten(
-            incidence, sums, latest.noise, np.zeros(observed.nodes), Archive().evidence_for(incidence)
-        )
-        responses = observed.seen.sum(axis=1).astype(float)
-        plausible = latest.keys[latest.probability > 0.05]
-        self._archive = self._archive.plus(
-            incidence, evidence, responses, plausible, _MEMORY * self._options.window
-        )
+        if self._fit is not None and not self._fit.problem.monotonous:
+            self._archive = self._fit.fold(self._observed(readings), _MEMORY * self._options.window)
         self._history = self._history.since(readings.position[-1])
-        self._incidents = Counter({at: n for at, n in self._incidents.items() if at > readings.position[-1]})
 
     def misfit(self, readings: Readings, posterior: Posterior) -> tuple[Floats, Floats]:
         return misfit(self._options, readings, posterior)
@@ -132,48 +109,23 @@ class Joint:
     def _examine(
         self, readings: Readings, rng: np.random.Generator, thorough: bool
     ) -> tuple[Fit, Review | None]:
-        found, frames = fit(self._problem(readings), rng, thorough=thorough), readings.position.searchsorted
-        incidents = {
-            int(frames(at)): count for at, count in self._incidents.items() if at <= readings.position[-1]
-        }
-        return found, review(found, incidents)
+        found = fit(self._problem(readings), rng, thorough=thorough)
+        return found, review(found, self._history.incidents(readings.position))
 
     def _commit(self, reviewed: Review, readings: Readings) -> list[Shift]:
         """Forget the past of each link that has surely changed."""
         sure = _sure(reviewed)
         keys, found = reviewed.candidates.incidence.keys[sure], reviewed.found[:, sure]
         frames = found[[EARLIEST, FRAME, LATEST]].astype(int)
-        until, at, settled = readings.position[frames].tolist()
-        self._history = self._history.plus(
-            list(map(Past, keys.tolist(), found[BEFORE].tolist(), until, settled))
-        )
+        pasts = map(Past, keys.tolist(), found[BEFORE].tolist(), *readings.position[frames].tolist())
+        self._history = self._history.plus(list(pasts))
         self._archive = self._archive.without(keys, keys[found[BEFORE] != 0])
-        for first, likeliest, last in sorted(
-            zip(until, at, settled, strict=True), key=lambda span: span[2] - span[0]
-        ):
-            self._incidents[
-                next((known for known in self._incidents if first <= known <= last), likeliest)
-            ] += 1
         self._since_news = 0
         columns = *pair_ends(keys), readings.t[frames[1]], found[BEFORE], found[BEFORE_SD]
         return list(map(Shift, *(column.tolist() for column in columns)))
 
     def _posterior(self, found: Fit, reviewed: Review | None, readings: Readings) -> Posterior:
-        problem = found.problem
-        unseen = problem.observed.kernel.known & np.isnan(readings.values[-1]) & ~readings.requested
-        listed = found.probability > 1e-12
-        return Posterior(
-            *pair_ends(found.keys[listed]),
-            found.probability[listed],
-            # A game's links have weight 1. What was fitted is the payoff's unit.
-            np.ones(listed.sum()) if problem.observed.kernel.equal_weights else found.weight[listed],
-            np.zeros(listed.sum()) if problem.observed.kernel.equal_weights else found.weight_sd[listed],
-            found.ceiling,
-            np.where(problem.counts > 0, np.sqrt(found.noise), np.nan),
-            improvement(found, reviewed, unseen),
-            len(readings) + self._retired >= frames_needed(len(readings.nodes)),
-            list(caveats(found, readings.values[:-1], readings.nodes)),
-        )
+        return belief(found, reviewed, readings, ripe=len(readings) + self._retired >= found.problem.needed)
 
 
 def _sure(reviewed: Review | None) -> Bools:

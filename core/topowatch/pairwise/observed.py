@@ -35,6 +35,10 @@ class Observed:
     def nodes(self) -> int:
         return len(self.response)
 
+    @property
+    def changed(self) -> Ints:
+        return np.array(list(self.present_from), np.int64)
+
     def candidates(self, keys: Ints) -> Candidates:
         incidence = arrange(keys, self.nodes)
         design = self.kernel.design(incidence.node, incidence.neighbour)

@@ -12,8 +12,8 @@ from topowatch.inference.incidence import diagonal, distinct
 from topowatch.inference.regression import times_weights
 from topowatch.pairwise.fit import Fit
 from topowatch.pairwise.observed import WILD, Candidates
+from topowatch.pairwise.problem import Problem
 from topowatch.pairwise.screening import Probe, Screen
-from topowatch.pairwise.search import frames_needed
 
 # A control room turns off a tool that cries wolf, so a change out of the blue needs about 23 nats.
 _INCIDENTS_PER_FRAME = 1e-7
@@ -27,22 +27,28 @@ class Review(NamedTuple):
     found: Floats  # by the rows of `changepoints`
 
 
+def testable_frames(problem: Problem) -> range:
+    """Where a change can be told. Until the links before a frame are known, a difference may be a correction."""
+    frames = 0 if problem.monotonous else problem.observed.seen.shape[1]
+    return range(
+        max(1, math.ceil(0.4 * problem.needed - problem.span + frames)), frames - _MIN_FRAMES_AFTER + 1
+    )
+
+
 def review(fit: Fit, incidents: Mapping[int, int]) -> Review | None:
     """`incidents` counts the changes already found at each frame. None if the window is too short to tell."""
     problem, frames = fit.problem, fit.problem.observed.seen.shape[1]
     observed, nodes = problem.observed, problem.observed.nodes
-    # Until the links before a frame can be identified, any difference after it may be a correction.
-    first = max(1, math.ceil(0.4 * frames_needed(nodes) - problem.archive.responses.max(initial=0)))
-    last = frames - _MIN_FRAMES_AFTER + 1
-    if first >= last:
+    if not (testable := testable_frames(problem)):
         return None
+    first, last = testable.start, testable.stop
     candidates, weight = fit.links
     residual, precision = fit.residual(observed, candidates, weight)
 
     lengths = {frames - frame for frame in incidents if frame < last} | {
         12 * 4**k for k in range(8) if 24 * 4**k <= frames
     }
-    keys = [fit.keys[fit.probability > 0.02], np.array(list(observed.present_from), np.int64)]
+    keys = [fit.keys[fit.probability > 0.02], observed.changed]
     for length in lengths:
         recent, trust = residual[:, -length:], precision[:, -length:] * fit.noise[:, None]
         trust /= np.maximum(1, precision[:, -length:] * (recent / WILD) ** 2)

@@ -17,7 +17,6 @@ _TILE = 1024
 class Screened(NamedTuple):
     keys: Ints  # a pair may come twice
     best: float  # the highest log Bayes factor of a link against none, with all else as it is
-    ceiling: float  # no pair left out has a higher one
 
 
 class Probe(NamedTuple):
@@ -60,7 +59,7 @@ class Screen:
                 _rank_pairs(
                     forward, backward, rows.start, columns.start, probe.terms, slab, scores, neighbours
                 )
-        return Screened(_listed(self._all, neighbours), float(scores.max()), float(scores[:, -1].max()))
+        return Screened(_listed(self._all, neighbours), float(scores.max()))
 
     def rivals(self, sources: Ints, probe: Probe, slab: Floats, bar: Floats) -> Ints:
         """For each row of `probe`, the best few pairs at its source with a log Bayes factor above its `bar`."""

@@ -2,84 +2,26 @@
 
 import math
 from copy import copy
-from dataclasses import dataclass
 
 import numpy as np
 
-from topowatch.arrays import Bools, Floats, Ints
+from topowatch.arrays import Floats, Ints
 from topowatch.inference import hierarchy
 from topowatch.inference.descent import lasso, refit
 from topowatch.inference.edge_sampler import DECISIVE
 from topowatch.inference.exchange import exchange
 from topowatch.inference.hierarchy import DENSITY, MEDIAN, SPREAD, Chain, Hyperprior
-from topowatch.inference.incidence import Evidence, diagonal, distinct
+from topowatch.inference.incidence import Evidence, diagonal, distinct, pair_keys
 from topowatch.inference.regression import summarise, whiten
 from topowatch.inference.slab import LOG_NORMAL_SHARES
-from topowatch.pairwise.archive import Archive
-from topowatch.pairwise.kernels import Kernel
 from topowatch.pairwise.noise import LEVELS, learn_noise
-from topowatch.pairwise.observed import Observed
-from topowatch.pairwise.screening import Probe, Screen
+from topowatch.pairwise.problem import Problem
+from topowatch.pairwise.screening import Probe
 
 _NEW_PER_NODE = 6
 _KEPT_ABOVE = 0.005  # the probability at which a pair is worth sampling
+_SMALL = 24  # up to this many nodes, every pair is sampled
 _PENALTY = 2.0  # of the lasso, in standard errors
-
-
-def frames_needed(nodes: int) -> int:
-    """About how many responses show a node of five links: 2 k ln n, as in compressed sensing."""
-    return math.ceil(10 * math.log(max(nodes, 2)))
-
-
-@dataclass(frozen=True, eq=False)
-class Problem:
-    observed: Observed
-    archive: Archive
-    screen: Screen
-    counts: Floats  # responses per node in the window
-    informed: Bools  # per node: whether it has enough responses to show all of its links
-    responses_per_node: float  # typical of the informed nodes, the archive included
-    variety: float  # in how many independent ways the design varies over time
-    scale: float  # of the responses
-    typical_weight: float
-
-    @classmethod
-    def of(cls, observed: Observed, archive: Archive) -> "Problem":
-        counts, kernel = observed.seen.sum(axis=1).astype(float), observed.kernel
-        needed = frames_needed(observed.nodes)
-        ever = counts + archive.counts(observed.nodes)
-        informed = ever > max(0.6 * min(needed, observed.seen.shape[1]), 0.15 * needed)
-        sizes = np.abs(observed.response[observed.response != 0])
-        scale = float(np.partition(sizes, len(sizes) * 3 // 4)[len(sizes) * 3 // 4]) if len(sizes) else 1.0
-        # The size of a response from three links of unit weight.
-        reach = math.sqrt(
-            3 * kernel.variance + 9 * kernel.equal_weights * float(np.mean(kernel.background**2))
-        )
-        typical = float(ever[informed].mean() if informed.any() else ever.max())
-        return cls(
-            observed,
-            archive,
-            Screen(kernel, observed.seen),
-            counts,
-            informed,
-            typical,
-            _variety(kernel),
-            scale,
-            scale / (reach or 1.0),
-        )
-
-
-def _variety(kernel: Kernel) -> float:
-    """The participation ratio of a sample of design columns, or 0 if they are all but constant."""
-    sample = np.arange(0, len(kernel.known), 1 + len(kernel.known) // 64)
-    design = kernel.design(sample, np.roll(sample, len(sample) // 2))
-    moving = design - design.mean(axis=1, keepdims=True)
-    gram = (moving @ moving.T).astype(float)
-    return (
-        float(gram.trace() ** 2 / np.vdot(gram, gram))
-        if gram.trace() > 1e-4 * np.vdot(design, design)
-        else 0.0
-    )
 
 
 class Search:
@@ -100,7 +42,8 @@ class Search:
         self.candidates = observed.candidates(np.empty(0, np.int64))
         self.tally = np.zeros((3, 0))
         self.mean_noise, self.hidden_links = noise, np.full(nodes, 3.0)
-        self._always = np.r_[problem.archive.keys, np.array(list(observed.present_from), np.int64)]
+        every = pair_keys(*np.triu_indices(nodes if nodes <= _SMALL else 0, 1))
+        self._always = np.concatenate([every, problem.archive.keys, observed.changed])
         self._learn_noise()
 
     @property
@@ -124,7 +67,7 @@ class Search:
             self.candidates, chain.weight, chain.noise, self.noise_prior.usual**0.5
         )
         probe = Probe.of(residual, trust, self._kernel.background, chain.noise, chain.absorbed)
-        least = math.log(_KEPT_ABOVE / chain.shared[DENSITY]) if least is None else least
+        least = min(math.log(_KEPT_ABOVE / chain.shared[DENSITY]), 0.0) if least is None else least
         screened = self.problem.screen.pairs(probe, slab, _NEW_PER_NODE, least)
         linked = chain.weight != 0
         parts = [old[linked | (self.tally[0] > _KEPT_ABOVE)], screened.keys, self._always]
@@ -133,11 +76,11 @@ class Search:
         keys = distinct(np.concatenate(parts))
         weight = np.zeros(len(keys))
         weight[keys.searchsorted(old[linked])] = chain.weight[linked]
-        self.chain, self.ceiling = chain._replace(weight=weight), screened.ceiling
+        self.chain = chain._replace(weight=weight)
         self.candidates = observed.candidates(keys)
         self._sums = summarise(*self.candidates, self._kernel.background, observed.response, trust)
         self._folded = self.problem.archive.evidence_for(self.candidates.incidence)
-        return screened.best > DECISIVE / 2
+        return screened.best + math.log(chain.shared[DENSITY]) > DECISIVE / 3
 
     def descend(self) -> None:
         weight, noise, absorbed, _ = self.chain
@@ -172,7 +115,7 @@ class Search:
             self.noise_prior.log_prior,
             self.noise_prior.hidden_links,
             problem.informed,
-            problem.archive.leaning(self.keys, len(problem.counts), 0.3 * frames_needed(len(problem.counts))),
+            problem.archive.leaning(self.keys, len(problem.counts), 0.3 * problem.needed),
             problem.typical_weight,
             self._offset_variance(self.chain.shared[MEDIAN]),
             # A game's mean payoff counts a node's links. Held exactly, it would freeze the chain.
