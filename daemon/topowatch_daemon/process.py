@@ -21,6 +21,8 @@ def run_and_exit(command: Callable[[asyncio.Event], Coroutine[Any, Any, None]], 
     exit_status = 0
     try:
         loop.run_until_complete(command(stop))
+    except SystemExit:  # rich's answer to a closed pipe
+        exit_status = 1
     except Exception:
         log.exception("stopped by a fault in topowatch")
         exit_status = 1
