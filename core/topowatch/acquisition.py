@@ -10,7 +10,7 @@ from topowatch.errors import InputError
 from topowatch.options import Options
 from topowatch.posterior import Posterior
 
-WORTH_ASKING = 0.15  # wrong edges that a reply must be expected to put right
+WORTH_ASKING = 0.25  # wrong edges that a reply must be expected to put right
 
 # Puts the askable nodes in order, best first.
 Strategy = Callable[[Posterior, Ints, np.random.Generator], Ints]
@@ -26,7 +26,7 @@ def gaussian_improvement(mean: Floats, spread: Floats) -> Floats:
 
 
 def decision_improvement(probability: Floats, separation: Floats) -> Floats:
-    """How much the chance of a wrong yes-or-no call falls, given data whose means are `separation` sd apart."""
+    """The fall in the chance of a wrong yes-or-no call, from data with means `separation` sd apart."""
     probability = np.clip(probability, 1e-12, 1 - 1e-12)
     lean, half = logit(probability) / np.maximum(separation, 1e-9), separation / 2
     wrong_after = probability * ndtr(-half - lean) + (1 - probability) * ndtr(-half + lean)

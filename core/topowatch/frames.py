@@ -1,6 +1,7 @@
 """Checked readings, in the model's own fields and units."""
 
 import reprlib
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -209,7 +210,6 @@ def _columns(
     if branches is not None and any(branch not in (None, "") for branch in branches):
         raise InputError(f"the model {options.model.name} has no readings per branch; leave the branches out")
     if len(set(ids)) < count:
-        ids.sort()
-        twice = next(node for node, following in zip(ids, ids[1:], strict=False) if node == following)
+        twice = Counter(ids).most_common(1)[0][0]
         raise InputError(f"node {twice!r} is listed twice; list each node once")
     return tuple(map(Column, ids))

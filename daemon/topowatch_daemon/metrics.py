@@ -5,7 +5,7 @@ from importlib.metadata import version
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, ProcessCollector
 
-from topowatch.tracking.tracker import REJECTIONS
+from topowatch.tracking.intake import REJECTIONS
 from topowatch_daemon.rejections import REASONS
 
 _NAMESPACE = "topowatch"

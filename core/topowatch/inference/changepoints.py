@@ -23,7 +23,7 @@ _WORTH_A_LOOK = 12.0  # the squared difference of the two weights, in standard e
 
 
 class Hazard(NamedTuple):
-    """The prior chance of a change at each frame, for one pair: rows for a cut, an addition, an alteration."""
+    """One pair's prior chance of a change at each frame; rows for a cut, an addition and an alteration."""
 
     lone: Floats  # (3,) at any allowed frame
     shared: Floats  # (3, frames) more at frames where other links have changed
@@ -46,14 +46,14 @@ def find_changes(series: Series, slab: Floats, density: float, hazard: Hazard) -
     incidence = series.incidence
     pairs, frames = len(incidence.keys), series.design.shape[1]
     found, end_of = np.zeros((10, pairs)), np.empty(pairs, np.int64)
-    for end, pair in enumerate(incidence.pair):
-        end_of[pair] = end
+    for side in range(len(incidence.pair)):
+        end_of[incidence.pair[side]] = side
     capped = np.empty_like(series.precision)
     for i in range(len(capped)):
         _cap(series, i, capped)
     work, shares = np.empty((4, frames + 1)), np.empty(slab.shape[1])
-    for end in end_of:
-        _weigh(series, capped, end, slab, density, hazard, work, shares, found)
+    for pair in range(pairs):
+        _weigh(series, capped, end_of[pair], slab, density, hazard, work, shares, found)
 
     taken, first_look = np.zeros(pairs, np.bool_), np.zeros((2, pairs))
     while True:
@@ -185,7 +185,7 @@ def _apply(series: Series, end: int, found: Floats, capped: Floats) -> None:
 
 @compiled_step
 def _misfit(series: Series, end: int, frame: int) -> float:
-    """The larger of the two ends' mean squared residuals since `frame`, in units of their noise; at least 1."""
+    """The larger of the two ends' mean squared residuals since `frame`, over their noise; at least 1."""
     worst = 1.0
     for i in (series.incidence.node[end], series.incidence.neighbour[end]):
         count = total = 1.0

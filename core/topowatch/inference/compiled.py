@@ -14,6 +14,7 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "fastmath": {"reassoc", "contract", "arcp", "nsz"},
 }
+_STEP_OPTIONS: dict[str, Any] = _OPTIONS | {"_nrt": False, "forceinline": True}
 
 
 def compiled(function: Function) -> Function:
@@ -21,5 +22,5 @@ def compiled(function: Function) -> Function:
 
 
 def compiled_step(function: Function) -> Function:
-    """For a function that allocates nothing. Counting references to its arrays would cost more than its work."""
-    return cast(Function, numba.njit(_nrt=False, forceinline=True, **_OPTIONS)(function))
+    """For a function that allocates nothing, where counting references would cost more than its work."""
+    return cast(Function, numba.njit(**_STEP_OPTIONS)(function))

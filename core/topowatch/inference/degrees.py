@@ -36,8 +36,8 @@ def count_degrees(
         expected *= (degree + _SHAPE) / (degree + 1) * mean / (_SHAPE + mean) if expected > 1e-30 else 0.0
     for end, i in enumerate(incidence.node):
         of_node[i] += weight[incidence.pair[end]] != 0
-    for i, degree in enumerate(of_node):
-        counts[degree] += counted[i]
+    for node in range(len(counted)):
+        counts[of_node[node]] += counted[node]
     return Degrees(leaning * density / (1 - density), mean, counted, of_node, counts)
 
 
@@ -66,4 +66,4 @@ def link_odds(degrees: Degrees, incidence: Incidence, end: int) -> float:
         arriving = counts[other + 1] + degrees.counted[i] * (int(one == other) - int(one == other + 1))
         staying = counts[other] - 1 + degrees.counted[i] * (int(one + 1 == other) - int(one == other))
         odds *= (other + 1) * arriving / (staying * degrees.mean)
-    return odds
+    return float(odds)

@@ -8,6 +8,7 @@ from topowatch.arrays import Floats
 from topowatch.inference.compiled import compiled
 from topowatch.inference.incidence import Evidence, Incidence, diagonal
 from topowatch.inference.regression import (
+    BACKGROUND_ENERGY,
     COUNT,
     Sums,
     conditional,
@@ -25,15 +26,16 @@ def lasso(
     folded: Evidence,
     weight: Floats,
     noise: Floats,
-    absorbed: Floats,
+    ridge: Floats,
     least_noise: float,
     penalty: float,
 ) -> None:
-    """A joint non-negative lasso, in place, with the penalty in standard errors. The noise is then re-estimated.
+    """A joint non-negative lasso, in place, with the penalty in standard errors.
 
     Being convex, it does not commit to the first of several collinear links, as a chain from no links would.
+    The noise is re-estimated afterwards.
     """
-    evidence = whiten(incidence, sums, noise, absorbed, folded)
+    evidence = whiten(incidence, sums, noise, ridge, folded)
     own, fitted = diagonal(incidence, evidence.gram), times_weights(incidence, evidence.gram, weight)
     for _ in range(6):
         for end, mate in enumerate(incidence.mate):
@@ -48,7 +50,7 @@ def lasso(
             free[i] -= own[end] / (own[end] + own[incidence.mate[end]] + 1e-300)
     for i in range(len(noise)):
         if sums.totals[COUNT, i] > 2:
-            left = squares[i] - absorbed[i] * along[i] ** 2
+            left = squares[i] - along[i] ** 2 / (sums.totals[BACKGROUND_ENERGY, i] + ridge[i])
             noise[i] = max(left / max(free[i] - 1, 1.0), least_noise, noise[i] / 8)
 
 

@@ -23,9 +23,10 @@ def sweep(
     slab: Floats,
     weight: Floats,
     tally: Floats,
+    moves: float,
     rng: np.random.Generator,
 ) -> None:
-    """Update `weight` in place; 0 means no link.
+    """Update `weight` in place; 0 means no link. Each node tries `moves` other far ends per link.
 
     Adds each pair's conditional probability p to the (4, pairs) `tally`, then p times the weight's mean,
     then p times its mean square, then 1.
@@ -34,7 +35,7 @@ def sweep(
     shares, odds = np.empty(slab.shape[1]), np.empty(len(own))
     for margin in (0.0, _DOUBTFUL, _DOUBTFUL):
         _flip_links(incidence, evidence, own, fitted, degrees, slab, shares, weight, tally, margin, rng)
-    _move_links(incidence, evidence, own, fitted, degrees, slab, shares, odds, weight, rng)
+    _move_links(incidence, evidence, own, fitted, degrees, slab, shares, odds, weight, moves, rng)
 
 
 @compiled_step
@@ -85,9 +86,10 @@ def _move_links(
     shares: Floats,
     odds: Floats,
     weight: Floats,
+    moves: float,
     rng: np.random.Generator,
 ) -> None:
-    """Redraw the far ends of links. Between two rivals that fit alike, no likely path leads through both or neither."""
+    """Redraw the far ends of links: between rivals, no likely path leads through both or neither."""
     typical = slab[MEAN, (slab.shape[1] - 1) // 2]
     for i in range(len(incidence.start) - 1):
         first, last, links = incidence.start[i], incidence.start[i + 1], degrees.of_node[i]
@@ -96,7 +98,7 @@ def _move_links(
             weakest = min(weakest, own[incidence.mate[end]])
         if links == last - first or weakest * typical**2 / 2 > DECISIVE:
             continue
-        for _ in range(int(links / 5 + rng.random())):
+        for _ in range(int(links * moves + rng.random())):
             old, passed = first - 1, int(rng.random() * links)
             while passed >= 0:
                 old += 1
@@ -118,6 +120,8 @@ def _move_links(
                 near = odds[end] > top - 12
                 odds[end] = link_odds(degrees, incidence, end) * math.exp(odds[end] - top) if near else 0.0
             new = first + pick(odds[first:last], rng.random())
+            if not odds[new] > 0:  # rounding must never pick a pair that is linked already
+                new = old
             pull, precision = conditional(incidence, evidence, own, fitted, weight, new)
             log_bayes_factor(pull, precision, slab, shares)
             relink(degrees, i, incidence.neighbour[new], 1)

@@ -31,7 +31,7 @@ _SHAPE_STRENGTH = 20.0  # the log-normal shape of the slab counts as this many l
 class Chain(NamedTuple):
     weight: Floats  # per pair; 0 means no link
     noise: Floats  # per node: the variance
-    absorbed: Floats  # per node, as in `whiten`; 0 where the response holds no background
+    ridge: Floats  # per node, as in `whiten`
     shared: Floats  # the slab's median and spread, the share of pairs linked, and of nodes with a background
 
 
@@ -85,7 +85,7 @@ def run(
             chain.shared[SPREAD] = 0.5 * (EQUAL_SPREAD / 0.5) ** min(2 * stiff, 1.0)
         _draw_noise(incidence, sums, hyperprior, chain, stiff, hidden, rng)
         noise += chain.noise
-        evidence = whiten(incidence, sums, chain.noise, chain.absorbed, folded)
+        evidence = whiten(incidence, sums, chain.noise, chain.ridge, folded)
         counted = hyperprior.informed if stiff > 0.5 else np.zeros(nodes, np.bool_)
         degrees = count_degrees(incidence, chain.weight, chain.shared[DENSITY], hyperprior.leaning, counted)
         sweep(
@@ -95,6 +95,7 @@ def run(
             slab_of(chain.shared, hyperprior.equal_weights, stiff),
             chain.weight,
             tally,
+            0.2 if hyperprior.informed.all() else 0.8,  # a far end with few responses is the most in doubt
             rng,
         )
         _draw_slab(hyperprior, chain, rng)
@@ -130,7 +131,8 @@ def _draw_noise(
         factor *= math.sqrt(large * usual_variance / (small * hyperprior.offset_variance))
         odds = factor * (share / (1 - share) if hyperprior.informed[i] else 1.0)
         offset = rng.random() * (1 + odds) < odds
-        absorbed = chain.absorbed[i] = large if offset else small
+        absorbed = large if offset else small
+        chain.ridge[i] = noise / (hyperprior.offset_variance if offset else usual_variance)
         informed += hyperprior.informed[i]
         with_offset += offset and hyperprior.informed[i]
         coefficient = absorbed * along[i] + math.sqrt(absorbed * noise) * rng.standard_normal()

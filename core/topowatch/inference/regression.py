@@ -62,10 +62,10 @@ def summarise(
 
 
 @compiled
-def whiten(incidence: Incidence, sums: Sums, noise: Floats, absorbed: Floats, folded: Evidence) -> Evidence:
+def whiten(incidence: Incidence, sums: Sums, noise: Floats, ridge: Floats, folded: Evidence) -> Evidence:
     """The evidence given each node's noise variance, added to `folded`.
 
-    The background's coefficient is integrated out: `absorbed` is its posterior variance over the noise's.
+    The background's coefficient is integrated out: `ridge` is the noise's variance over its prior variance.
     """
     gram, pull = folded.gram.copy(), folded.pull.copy()
     for i in range(len(noise)):
@@ -76,7 +76,7 @@ def whiten(incidence: Incidence, sums: Sums, noise: Floats, absorbed: Floats, fo
         )
         precision, overlap = 1 / noise[i], sums.overlap[first : first + size]
         for a in range(size):
-            shared = absorbed[i] * overlap[a]
+            shared = overlap[a] / (sums.totals[BACKGROUND_ENERGY, i] + ridge[i])
             pull[first + a] += precision * (sums.pull[first + a] - shared * sums.totals[BACKGROUND_PULL, i])
             row = block + a * size
             for b in range(size):

@@ -22,7 +22,7 @@ class Archive:
         return self.incidence.keys
 
     def counts(self, nodes: int) -> Floats:
-        return np.r_[self.responses, np.zeros(nodes - len(self.responses))]
+        return np.concatenate([self.responses, np.zeros(nodes - len(self.responses))])
 
     def evidence_for(self, incidence: Incidence) -> Evidence:
         return carry_over(self.incidence, self.evidence, incidence)

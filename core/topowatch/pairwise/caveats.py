@@ -18,8 +18,8 @@ def caveats(fit: Fit, states: Floats, nodes: Sequence[str]) -> Iterator[Caveat]:
     if brief:
         yield Caveat(
             code="few_frames",
-            message=f"{problem.span:.0f} frames are too few to be sure of the links among {len(nodes)} nodes, "
-            f"or to tell whether they changed; give {problem.needed} or more",
+            message=f"{problem.span:.0f} frames are too few to be sure of the links among {len(nodes)} "
+            f"nodes, or to tell whether they changed; give {problem.needed} or more",
         )
     if problem.monotonous:
         yield Caveat(
@@ -32,7 +32,8 @@ def caveats(fit: Fit, states: Floats, nodes: Sequence[str]) -> Iterator[Caveat]:
         listed = "; ".join(" and ".join(repr(nodes[node]) for node in group[:3]) for group in groups[:3])
         yield Caveat(
             code="alike_nodes",
-            message=f"some nodes always act alike ({listed}), so only their own responses tell their links apart",
+            message=f"some nodes always act alike ({listed}), so only their own responses "
+            "tell their links apart",
         )
     if (hidden := fit.hidden_links.sum() / 2) >= 1 + 0.01 * links:
         yield Caveat(
@@ -45,19 +46,22 @@ def caveats(fit: Fit, states: Floats, nodes: Sequence[str]) -> Iterator[Caveat]:
     if counts @ fit.noise[problem.informed] > 0.6 * spread > 0:
         yield Caveat(
             code="poor_fit",
-            message="links explain little of the responses: they are very noisy, or the model does not fit them",
+            message="links explain little of the responses: they are very noisy, "
+            "or the model does not fit them",
         )
     elif not brief and links >= 1 and not problem.observed.kernel.equal_weights:
         energy = 2 * problem.responses_per_node * problem.observed.kernel.variance
         if (faint := _FAINT_Z * math.sqrt(fit.usual_noise / max(energy, 1e-300))) > 0.35 * fit.median_weight:
             yield Caveat(
                 code="faint_links",
-                message=f"at this noise, links lighter than about {faint:.2g} may be missed; more frames would show them",
+                message=f"at this noise, links lighter than about {faint:.2g} may be missed; "
+                "more frames would show them",
             )
     if fit.disputed:
         yield Caveat(
             code="chains_disagree",
-            message=f"independent chains disagree on {fit.disputed} pairs, whose probabilities are their average",
+            message=f"independent chains disagree on {fit.disputed} pairs, "
+            "whose probabilities are their average",
         )
 
 

@@ -32,7 +32,7 @@ class Fit:
     median_weight: float
     noise: Floats  # per node: the variance, which includes any hidden links
     usual_noise: float
-    absorbed: Floats
+    ridge: Floats
     hidden_links: Floats
     disputed: int  # how many pairs the chains disagree on, if more than chance allows
 
@@ -52,7 +52,10 @@ class Fit:
         """Each node's coefficient of the background."""
         observed = self.problem.observed
         residual, trust = observed.trust(*self.links, self.noise, self.usual_noise**0.5)
-        offset: Floats = self.absorbed * np.einsum("nt,nt,nt->n", residual, trust, observed.kernel.background)
+        weighted = trust * observed.kernel.background
+        offset: Floats = (weighted * residual).sum(axis=1) / (
+            (weighted * observed.kernel.background).sum(axis=1) + self.ridge
+        )
         return offset
 
     def fold(self, observed: Observed, memory: float) -> Archive:
@@ -65,7 +68,7 @@ class Fit:
             incidence, design, background, observed.response - self.offset[:, None] * background, trust
         )
         evidence = whiten(
-            incidence, sums, self.noise, np.zeros(observed.nodes), Archive().evidence_for(incidence)
+            incidence, sums, self.noise, np.full(observed.nodes, np.inf), Archive().evidence_for(incidence)
         )
         responses, plausible = observed.seen.sum(axis=1).astype(float), self.keys[self.probability > 0.05]
         return self.problem.archive.plus(incidence, evidence, responses, plausible, memory)
@@ -142,7 +145,7 @@ def _pool(problem: Problem, chains: list[Search]) -> Fit:
         float(shared[MEDIAN]),
         noise.mean(axis=0, where=noise <= 4 * noise.min(axis=0)),
         chains[0].noise_prior.usual,
-        np.mean([chain.chain.absorbed for chain in chains], axis=0),
+        np.min([chain.chain.ridge for chain in chains], axis=0),
         np.mean([chain.hidden_links for chain in chains], axis=0),
         disputed if disputed > 1 + 0.02 * probability.sum() else 0,
     )

@@ -1,7 +1,7 @@
 """Expected improvement: how many wrong edges each node's reply would put right."""
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import comb, expit
 
 from topowatch.acquisition import decision_improvement
 from topowatch.arrays import Bools, Floats
@@ -59,9 +59,20 @@ def _attraction(fit: Fit) -> Floats:
     informed, nodes = fit.problem.informed, len(fit.noise)
     if informed.sum() < 3 or informed.all():
         return np.ones(nodes)
-    degree = np.bincount(np.concatenate(pair_ends(fit.keys)), np.tile(fit.probability, 2), nodes)
-    mean, usual = max(degree[informed].mean(), 1.0), degree[~informed].mean()
-    dispersion = max((degree[informed].var() - mean) / mean**2, -0.5 / max(usual, 1.0))
-    factor = (1 + dispersion * degree) / (1 + dispersion * usual)
-    attraction: Floats = factor.clip(0.1) ** (1 / (1 + fit.problem.counts))
+    degree = np.bincount(np.concatenate(pair_ends(fit.keys)), np.tile(fit.probability >= 0.5, 2), nodes)
+    known = degree.astype(int)
+    total = np.arange(min(2 * known.max() + 20, nodes))
+    # The informed nodes' degrees, smoothed, and a heavy tail in case no hub has been met yet.
+    bumps = np.exp(-(((np.log1p(total) - np.log1p(known[informed, None])) / 0.12) ** 2) / 2)
+    tail = np.maximum(total, 1) ** -2.5 * np.where(total, 1, 0.1)
+    chance = (bumps / bumps.sum(axis=1, keepdims=True)).sum(axis=0) + 3 * tail / tail.sum()
+    # Each of a node's links is known already if its other end is informed.
+    shown = np.arange(known[~informed].max() + 1)[:, None]
+    given_shown = chance * comb(total, shown) * (1 - informed.mean()) ** np.maximum(total - shown, 0)
+    left = ((given_shown * (total - shown)).sum(axis=1) / given_shown.sum(axis=1) + 0.01)[
+        np.where(informed, 0, known)
+    ]
+    # Links cluster, so those of a neighbour are the likelier to be shown by later replies anyway.
+    left *= np.where(known > 0, 0.75, 1.0)
+    attraction: Floats = (left / left[~informed].mean()) ** (1 / (1 + fit.problem.counts))
     return attraction

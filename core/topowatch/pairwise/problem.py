@@ -67,7 +67,7 @@ class Problem:
     @property
     def span(self) -> float:
         """The frames that it covers, those in the archive included."""
-        return self.observed.seen.shape[1] + float(self.archive.responses.max(initial=0))
+        return float(self.observed.seen.shape[1] + self.archive.responses.max(initial=0))
 
 
 def _variety(kernel: Kernel) -> tuple[float, float]:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from topowatch.arrays import Floats
-from topowatch.inference.changepoints import Hazard, Series, find_changes
-from topowatch.inference.incidence import diagonal, distinct
+from topowatch.arrays import Floats, Ints
+from topowatch.inference.changepoints import AFTER, BEFORE, FRAME, PROBABILITY, Hazard, Series, find_changes
+from topowatch.inference.incidence import diagonal, distinct, pair_ends
 from topowatch.inference.regression import times_weights
 from topowatch.pairwise.fit import Fit
 from topowatch.pairwise.observed import WILD, Candidates
@@ -28,7 +28,7 @@ class Review(NamedTuple):
 
 
 def testable_frames(problem: Problem) -> range:
-    """Where a change can be told. Until the links before a frame are known, a difference may be a correction."""
+    """Where a change can be told. Until the links are known, a difference may be a mere correction."""
     frames = 0 if problem.monotonous else problem.observed.seen.shape[1]
     return range(
         max(1, math.ceil(0.4 * problem.needed - problem.span + frames)), frames - _MIN_FRAMES_AFTER + 1
@@ -53,7 +53,11 @@ def review(fit: Fit, incidents: Mapping[int, int]) -> Review | None:
         recent, trust = residual[:, -length:], precision[:, -length:] * fit.noise[:, None]
         trust /= np.maximum(1, precision[:, -length:] * (recent / WILD) ** 2)
         probe = Probe.of(
-            recent.copy(), trust, observed.kernel.background[:, -length:].copy(), fit.noise, np.zeros(nodes)
+            recent.copy(),
+            trust,
+            observed.kernel.background[:, -length:].copy(),
+            fit.noise,
+            np.full(nodes, np.inf),
         )
         keys.append(
             Screen(observed.kernel, observed.seen[:, -length:]).pairs(probe, fit.slab, 4, _SUSPECT).keys
@@ -79,4 +83,29 @@ def review(fit: Fit, incidents: Mapping[int, int]) -> Review | None:
         shared[:, frame] = np.minimum(per_pair * count, 0.2)
     hazard = Hazard(per_pair * _INCIDENTS_PER_FRAME, shared, first, last)
     series = Series(incidence, tested.design, residual, precision, earlier, piecewise)
-    return Review(tested, find_changes(series, fit.slab, fit.density, hazard))
+    found = find_changes(series, fit.slab, fit.density, hazard)
+    for pair in np.flatnonzero(found[PROBABILITY]):
+        ends = np.concatenate(pair_ends(incidence.keys[pair, None]))
+        found[PROBABILITY, pair] *= _witnessed(fit, series, ends, found[:, pair])
+    return Review(tested, found)
+
+
+def _witnessed(fit: Fit, series: Series, ends: Ints, change: Floats) -> bool:
+    """Whether both ends have seen a change, or else it leaves nothing at them unexplained.
+
+    Seen from one end only, a wrong link that drifts out of step looks like a change, and a negative
+    weight is the usual mark of one.
+    """
+    seen = series.precision[ends] > 0
+    if seen[:, int(change[FRAME]) :].sum(axis=1).min() >= 2 * _MIN_FRAMES_AFTER:
+        return True
+    squares = np.minimum(
+        series.residual[ends] ** 2 * series.precision[ends] * fit.noise[ends, None] / fit.usual_noise, 25
+    )
+    informed = fit.problem.informed
+    clean = (squares.sum(axis=1) <= 2 * (seen.sum(axis=1) + 2)) | ~informed[ends]
+    return bool(
+        clean.all()
+        and min(change[BEFORE], change[AFTER]) >= 0
+        and informed.sum() >= min(8, len(informed) / 2)
+    )

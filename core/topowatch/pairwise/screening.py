@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from topowatch.arrays import Floats, Ints
+from topowatch.arrays import Bools, Floats, Ints
 from topowatch.inference.compiled import compiled, compiled_step
 from topowatch.inference.incidence import pair_keys
 from topowatch.inference.slab import log_bayes_factor
@@ -23,21 +23,19 @@ class Probe(NamedTuple):
     """Residuals, scaled so that single precision holds any units."""
 
     vectors: Floats  # (rows, frames)
-    terms: (
-        Floats  # (3, rows): 1 / noise sd, the summed trust over that variance, and that sum times `absorbed`
-    )
+    # (3, rows): 1 / noise sd; the summed trust over the noise variance; the share of a background that is
+    # fitted, over its mean square
+    terms: Floats
 
     @classmethod
-    def of(
-        cls, residual: Floats, trust: Floats, background: Floats, noise: Floats, absorbed: Floats
-    ) -> "Probe":
-        return cls(*_probe(residual, trust, background, noise, absorbed))
+    def of(cls, residual: Floats, trust: Floats, background: Floats, noise: Floats, ridge: Floats) -> "Probe":
+        return cls(*_probe(residual, trust, background, noise, ridge))
 
 
 class Screen:
     """Scores pairs on the newest frames, as many as `seen` has. Only the residual changes between calls."""
 
-    def __init__(self, kernel: Kernel, seen: Floats) -> None:
+    def __init__(self, kernel: Kernel, seen: Bools) -> None:
         self._kernel, self._seen = kernel, seen.astype(np.float32)
         self._background = self._seen * kernel.background[:, -seen.shape[1] :]
         self._all = np.arange(len(seen))
@@ -62,7 +60,7 @@ class Screen:
         return Screened(_listed(self._all, neighbours), float(scores.max()))
 
     def rivals(self, sources: Ints, probe: Probe, slab: Floats, bar: Floats) -> Ints:
-        """For each row of `probe`, the best few pairs at its source with a log Bayes factor above its `bar`."""
+        """For each row of `probe`, its source's best few pairs with a log Bayes factor above its `bar`."""
         scores, neighbours = np.repeat(bar[:, None], 4, axis=1), np.full((len(sources), 4), -1)
         for first in range(0, len(sources), _TILE):
             rows = slice(first, first + _TILE)
@@ -91,18 +89,23 @@ def _listed(sources: Ints, neighbours: Ints) -> Ints:
 
 @compiled
 def _probe(
-    residual: Floats, trust: Floats, background: Floats, noise: Floats, absorbed: Floats
+    residual: Floats, trust: Floats, background: Floats, noise: Floats, ridge: Floats
 ) -> tuple[Floats, Floats]:
     rows, frames = residual.shape
     vectors, terms = np.empty((rows, frames), np.float32), np.empty((3, rows))
     for row in range(rows):
-        offset, total, scale = 0.0, 0.0, 1 / math.sqrt(noise[row])
+        along = energy = total = plain = count = 0.0
         for t in range(frames):
-            offset += absorbed[row] * trust[row, t] * residual[row, t] * background[row, t]
+            along += trust[row, t] * residual[row, t] * background[row, t]
+            energy += trust[row, t] * background[row, t] ** 2
             total += trust[row, t]
+            plain += (trust[row, t] > 0) * background[row, t] ** 2
+            count += trust[row, t] > 0
+        offset, scale = along / (energy + ridge[row]), 1 / math.sqrt(noise[row])
         for t in range(frames):
             vectors[row, t] = trust[row, t] * (residual[row, t] - offset * background[row, t]) * scale
-        terms[0, row], terms[1, row], terms[2, row] = scale, total / noise[row], total * absorbed[row]
+        terms[0, row], terms[1, row] = scale, total / noise[row]
+        terms[2, row] = total / (total * plain / max(count, 1.0) + ridge[row])
     return vectors, terms
 
 
@@ -110,7 +113,7 @@ def _probe(
 def _one_end(
     sums: tuple[Floats, Floats, Floats], row: int, norm_row: int, column: int, terms: Floats, at: int
 ) -> tuple[float, float]:
-    """Pull and precision. The norms take a node's trust as even over its readings, which screening can afford."""
+    """Pull and precision, taking a node's trust as even over its readings, which screening can afford."""
     square = sums[1][norm_row, column]
     spread = square - terms[2, at] * sums[2][norm_row, column] ** 2
     # Below single precision's rounding, the design is all background.

@@ -33,15 +33,17 @@ class Search:
         noise = np.where(problem.counts > 0, spread, problem.scale**2).clip(
             self._levels[0], 100 * problem.scale**2
         )
-        energy = np.einsum("nt,nt->n", observed.seen, self._kernel.background**2)
-        absorbed = 1 / (energy + noise / self._offset_variance(problem.typical_weight))
+        ridge = noise / self._offset_variance(problem.typical_weight)
         shared = np.array(
             [problem.typical_weight, 0.6, hierarchy.prior_density(nodes), 0.01, *LOG_NORMAL_SHARES]
         )
-        self.chain = Chain(np.empty(0), noise, absorbed, shared)
+        self.chain = Chain(np.empty(0), noise, ridge, shared)
         self.candidates = observed.candidates(np.empty(0, np.int64))
-        self.tally = np.zeros((3, 0))
-        self.mean_noise, self.hidden_links = noise, np.full(nodes, 3.0)
+        self.tally: Floats = np.zeros((3, 0))
+        self.mean_noise, self.hidden_links = (
+            noise,
+            np.full(nodes, shared[DENSITY] * np.count_nonzero(~problem.informed)),
+        )
         every = pair_keys(*np.triu_indices(nodes if nodes <= _SMALL else 0, 1))
         self._always = np.concatenate([every, problem.archive.keys, observed.changed])
         self._learn_noise()
@@ -66,7 +68,7 @@ class Search:
         residual, trust = observed.trust(
             self.candidates, chain.weight, chain.noise, self.noise_prior.usual**0.5
         )
-        probe = Probe.of(residual, trust, self._kernel.background, chain.noise, chain.absorbed)
+        probe = Probe.of(residual, trust, self._kernel.background, chain.noise, chain.ridge)
         least = min(math.log(_KEPT_ABOVE / chain.shared[DENSITY]), 0.0) if least is None else least
         screened = self.problem.screen.pairs(probe, slab, _NEW_PER_NODE, least)
         linked = chain.weight != 0
@@ -83,14 +85,14 @@ class Search:
         return screened.best + math.log(chain.shared[DENSITY]) > DECISIVE / 3
 
     def descend(self) -> None:
-        weight, noise, absorbed, _ = self.chain
+        weight, noise, ridge, _ = self.chain
         lasso(
             self.candidates.incidence,
             self._sums,
             self._folded,
             weight,
             noise,
-            absorbed,
+            ridge,
             self._levels[0],
             _PENALTY,
         )
@@ -128,9 +130,7 @@ class Search:
         self._learn_noise()
 
     def _evidence(self) -> Evidence:
-        return whiten(
-            self.candidates.incidence, self._sums, self.chain.noise, self.chain.absorbed, self._folded
-        )
+        return whiten(self.candidates.incidence, self._sums, self.chain.noise, self.chain.ridge, self._folded)
 
     def _offset_variance(self, weight: float) -> float:
         return float((3 * weight) ** 2 if self._kernel.equal_weights else self.problem.scale**2)
@@ -150,7 +150,7 @@ class Search:
         )
 
     def _rivals(self, residual: Floats, trust: Floats, slab: Floats) -> Ints:
-        """Pairs that would explain what a present link does. The residual cannot show them, as it is explained."""
+        """Pairs that would explain what a present link does, and so leave no trace in the residual."""
         (incidence, design), chain, kernel = self.candidates, self.chain, self._kernel
         weight = chain.weight[incidence.pair]
         strength = weight**2 * diagonal(incidence, self._evidence().gram) / 2
@@ -161,6 +161,6 @@ class Search:
         nodes = incidence.node[ends]
         without = residual[nodes] + weight[ends, None] * design[ends]
         probe = Probe.of(
-            without, trust[nodes], kernel.background[nodes], chain.noise[nodes], chain.absorbed[nodes]
+            without, trust[nodes], kernel.background[nodes], chain.noise[nodes], chain.ridge[nodes]
         )
         return self.problem.screen.rivals(nodes, probe, slab, np.maximum(0.7 * strength[ends] - 4, 2.0))

@@ -36,7 +36,8 @@ class FeedClock:
     @property
     def tolerance(self) -> float:
         """How far apart two nodes' times may be within one frame."""
-        return 1e-4 if self.period is None else self.period / 4
+        # Readings out of order make steps of several periods, and too wide a tolerance would merge frames.
+        return 1e-4 if len(self._steps) < 12 else min(self._steps) / 4
 
     @property
     def reach(self) -> float:

@@ -74,7 +74,7 @@ class NormalTopology:
         return news
 
     def acknowledge(self, ids: Sequence[str]) -> list[Change]:
-        """Make these changes normal. One that has just cleared, or was acknowledged before, is passed over."""
+        """Make these changes normal. One that has cleared, or was acknowledged before, is passed over."""
         issued = {f"c{number + 1}" for number in range(self._opened)}
         for unknown in (given for given in ids if not isinstance(given, str) or given not in issued):
             listed = ", ".join(change["id"] for change in self.changes) or "none"

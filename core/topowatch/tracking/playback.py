@@ -55,7 +55,7 @@ class Playback(Tracker):
         for column in list(self._replied):
             self._answer(column)
         while len(self._replied) < min(budget, count):
-            if self._solved_inputs != self._inputs and not self._unsolved_replies:
+            if self._solved_inputs != self._intake.accepted and not self._unsolved_replies:
                 self._solve()
             unasked = np.setdiff1d(np.arange(count), list(self._replied))
             self._answer(int(self._strategy(self._posterior, unasked, self._rng())[0]))
@@ -77,10 +77,8 @@ class Playback(Tracker):
         return strategy_for(self.options, oracle)
 
     def _append(self, start: int, stop: int) -> None:
-        # A recording is in order, so no frame of it is late, repeated or on a wrong clock.
-        t, values = self._streamed.t[start:stop], self._streamed.values[:, :, start:stop]
         if start in self._breaks:
-            self._begin_series(float(t[0]))
-        self._window.extend(t, self._columns, values)
-        self.frames += len(t)
-        self._inputs += 1
+            self._intake.begin_series(float(self._streamed.t[start]))
+        self._intake.extend(
+            self._streamed.t[start:stop], self._columns, self._streamed.values[:, :, start:stop]
+        )

@@ -3,32 +3,36 @@
 import math
 from collections import Counter, deque
 from collections.abc import Collection, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from topowatch.acquisition import WORTH_ASKING, Strategy, strategy_for
 from topowatch.arrays import Bools, Floats
 from topowatch.errors import InputError
 from topowatch.estimate import Estimate
 from topowatch.events import Change, Event, Outcome, Request
-from topowatch.frames import Frames, as_frames, as_id, as_reply
+from topowatch.frames import as_frames, as_id, as_reply
 from topowatch.options import Options, check_positive
 from topowatch.posterior import Posterior
 from topowatch.registry import estimator_for
 from topowatch.tracking.arrivals import Arrivals
-from topowatch.tracking.clock import FeedClock, Sample
+from topowatch.tracking.clock import Sample
 from topowatch.tracking.estimator import Readings
+from topowatch.tracking.intake import Intake
 from topowatch.tracking.normal import NormalTopology
 from topowatch.tracking.requests import Requests
 from topowatch.tracking.window import Window
 
-REJECTIONS = ("late", "clock", "duplicate", "unsolicited")
 _OPEN_FRAMES = 2  # the newest frames may still be arriving node by node
 _MIN_FRAMES_TO_ASK = 3
 _NODES_PER_REPLY = 400  # a larger network takes several replies between solves
-_STREAMING = 0.6  # a node streams if more of its responses than this come unasked
 _KEPT_EVENTS = 10_000
+
+# The matrix products are small. On a busy machine, threads that wait for each other cost more than they save.
+_one_blas_thread = partial(ThreadpoolController().limit, limits=1, user_api="blas")
 
 
 class Tracker:
@@ -45,9 +49,6 @@ class Tracker:
         **options: Any,
     ) -> None:
         self.options = Options.parse(model, **options)
-        self.rejected: Counter[str] = Counter()
-        self.last_rejection = ""
-        self.frames = 0
         self._strategy = self._choose_strategy()
         self._allowed = _allowed_nodes(ask)
         self._requests = Requests(
@@ -58,7 +59,7 @@ class Tracker:
         self._window = Window(
             self.options.window, len(self.options.model.state), len(self.options.model.response)
         )
-        self._clock = FeedClock()
+        self._intake = Intake(self._window, self._record)
         self._normal = NormalTopology()
         self._history: deque[Event] = deque(maxlen=_KEPT_EVENTS)
         self._fresh: list[Event] = []
@@ -66,7 +67,6 @@ class Tracker:
         self._taken = -math.inf  # the position of the newest frame that the estimator has taken
         self._replied: dict[int, None] = {}  # columns, in order
         self._unsolved_replies: set[int] = set()
-        self._inputs = 0
         self._solved_inputs = 0
         self._posterior = Posterior.blank(0)
         self._paying: list[int] = []  # the columns worth asking, best first
@@ -83,7 +83,15 @@ class Tracker:
         """Take one frame, or part of one, or a block of (frames, nodes) arrays."""
         if t is None:
             raise InputError("t is missing; give the time in seconds")
-        self._take(as_frames(self.options, t, fields, nodes, branches))
+        frames, intake = as_frames(self.options, t, fields, nodes, branches), self._intake
+        if not frames.values.size:
+            raise InputError("there are no readings; give at least one node and one frame")
+        columns, before = self._window.locate(frames.columns), (intake.accepted, intake.frames)
+        for frame, time in enumerate(frames.t.tolist()):
+            intake.admit(Sample(time, columns, frames.values[:, :, frame]))
+            self._advance()
+        if intake.accepted > before[0]:
+            self._arrivals.note(new_frame=intake.frames > before[1])
         return self._outcome()
 
     def reply(self, node: str, payload: Mapping[str, Any]) -> Outcome:
@@ -91,13 +99,13 @@ class Tracker:
         node = as_id(node)
         reply = as_reply(self.options, node, payload)
         if node not in self._requests.sent:
-            self._reject(
+            self._intake.reject(
                 "unsolicited", f"node {node!r} replied but was never asked; send readings as observations"
             )
             return self._outcome()
         request, window = self._requests.sent[node].request, self._window
         column = window.column_of[node]
-        frames = window.match(reply.t, self._clock.tolerance)
+        frames = window.match(reply.t, self._intake.tolerance)
         values = reply.values[:, 0, frames >= 0]
         answers = node in self._requests.pending and payload.get("id") in (request["id"], None)
         if np.isnan(values[len(self.options.model.state) :]).all():
@@ -114,10 +122,10 @@ class Tracker:
         return self._outcome()
 
     def tick(self, now: float) -> Outcome:
-        """Tell the time, in seconds on any steady clock. It drives time-outs, the rate limit and staleness."""
+        """Tell the time, in seconds on any steady clock, for time-outs, the rate limit and staleness."""
         self._requests.tick(now)
         self._arrivals.tick(now)
-        if self._arrivals.paused and self._solved_inputs != self._inputs and self._askable().any():
+        if self._arrivals.paused and self._solved_inputs != self._intake.accepted and self._askable().any():
             self._solve()
         return self._outcome()
 
@@ -129,14 +137,15 @@ class Tracker:
 
     def estimate(self) -> Estimate:
         """The present answer. Asking for it has no effect on later events."""
-        if self._preview[0] != self._inputs:
-            self._preview = self._inputs, self._estimator.preview(self._readings(), self._rng())
+        if self._preview[0] != self._intake.accepted:
+            with _one_blas_thread():
+                self._preview = self._intake.accepted, self._estimator.preview(self._readings(), self._rng())
         return Estimate(
             model=self.options.model.name,
             nodes=self._window.nodes[: len(self._preview[1].noise_sd)],
             posterior=self._preview[1],
             min_probability=self.options.min_probability,
-            t=self._newest,
+            t=self._window.newest,
             frames=self.frames,
             settled=self._settled,
             stale=self._stale,
@@ -144,6 +153,19 @@ class Tracker:
             events=list(self._history),
             interrogated=list(self._requests.sent),
         )
+
+    @property
+    def frames(self) -> int:
+        return self._intake.frames
+
+    @property
+    def rejected(self) -> Counter[str]:
+        """Input that was well formed but of no use, by reason."""
+        return self._intake.rejected
+
+    @property
+    def last_rejection(self) -> str:
+        return self._intake.last_rejection
 
     @property
     def interrogations(self) -> Counter[str]:
@@ -154,7 +176,7 @@ class Tracker:
     def revision(self) -> int:
         """Grows whenever the estimate would differ from the one at the last look."""
         state = (
-            self._inputs + self._solved_inputs,
+            self._intake.accepted + self._solved_inputs,
             self._event_count + len(self._requests.sent),
             self._settled,
             self._stale,
@@ -170,65 +192,11 @@ class Tracker:
     def _choose_strategy(self) -> Strategy:
         return strategy_for(self.options)
 
-    def _take(self, frames: Frames) -> None:
-        if not frames.columns or not len(frames):
-            return
-        columns = self._window.locate(frames.columns)
-        for frame, t in enumerate(frames.t.tolist()):
-            self._admit(Sample(t, columns, frames.values[:, :, frame]))
-            self._advance()
-
-    def _admit(self, sample: Sample) -> None:
-        window, clock, t = self._window, self._clock, sample.t
-        if window.first_open < len(window) and clock.is_jump(t, window.t[window.first_open]):
-            if series := clock.hold(sample):
-                self._begin_series(min(held.t for held in series))
-                for held in series:
-                    self._store(held)
-                return
-            if not clock.series_start - clock.reach <= t <= clock.newest:
-                node = window.nodes[sample.columns[0]]
-                self._reject(
-                    "clock",
-                    f"node {node!r} is at t={t:.15g} and the feed at {clock.newest:.15g}; set its clock",
-                )
-                return
-        if window.is_late(t, clock.tolerance):
-            self._reject(
-                "late", f"t={t:.15g} is older than the window; send it sooner, or lengthen the window"
-            )
-            return
-        period_known = clock.period is not None
-        self._store(sample)
-        if not period_known and clock.period is not None and len(strays := clock.disown_strays()):
-            self.frames -= window.erase(strays)
-            self._taken = min(self._taken, window.position[-1])
-            self._reject(
-                "clock", f"node {window.nodes[strays[0]]!r} is far from the feed's time; set its clock"
-            )
-
-    def _store(self, sample: Sample) -> None:
-        window, before = self._window, len(self._window)
-        frame = window.frame_for(*sample, self._clock.tolerance)
-        self.frames += len(window) - before
-        if window.put(frame, sample.columns, sample.values):
-            self._clock.accept(sample)
-            self._arrivals.note(new_frame=len(window) > before)
-            self._inputs += 1
-        else:
-            node = window.nodes[sample.columns[0]]
-            self._reject(
-                "duplicate", f"node {node!r} has already reported t={sample.t:.15g}; the first value stands"
-            )
-
-    def _begin_series(self, t: float) -> None:
-        self._record({"type": "gap", "t": t, "from": self._newest, "to": t})
-        self._window.begin_series(t)
-        self._clock.begin_series(t)
-
     def _advance(self) -> None:
         """Hand the estimator each frame that has become complete, and solve where it says so."""
         window = self._window
+        if len(window):  # frames from a wrong clock may have been taken back
+            self._taken = min(self._taken, window.position[-1])
         while (frame := int(window.position.searchsorted(self._taken, "right"))) < len(window) - _OPEN_FRAMES:
             self._taken = window.position[frame]
             if self._estimator.take(window.view(frame, frame + 1)):
@@ -240,25 +208,28 @@ class Tracker:
         self._window.fill(column, covered, frames, values)
         self._replied[column] = None
         self._unsolved_replies.add(column)
-        self._inputs += 1
+        self._intake.accepted += 1
         self._paying = [other for other in self._paying if other != column]
         if len(self._unsolved_replies) > len(self._window.nodes) // _NODES_PER_REPLY or not self._paying:
             self._solve()
 
     def _solve(self, stop: int | None = None) -> None:
         window, rng = self._window, self._rng()
-        self._posterior, shifts = self._estimator.solve(self._readings(stop), rng)
+        with _one_blas_thread():
+            self._posterior, shifts = self._estimator.solve(self._readings(stop), rng)
         for kind, change in self._normal.update(self._posterior, shifts, window.nodes):
             self._announce(kind, change)
         if stop is None:
-            self._solved_inputs = self._inputs
-        self._preview = (-1 if stop or self._posterior.provisional else self._inputs), self._posterior
+            self._solved_inputs = self._intake.accepted
+        self._preview = (
+            (-1 if stop or self._posterior.provisional else self._intake.accepted),
+            self._posterior,
+        )
         self._unsolved_replies.clear()
         if (outdated := min(len(window) - window.length, stop or len(window))) > 0:
             self._estimator.retire(window.view(0, outdated))
             window.drop(outdated)
-        pays = self._posterior.improvement >= WORTH_ASKING
-        paying = np.flatnonzero(pays & self._askable()) if pays.any() else []
+        paying = np.flatnonzero((self._posterior.improvement >= WORTH_ASKING) & self._askable())
         self._paying = self._strategy(self._posterior, paying, rng).tolist() if len(paying) else []
 
     def _readings(self, stop: int | None = None) -> Readings:
@@ -268,14 +239,9 @@ class Tracker:
         return np.random.default_rng([self.options.seed, self.frames, len(self._replied)])
 
     def _askable(self) -> Bools:
-        window = self._window
-        start = max(0, len(window) - 60)
-        recent = window.view(start)
-        lacking = window.lacks_response(slice(len(window.nodes)), start) | recent.requested
-        heard = ~np.isnan(recent.values).all(axis=0)
-        askable: Bools = (heard & ~lacking).sum(axis=1) <= _STREAMING * heard.sum(axis=1)
+        askable = ~self._window.streaming()
         if self._allowed is not None:
-            askable &= np.array([node in self._allowed for node in window.nodes], bool)
+            askable &= np.array([node in self._allowed for node in self._window.nodes], bool)
         return askable
 
     @property
@@ -289,8 +255,7 @@ class Tracker:
         window = self._window
         for column in list(self._paying):
             if self._requests.is_free(window.nodes[column]):
-                wanted = window.lacks_response(column) & ~window.view().requested[column]
-                if not len(times := window.t[window.first_open :][wanted[window.first_open :]]):
+                if not len(times := window.unrequested(column)):
                     self._paying.remove(column)
                     continue
                 start = window.t[window.first_open] if column not in self._replied else times[0]
@@ -307,22 +272,16 @@ class Tracker:
             not requests.failures[node] for node in (*requests.pending, *(nodes[k] for k in self._paying))
         ):
             return False
-        return self._posterior.ripe or self._solved_inputs == self._inputs or not self._askable().any()
+        return (
+            self._posterior.ripe or self._solved_inputs == self._intake.accepted or not self._askable().any()
+        )
 
     @property
     def _stale(self) -> bool:
         return self.frames > 0 and self._arrivals.stale
 
-    @property
-    def _newest(self) -> float | None:
-        return float(self._window.t[-1]) if len(self._window) else None
-
-    def _reject(self, reason: str, cause: str) -> None:
-        self.rejected[reason] += 1
-        self.last_rejection = cause
-
     def _announce(self, kind: str, change: Change) -> None:
-        self._record({"type": kind, **change, "t": self._newest, "change": change["id"]})
+        self._record({"type": kind, **change, "t": self._window.newest, "change": change["id"]})
 
     def _record(self, event: Event) -> None:
         self._event_count += 1

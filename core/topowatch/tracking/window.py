@@ -4,10 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from topowatch.arrays import Floats, Ints
+from topowatch.arrays import Bools, Floats, Ints
 from topowatch.errors import InputError
 from topowatch.frames import MAX_NODES, Column
 from topowatch.tracking.estimator import Readings
+
+_STREAMING = 0.6  # a node streams if more of its recent responses than this came unasked
+_RECENT = 60  # frames
 
 
 class Window:
@@ -37,6 +40,10 @@ class Window:
         return self._times[1, : self._size]
 
     @property
+    def newest(self) -> float | None:
+        return float(self.t[-1]) if self._size else None
+
+    @property
     def first_open(self) -> int:
         """The oldest frame that still takes readings."""
         return max(self._series_start, self._size - self.length)
@@ -63,6 +70,7 @@ class Window:
 
     def begin_series(self, t: float) -> None:
         self._series_start = self._size
+        self._requested[:, : self._size] |= self._lacks_response(slice(None))  # no request can name them now
         if self._size:
             self._offset = max(self._offset, self.position[-1] + 1 - t)
 
@@ -117,16 +125,25 @@ class Window:
 
     def fill(self, column: int, covered: slice, frames: Ints, values: Floats) -> None:
         """Store a reply's (fields, frames) values, and note that it had no more for the `covered` frames."""
-        lacking = self.lacks_response(column)
+        lacking = self._lacks_response(column)
         self._requested[column, : self._size][covered] |= lacking[covered]
         self._requested[column, frames] |= lacking[frames]
         frames, first = np.unique(frames, return_index=True)
         held = self._values[:, column, frames]
         self._values[:, column, frames] = np.where(np.isnan(held), values[:, first], held)
 
-    def lacks_response(self, column: int | slice, start: int = 0) -> np.ndarray:
-        lacking: np.ndarray = np.isnan(self._values[self._states :, column, start : self._size]).all(axis=0)
-        return lacking
+    def unrequested(self, column: int) -> Floats:
+        """The times of the open frames whose responses a request to this column could bring."""
+        wanted = self._lacks_response(column) & ~self._requested[column, : self._size]
+        return self.t[self.first_open :][wanted[self.first_open :]]
+
+    def streaming(self) -> Bools:
+        """Per column: whether its response comes without being asked for."""
+        recent = self.view(max(0, self._size - _RECENT))
+        given = ~np.isnan(recent.values)
+        unasked = given[self._states :].any(axis=0) & ~recent.requested
+        streaming: Bools = unasked.sum(axis=1) > _STREAMING * given.any(axis=0).sum(axis=1)
+        return streaming
 
     def erase(self, columns: Ints) -> int:
         """Remove these columns' readings, and return how many frames that left empty and removed."""
@@ -141,6 +158,10 @@ class Window:
         self._move(slice(count, self._size), 0)
         self._size -= count
         self._series_start = max(0, self._series_start - count)
+
+    def _lacks_response(self, columns: int | slice) -> Bools:
+        lacking: Bools = np.isnan(self._values[self._states :, columns, : self._size]).all(axis=0)
+        return lacking
 
     def _move(self, frames: slice | Ints, to: int) -> None:
         for array in (self._times, self._values, self._requested):
