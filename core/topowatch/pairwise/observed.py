@@ -1,6 +1,7 @@
 """The window as a regression problem: which responses count, and how much."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -51,29 +52,52 @@ class Observed:
 
     def coverage(self, incidence: Incidence, weight: Floats, noise: Floats) -> Floats:
         """Each reading's precision relative to its node's: less where a neighbour's state is missing."""
-        return _coverage(incidence, weight**2 * self.kernel.variance, noise, self.kernel.known, self.seen)
+        if self._complete:
+            return self.seen.astype(float)
+        coverage: Floats = self.seen / (1 + self._unknown(incidence, weight) / noise[:, None])
+        return coverage
 
     def trust(
         self, candidates: Candidates, weight: Floats, noise: Floats, floor: float
     ) -> tuple[Floats, Floats]:
         """The residual, and `coverage` lowered for wild readings. Nothing within `floor` sd is wild."""
         residual = self.residual(candidates, weight)
+        if not self._complete:
+            noise = _own_noise(residual, self._unknown(candidates.incidence, weight), self.seen, noise, floor)
         return residual, _tame(residual, self.coverage(candidates.incidence, weight, noise), floor)
+
+    @cached_property
+    def _complete(self) -> bool:
+        return bool(self.kernel.known.all())
+
+    def _unknown(self, incidence: Incidence, weight: Floats) -> Floats:
+        """The variance that neighbours with a missing state add to each reading."""
+        return _sum_over_missing(incidence, weight**2 * self.kernel.variance, self.kernel.known)
 
 
 @compiled
-def _coverage(incidence: Incidence, added: Floats, noise: Floats, known: Bools, seen: Bools) -> Floats:
-    excess = np.zeros(seen.shape)
+def _sum_over_missing(incidence: Incidence, added: Floats, known: Bools) -> Floats:
+    total = np.zeros(known.shape)
     for end, i in enumerate(incidence.node):
-        variance = added[incidence.pair[end]] / noise[i]
+        variance, neighbour = added[incidence.pair[end]], known[incidence.neighbour[end]]
         if variance > 0:
-            neighbour = known[incidence.neighbour[end]]
             for t in range(len(neighbour)):
-                excess[i, t] += 0.0 if neighbour[t] else variance
-    for i in range(len(seen)):
-        for t in range(seen.shape[1]):
-            excess[i, t] = seen[i, t] / (1 + excess[i, t])
-    return excess
+                total[i, t] += 0.0 if neighbour[t] else variance
+    return total
+
+
+@compiled
+def _own_noise(residual: Floats, unknown: Floats, seen: Bools, noise: Floats, floor: float) -> Floats:
+    """Each node's noise apart from `unknown`. The chain alone would shed the two's mixture only slowly."""
+    own = noise.copy()
+    for i in range(len(own)):
+        for _ in range(12):
+            total, count = floor**2, 1.0
+            for t in range(seen.shape[1]):
+                total += seen[i, t] * residual[i, t] ** 2 * own[i] / (own[i] + unknown[i, t])
+                count += seen[i, t]
+            own[i] = min(total / count, noise[i])
+    return own
 
 
 @compiled
