@@ -46,7 +46,7 @@ def test_figures_show_that_choosing_beats_chance(plan):
 def test_every_peer_solves_an_easy_case(plan):
     peers = experiment("peers")
     report = peers.run(replace(plan, seeds=range(1)), [SMALL])
-    assert [mean(row(report, SMALL.label, name)[0]) for name in (*peers.OURS, *peers.PEERS)] == [0] * 7
+    assert [mean(row(report, SMALL.label, name)[0]) for name in (*peers.OURS, *peers.PEERS)] == [0] * 8
 
 
 def test_accuracy_judges_each_target(plan):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,7 @@ WRONG_EDGES = {
     Trial(DENSE_GAME, budget=55, heartbeat=10): Target(2, 0),
     Trial(GRID, budget=59, heartbeat=10): Target(16, 8),
 }
+_RIVALS = ("abess", "abess, room for hubs")
 SPEED_UP = Target(8, 30)
 SHARE_REAL = Target(0.95, 0.98)
 CALIBRATION = Target(0.10, 0.05)
@@ -44,7 +46,7 @@ def run(plan: Plan, targets: Mapping[Trial, Target] = WRONG_EDGES) -> str:
     at_random = [trial._replace(strategy="random") for trial in blind]
     scores = plan.repeat("accuracy", attempt, [*targets, *blind, *at_random])
     whole = [trial.case for trial in targets if not trial.budget]
-    races = plan.repeat("speed", partial(race, ["topowatch", "abess"]), whole)
+    races = plan.repeat("speed", partial(race, ["topowatch", *_RIVALS]), whole)
     groups = {
         "all nodes": [run for trial in targets if not trial.budget for run in scores[trial]],
         "on a budget": [run for trial in targets if trial.budget for run in scores[trial]],
@@ -62,9 +64,9 @@ def run(plan: Plan, targets: Mapping[Trial, Target] = WRONG_EDGES) -> str:
         ]
         for trial, target in targets.items()
     ]
-    for case, runs in races.items():
-        ratio = slowdown(runs, "abess")
-        rows.append([f"times faster than abess: {case.label}", f"{ratio:.1f}", *SPEED_UP.cells(ratio)])
+    for name, (case, runs) in product(_RIVALS, races.items()):
+        ratio = slowdown(runs, name)
+        rows.append([f"times faster than {name}: {case.label}", f"{ratio:.1f}", *SPEED_UP.cells(ratio)])
     for name, group in groups.items():
         share, error = share_real(*pooled(group)), reliability(*pooled(group)).error
         rows.append([f"real at 0.9 or more: {name}", figure(share, ".4f"), *SHARE_REAL.cells(share)])

@@ -24,6 +24,7 @@ OURS = {"topowatch": "auto", "topowatch --method ep": "ep"}
 # Each is made from the most links that a node may have. By default abess and OMP stop too soon for a hub.
 PEERS: dict[str, Callable[[int], Any]] = {
     "abess": lambda most: LinearRegression(),
+    "abess, room for hubs": lambda most: LinearRegression(support_size=range(most + 1)),
     "abess, cross-validated": lambda most: LinearRegression(support_size=range(most + 1), cv=5),
     "LassoCV": lambda most: LassoCV(positive=True, fit_intercept=False),
     "OMP": lambda most: OrthogonalMatchingPursuitCV(max_iter=most),
