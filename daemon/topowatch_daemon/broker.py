@@ -29,6 +29,7 @@ class Broker:
     username: str | None = None
     password: str | None = field(default=None, repr=False)
     tls: ssl.SSLContext | None = None
+    mqtt_5: bool = True  # whether to offer it
 
     @classmethod
     def parse(

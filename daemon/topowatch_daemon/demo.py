@@ -101,4 +101,4 @@ async def _embedded_broker() -> AsyncIterator[Broker]:
 
     # Our own listener, since amqtt does not tell which free port it was given.
     async with await asyncio.start_server(connected, web.LOOPBACK, 0) as server:
-        yield Broker(web.LOOPBACK, server.sockets[0].getsockname()[1], Topics("demo"))
+        yield Broker(web.LOOPBACK, server.sockets[0].getsockname()[1], Topics("demo"), mqtt_5=False)

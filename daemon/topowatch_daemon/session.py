@@ -4,9 +4,12 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
+from typing import Any
 
 import aiomqtt
 import msgspec
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
 
 from topowatch_daemon.broker import ADVICE, Broker
 from topowatch_daemon.inbox import Inbox
@@ -17,12 +20,31 @@ from topowatch_daemon.topics import INPUTS
 
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 0.1, 3.0
 _FAREWELL_S = 1.0
+_UNSUPPORTED_VERSION = 0x84
 
 log = logging.getLogger(__name__)
 
 
 def status(online: bool, t: float | None) -> bytes:
     return msgspec.json.encode({"state": "online" if online else "offline", "t": t})
+
+
+def _persistent_session(mqtt_5: bool) -> dict[str, Any]:
+    """The broker keeps our input while we are away.
+
+    MQTT 5 also lets it send a whole burst ahead. Otherwise it queues all but 20 messages, and by default
+    drops those past 1,000.
+    """
+    if not mqtt_5:
+        return {"clean_session": False}
+    properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+    properties.ReceiveMaximum, properties.SessionExpiryInterval = 65_535, 24 * 3600
+    return {"protocol": aiomqtt.ProtocolVersion.V5, "clean_start": False, "properties": properties}
+
+
+def _refuses_version(error: aiomqtt.MqttError) -> bool:
+    """Some older brokers say so, and some never answer."""
+    return getattr(error, "rc", None) == _UNSUPPORTED_VERSION or isinstance(error.__context__, TimeoutError)
 
 
 class Session:
@@ -36,6 +58,7 @@ class Session:
     ) -> None:
         self._broker, self._inbox, self._outbox, self._rejections = broker, inbox, outbox, rejections
         self._on_connect = on_connect
+        self._mqtt_5 = broker.mqtt_5
         self.connected = False  # and subscribed
 
     async def run(self) -> None:
@@ -46,6 +69,8 @@ class Session:
             try:
                 await self._converse()
             except aiomqtt.MqttError as error:
+                if not self.connected and _refuses_version(error):
+                    self._mqtt_5 = not self._mqtt_5
                 if self.connected:
                     rival = "if this repeats, see whether another daemon has the same --name"
                     log.warning("lost the broker at %s; reconnecting (%s)", self._broker, rival)
@@ -72,9 +97,9 @@ class Session:
         async with self._broker.connect(
             INPUTS,
             identifier=f"topowatch-{topics.name}",
-            clean_session=False,  # the broker keeps our input while we are away
             will=aiomqtt.Will(topics.of("status"), status(False, None), qos=1, retain=True),
             queue_type=Handover,
+            **_persistent_session(self._mqtt_5),
         ) as client:
             client.pending_calls_threshold = 2 * BATCH
             self.connected = True

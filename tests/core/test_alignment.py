@@ -1,6 +1,9 @@
 """Readings that come late, twice, out of order, or on a wrong clock."""
 
+from itertools import product
+
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -54,11 +57,42 @@ def test_one_node_after_another():
     assert is_right(found, 100)
 
 
-def test_times_within_a_quarter_of_a_frame_are_one_frame():
-    found = tracker()
-    send(found, range(3), NODES)
-    send(found, range(3, 40), NODES, shift=lambda node: node / 50)
+@pytest.mark.parametrize("split", [False, True], ids=["one message", "state and response apart"])
+def test_times_within_a_quarter_of_a_frame_are_one_frame(split):
+    rng, found = np.random.default_rng(0), tracker()
+    for frame, node in product(range(40), NODES):
+        fields = {name: values[frame, node] for name, values in SCENARIO.fields.items()}
+        for part in [{name: value} for name, value in fields.items()] if split else [fields]:
+            assert not found.observe(1.8e9 + frame + rng.uniform(0, 0.1), part, nodes=[node]).events
     assert is_right(found, 40)
+
+
+def test_jitter_in_a_table_and_close_frames_that_are_not_jitter():
+    t = np.r_[np.arange(39.0), 38.1]
+    rows = {name: values[:40].ravel() for name, values in SCENARIO.fields.items()}
+    table = pd.DataFrame(rows | {"t": t.repeat(10), "node": np.tile(NODES, 40)})
+    table.loc[:379, "t"] += np.random.default_rng(0).uniform(0, 0.1, 380)
+    estimate = topowatch.infer(table, model="matrix-game", **SCENARIO.options)
+    assert (estimate.frames, estimate.events, wrong_edges(estimate.edges, NETWORK)) == (40, [], 0)
+
+
+@pytest.mark.parametrize("nodes", [None, NODES], ids=["frames", "per node"])
+def test_a_feed_that_starts_again_is_a_new_series(nodes):
+    found = tracker()
+    send(found, range(40), nodes)
+    assert not send(found, range(40), nodes)
+    [gap] = send(found, range(40, 80), nodes, shift=lambda node: -40)
+    assert (gap["from"], gap["to"]) == (39, 0)
+    assert is_right(found, 80)
+
+
+def test_a_feed_that_slows_down_is_not_all_gaps():
+    found = tracker()
+    events = send(found, range(20))
+    for frame in range(20, 60):
+        events += send(found, [frame], shift=lambda node, frame=frame: 100 * frame)
+    assert len(events) <= 3
+    assert is_right(found, 60)
 
 
 def test_the_first_value_stands():

@@ -28,7 +28,7 @@ def history(events):
     [
         (scenarios.sine, GRID, {}),
         (scenarios.sine, GRID, {"heartbeat": 10}),
-        (scenarios.sine, GRID, {"window": 40}),
+        (scenarios.sine, GRID, {"window": 10}),
         (scenarios.ultimatum, networks.barabasi_albert(118, 2), {}),
     ],
     ids=["streaming", "interrogated", "short window", "game"],
@@ -116,3 +116,33 @@ def test_looking_at_the_estimate_changes_no_event(feed):
     for frame in range(7, 120, 7):
         watched.play(frame).tracker.estimate()
     assert watched.play().events == feed(scenario).play().events != []
+
+
+@pytest.mark.parametrize("fault", ["offline", "frozen", "zero"])
+@pytest.mark.parametrize("node", [4, 48])
+def test_a_failing_angle_is_no_change(node, fault):
+    scenario = scenarios.sine(GRID, 700)
+    angle_rad = scenario.states["angle_rad"][:, node]
+    angle_rad[200:] = {"offline": np.nan, "frozen": angle_rad[200], "zero": 0}[fault]
+    estimate = topowatch.infer(scenario.fields, **scenario.keywords, window=200)
+    assert not estimate.events
+    assert wrong_edges(estimate.edges, GRID) == 0
+    assert [warning["code"] for warning in estimate.warnings] == ["missing_states"]
+
+
+def test_changes_found_while_links_are_still_unknown_are_real():
+    after = networks.rewire(GRID, 10, 3, seed=2)
+    scenario = scenarios.sine(GRID, 180, seed=2, changes={120: after})
+    found = {
+        edge
+        for edge, _ in described(topowatch.infer(scenario.fields, **scenario.keywords, budget=60).changes)
+    }
+    assert len(found) >= 12
+    assert found <= GRID.edges ^ after.edges
+
+
+def test_without_heartbeats_nodes_are_asked_again(feed):
+    before = networks.barabasi_albert(30, 2)
+    after = networks.rewire(before, 3, 0)
+    run = feed(scenarios.ultimatum(before, 260, changes={100: after}), heartbeat=0).play()
+    assert described(run.events) == {(edge, "opened") for edge in before.edges - after.edges}

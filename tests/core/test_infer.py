@@ -46,6 +46,11 @@ def test_games_are_found_with_weight_one(play):
     assert not estimate.warnings
 
 
+@pytest.mark.parametrize(("nodes", "degree"), [(10, 9), (20, 14), (118, 24)])
+def test_dense_games(nodes, degree):
+    assert wrong(scenarios.ultimatum(networks.random_graph(nodes, degree), frames=200)) == 0
+
+
 def test_probabilities_weights_and_noise_mean_what_they_say():
     upper, runs = np.triu_indices(118, 1), [scenarios.sine(GRID, noise=0.03, seed=seed) for seed in range(20)]
     estimates = [infer(run) for run in runs]
@@ -159,6 +164,19 @@ def test_silent_nodes_that_act_alike_share_their_links():
     assert "alike_nodes" in codes(estimate)
     assert shared.max() < 0.9
     assert shared.sum(axis=0) == pytest.approx(1, abs=0.3)
+
+
+def test_a_reference_bus_is_not_a_frozen_one():
+    scenario = scenarios.sine(GRID)
+    scenario.states["angle_rad"] = scenario.states["angle_rad"] - scenario.states["angle_rad"][:, [68]]
+    estimate = infer(scenario)
+    assert wrong_edges(estimate.edges, GRID) <= 1
+    assert not estimate.warnings
+
+
+def test_a_hub_that_is_absent_from_the_data_is_suspected():
+    fields = {name: np.delete(values, 67, axis=1) for name, values in scenarios.sine(GRID).fields.items()}
+    assert "unexplained_nodes" in codes(topowatch.infer(fields, model="sine"))
 
 
 def test_responses_that_are_only_noise_give_no_links():

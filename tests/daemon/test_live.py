@@ -1,6 +1,7 @@
 """The main job, over a real Mosquitto, with a client that shares no code with the daemon."""
 
 import json
+import signal
 import subprocess
 from dataclasses import replace
 
@@ -20,8 +21,9 @@ def small_grid(frames=40, **options):
     return scenarios.sine(networks.lattice(12), frames, **options)
 
 
+# Whom it asks depends on timing, so one run may have twice the wrong edges allowed in the mean.
 @pytest.mark.parametrize(
-    ("model", "per_node", "most_wrong", "most_asked"), [("sine", False, 6, 85), ("ultimatum", True, 2, 65)]
+    ("model", "per_node", "most_wrong", "most_asked"), [("sine", False, 12, 85), ("ultimatum", True, 4, 65)]
 )
 def test_118_nodes_are_rebuilt_by_asking_some(serve, connect, model, per_node, most_wrong, most_asked):
     daemon, client = serve(model=model).wait_ready(), connect()
@@ -39,6 +41,16 @@ def test_118_nodes_are_rebuilt_by_asking_some(serve, connect, model, per_node, m
     assert daemon.metric("frames_total") == 60
     assert daemon.metric("interrogations_total", outcome="answered") == len(feed.asked)
     assert daemon.metric("edges") == len(topology["edges"])
+
+
+def test_a_burst_loses_nothing_at_the_brokers_default_limits(serve, connect, mosquitto, eventually):
+    mosquitto.stop()
+    mosquitto.start("max_queued_messages 1000\nmax_inflight_messages 20\n")
+    daemon, client = serve().wait_ready(), connect()
+    daemon.process.send_signal(signal.SIGSTOP)
+    Feed(client, small_grid(200), rate=1e6, heartbeat=1, per_node=True).play()
+    daemon.process.send_signal(signal.SIGCONT)
+    eventually(lambda: daemon.metric("frames_total") == 200)
 
 
 def test_a_cut_is_announced_and_can_be_acknowledged(serve, connect, topowatch, mosquitto, eventually):

@@ -9,7 +9,7 @@ import numpy as np
 from topowatch.arrays import Bools, Floats, Ints
 from topowatch.errors import InputError
 from topowatch.formats.cells import Labels, labels, numbers, seconds
-from topowatch.formats.series import number_series
+from topowatch.formats.series import number_series, settle_jitter
 from topowatch.formats.tables import MISSING, Layout, Source, Table, read_table
 from topowatch.frames import LARGEST, BadCell, Column, Frames, as_frames, as_id
 from topowatch.options import Options
@@ -53,7 +53,9 @@ class Rows:
         return [(label, self._frames(part, nodes)) for label, part in parts]
 
     def _frames(self, rows: Ints, nodes: Ints) -> Frames:
-        t, frame = np.unique(self.t[rows], return_inverse=True)
+        t, frame = np.unique(
+            settle_jitter(self.t[rows], self.node.codes[rows], self.values[:, rows]), return_inverse=True
+        )
         if len(t) * len(nodes) > max(_LARGE, 10 * len(rows)):
             raise InputError(
                 f"{self.table.name}: {len(rows):,} rows are spread over {len(t):,} times and {len(nodes):,} "

@@ -90,3 +90,25 @@ def _snap(t: Floats, grid: Floats) -> Floats:
 
 def _nearest(t: Floats, grid: Floats) -> Ints:
     return np.searchsorted(grid[:-1] + np.diff(grid) / 2, t)
+
+
+def settle_jitter(t: Floats, node: Ints, values: Floats) -> Floats:
+    """Give the rows of one frame one time, their earliest, where they lie within a quarter of a frame."""
+    times, place = np.unique(t, return_inverse=True)
+    if len(times) * len(np.flatnonzero(np.bincount(node))) <= len(t):
+        return t
+    order = np.lexsort((place, node))
+    # For each field, the places of a node's consecutive readings.
+    readings = [order[~np.isnan(field[order])] for field in values]
+    earlier, later = np.hstack(
+        [place[[rows[:-1], rows[1:]]][:, np.diff(node[rows]) == 0] for rows in readings]
+    )
+    if not (moved := earlier != later).any():
+        return t
+    quarter = np.median((times[later] - times[earlier])[moved]) / 4
+    opens = np.r_[True, np.diff(times) > quarter]
+    frame, first = opens.cumsum() - 1, times[opens]
+    one = times[np.r_[opens[1:], True]] - first <= quarter
+    one[frame[later[moved & (frame[earlier] == frame[later])]]] = False  # two readings of one channel
+    settled: Floats = np.where(one[frame], first[frame], times)[place]
+    return settled

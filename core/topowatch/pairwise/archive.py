@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from topowatch.arrays import Floats, Ints
-from topowatch.inference.incidence import Evidence, Incidence, arrange, carry_over, pair_ends
+from topowatch.inference.incidence import Evidence, Incidence, arrange, carry_over, diagonal, pair_ends
+from topowatch.inference.regression import times_weights
 
 _RULED_OUT = 0.01
 
@@ -26,6 +27,12 @@ class Archive:
 
     def evidence_for(self, incidence: Incidence) -> Evidence:
         return carry_over(self.incidence, self.evidence, incidence)
+
+    def on_each_end(self, incidence: Incidence, weight: Floats) -> Floats:
+        """(2, ends): the pull and precision on each pair's weight, with the others at `weight`."""
+        gram, pull = self.evidence_for(incidence)
+        own = diagonal(incidence, gram)
+        return np.stack([pull - times_weights(incidence, gram, weight) + own * weight[incidence.pair], own])
 
     def leaning(self, keys: Ints, nodes: int, enough: float) -> Floats:
         """A factor on each pair's odds, for the evidence against it that was too bulky to keep.

@@ -8,6 +8,7 @@ from topowatch.pairwise.caveats import caveats
 from topowatch.pairwise.fit import Fit
 from topowatch.pairwise.improvement import improvement
 from topowatch.pairwise.review import Review, testable_frames
+from topowatch.pairwise.witness import bear_out_links
 from topowatch.posterior import Posterior
 from topowatch.tracking.estimator import Readings
 
@@ -15,7 +16,7 @@ from topowatch.tracking.estimator import Readings
 def belief(fit: Fit, review: Review | None, readings: Readings, ripe: bool) -> Posterior:
     problem, kernel = fit.problem, fit.problem.observed.kernel
     unseen = kernel.known & np.isnan(readings.values[-1]) & ~readings.requested & (not problem.monotonous)
-    probability = fit.probability if testable_frames(problem) else _allow_for_churn(fit)
+    probability = bear_out_links(fit) if testable_frames(problem) else _allow_for_churn(fit)
     listed = probability > 1e-12
     weight, weight_sd = fit.weight[listed], fit.weight_sd[listed]
     if kernel.equal_weights:  # a game's links have weight 1; what was fitted is the payoff's unit
@@ -29,7 +30,7 @@ def belief(fit: Fit, review: Review | None, readings: Readings, ripe: bool) -> P
         np.where(problem.counts > 0, np.sqrt(fit.noise), np.nan),
         improvement(fit, review, unseen),
         ripe,
-        list(caveats(fit, readings.values[:-1], readings.nodes)),
+        list(caveats(fit, probability, readings.values[:-1], readings.nodes)),
     )
 
 

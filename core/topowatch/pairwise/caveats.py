@@ -5,14 +5,16 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from topowatch.arrays import Floats
+from topowatch.arrays import Floats, Ints
+from topowatch.inference.incidence import pair_ends
 from topowatch.pairwise.fit import Fit
 from topowatch.posterior import Caveat
 
+_ODD = 25.0  # times the usual noise variance
 _FAINT_Z = 4.0  # the standard errors at which a link is as often missed as found
 
 
-def caveats(fit: Fit, states: Floats, nodes: Sequence[str]) -> Iterator[Caveat]:
+def caveats(fit: Fit, probability: Floats, states: Floats, nodes: Sequence[str]) -> Iterator[Caveat]:
     problem, links = fit.problem, float(fit.probability.sum())
     brief = problem.span < 0.5 * problem.needed
     if brief:
@@ -28,6 +30,14 @@ def caveats(fit: Fit, states: Floats, nodes: Sequence[str]) -> Iterator[Caveat]:
             "and these frames were not used",
         )
         return
+    if not brief and len(
+        dark := np.flatnonzero(~problem.observed.kernel.known[:, -problem.needed // 2 :].any(axis=1))
+    ):
+        yield Caveat(
+            code="missing_states",
+            message=f"no live state has come lately from {_some(nodes, dark)}, "
+            "so links and changes there may be missed",
+        )
     if not brief and (groups := _alike(states)):
         listed = "; ".join(" and ".join(repr(nodes[node]) for node in group[:3]) for group in groups[:3])
         yield Caveat(
@@ -57,12 +67,29 @@ def caveats(fit: Fit, states: Floats, nodes: Sequence[str]) -> Iterator[Caveat]:
                 message=f"at this noise, links lighter than about {faint:.2g} may be missed; "
                 "more frames would show them",
             )
+    odd = (
+        problem.informed
+        & (problem.counts > 0)
+        & (fit.noise > _ODD * fit.usual_noise + (0.01 * problem.scale) ** 2)
+    )
+    odd[np.concatenate(pair_ends(fit.keys[(fit.probability > 0.9) & (probability < 0.1)]))] = True
+    if not brief and odd.any():
+        loudest = np.flatnonzero(odd)[np.argsort(-fit.noise[odd])]
+        yield Caveat(
+            code="unexplained_nodes",
+            message=f"links do not account for the responses of {_some(nodes, loudest)}, so distrust those "
+            "nearby; a sensor may be failing, or a neighbour absent from the data",
+        )
     if fit.disputed:
         yield Caveat(
             code="chains_disagree",
             message=f"independent chains disagree on {fit.disputed} pairs, "
             "whose probabilities are their average",
         )
+
+
+def _some(nodes: Sequence[str], chosen: Ints) -> str:
+    return ", ".join(repr(nodes[node]) for node in chosen[:5]) + ", ..." * (len(chosen) > 5)
 
 
 def _alike(states: Floats) -> list[list[int]]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from topowatch.pairwise.fit import Fit
 from topowatch.pairwise.observed import Observed
+from topowatch.pairwise.witness import support_for
 
 _ALARM = 11.0  # nats
 _MOST_PER_READING = 3.0
@@ -27,7 +28,7 @@ class Detector:
         # The log likelihood ratio of four times the variance.
         louder = np.minimum(0.375 * precision * residual**2 - np.log(2) * (precision > 0), _MOST_PER_READING)
         effect = weight[incidence.pair, None] * design
-        absent = (-precision[incidence.node] * effect * (residual[incidence.node] + effect / 2)).sum(axis=1)
+        absent = -support_for(effect, residual[incidence.node], precision[incidence.node])
         cut = np.bincount(incidence.pair, absent.clip(max=_MOST_PER_READING * design.shape[1]), len(keys))
         self._nodes = np.clip(self._nodes + louder.sum(axis=1), 0, _ALARM + 2)
         self._links = np.clip(self._links + cut, 0, _ALARM + 2)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from topowatch.arrays import Floats, Ints
-from topowatch.inference.hierarchy import DENSITY, MEDIAN
+from topowatch.inference.hierarchy import DENSITY, MEDIAN, OFFSET_SHARE
 from topowatch.inference.incidence import distinct, pair_ends
 from topowatch.inference.regression import summarise, whiten
 from topowatch.pairwise.archive import Archive
@@ -91,17 +91,23 @@ def fit(problem: Problem, rng: np.random.Generator, *, thorough: bool = True) ->
     # far noisier than the rest is how one looks.
     scarce = problem.responses_per_node < 0.5 * problem.needed
     unexplained = (found.noise[problem.informed] > 50 * found.usual_noise).any()
-    if thorough and (found.disputed or scarce or problem.steady or unexplained):
+    # In a dense game, offsets can stand in for whole neighbourhoods.
+    crowded = problem.observed.kernel.equal_weights and first.chain.shared[OFFSET_SHARE] > 0.25
+    if crowded or (thorough and (found.disputed or scarce or problem.steady or unexplained)):
         chains = [first, *(_find(problem, rng, convex=convex, patience=4) for convex in (False, True, False))]
+        if crowded:
+            chains.append(_find(problem, rng, convex=True, patience=4, offsets=False))
         for chain in chains:
             chain.sample(np.ones(8 * _SWEEPS))
         found = _pool(problem, chains)
     return found
 
 
-def _find(problem: Problem, rng: np.random.Generator, *, convex: bool, patience: int) -> Search:
-    search = Search(problem, rng)
-    for _ in range(2 * convex):
+def _find(
+    problem: Problem, rng: np.random.Generator, *, convex: bool, patience: int, offsets: bool = True
+) -> Search:
+    search = Search(problem, rng, offsets=offsets)
+    for _ in range(convex * (2 if offsets else _MAX_ROUNDS)):
         search.widen(least=0.0)
         search.descend()
     for stiffness in np.linspace(0.2, 1.1, 6 * patience).clip(max=1).reshape(-1, 3):

@@ -13,7 +13,8 @@ from topowatch.pairwise.review import Review
 # A missed change costs far more than a question, so one is looked into long before it would be announced.
 _SUSPICION = np.log(300.0)
 _CHANGE_WORTH = 4.0  # in wrong edges
-_UNWATCHED = 0.2  # the doubt about a link when neither end has a response left in the window
+_UNWATCHED = 0.3  # the doubt about a link when neither end has given a response for a while
+_WATCH = 3  # that while, in multiples of the frames needed
 
 
 def improvement(fit: Fit, review: Review | None, unseen: Bools) -> Floats:
@@ -32,9 +33,8 @@ def improvement(fit: Fit, review: Review | None, unseen: Bools) -> Floats:
         (design**2 * precision[incidence.node]).sum(axis=1)
     )
     settles = decision_improvement(fit.probability[incidence.pair], separation)
-    unwatched = (problem.counts[incidence.node] + problem.counts[incidence.neighbour] == 0) * enough[
-        incidence.node
-    ]
+    watched = problem.observed.seen[:, -_WATCH * problem.needed :].sum(axis=1) > 0
+    unwatched = ~(watched[incidence.node] | watched[incidence.neighbour]) * enough[incidence.node]
     gain += np.bincount(
         incidence.node, settles + _UNWATCHED * unwatched * fit.probability[incidence.pair], nodes
     )

@@ -12,6 +12,7 @@ from topowatch.pairwise.archive import Archive
 from topowatch.pairwise.belief import belief
 from topowatch.pairwise.detector import Detector
 from topowatch.pairwise.fit import Fit, fit
+from topowatch.pairwise.frozen import has_moved, without_frozen
 from topowatch.pairwise.history import History, Past
 from topowatch.pairwise.kernels import kernel_for
 from topowatch.pairwise.misfit import misfit
@@ -20,6 +21,7 @@ from topowatch.pairwise.problem import Problem
 from topowatch.pairwise.review import Review, review
 from topowatch.posterior import Posterior
 from topowatch.tracking.estimator import Readings, Shift
+from topowatch.tracking.window import MIN_HELD
 
 _BLOCK = 4  # frames that the detector takes at once
 _SURE = 0.9  # the probability at which a change is acted on
@@ -31,9 +33,10 @@ class Joint:
     """One weight per pair, fitted against both ends' responses at once."""
 
     def __init__(self, options: Options) -> None:
-        self._options = options
+        self._options, self._held = options, max(options.window, MIN_HELD)
         self._archive, self._history = Archive(), History()
         self._detector = Detector()
+        self._phasors, self._moved = options.model.state == ("angle_rad",), np.zeros(0, bool)
         self._fit: Fit | None = None
         self._block: list[Floats] = []
         self._retired = 0
@@ -52,14 +55,14 @@ class Joint:
         self._block.clear()
         if self._fit is None or len(self._fit.noise) != len(frame.nodes):
             return True
-        alarmed = self._detector.alarmed(
-            self._fit, Observed.of(kernel_for(self._options, values[:-1]), values[-1])
-        )
-        return alarmed or self._since_solve >= min(self._since_news / 6, self._options.window / 8)
+        alarmed = self._detector.alarmed(self._fit, self._as_read(values))
+        return alarmed or self._since_solve >= min(self._since_news / 6, self._held / 8)
 
     def solve(self, readings: Readings, rng: np.random.Generator) -> tuple[Posterior, list[Shift]]:
         if len(readings.nodes) < 2:
             return Posterior.blank(len(readings.nodes)), []
+        if self._phasors:
+            self._moved = has_moved(readings.values[0], self._moved)
         # A solve that only guides the next request is soon followed by another, so it may be quick.
         thorough, shifts = self._fit is None, list[Shift]()
         found, reviewed = self._examine(readings, rng, thorough)
@@ -82,7 +85,7 @@ class Joint:
     def retire(self, readings: Readings) -> None:
         self._retired += len(readings)
         if self._fit is not None and not self._fit.problem.monotonous:
-            self._archive = self._fit.fold(self._observed(readings), _MEMORY * self._options.window)
+            self._archive = self._fit.fold(self._observed(readings), _MEMORY * self._held)
         self._history = self._history.since(readings.position[-1])
 
     def misfit(self, readings: Readings, posterior: Posterior) -> tuple[Floats, Floats]:
@@ -99,9 +102,12 @@ class Joint:
         for frame in range(_BLOCK):
             self.take(readings.span(frame, frame + 1))
 
+    def _as_read(self, values: Floats) -> Observed:
+        states = without_frozen(values[0], self._moved)[None] if self._phasors else values[:-1]
+        return Observed.of(kernel_for(self._options, states), values[-1])
+
     def _observed(self, readings: Readings) -> Observed:
-        observed = Observed.of(kernel_for(self._options, readings.values[:-1]), readings.values[-1])
-        return self._history.correct(observed, readings.position)
+        return self._history.correct(self._as_read(readings.values), readings.position)
 
     def _problem(self, readings: Readings) -> Problem:
         return Problem.of(self._observed(readings), self._archive)

@@ -13,6 +13,7 @@ from topowatch.inference.regression import residuals
 from topowatch.pairwise.kernels import Kernel
 
 WILD = 3.5  # a residual beyond this many sd counts as if it were this many
+_LONG_GAP = 8  # frames
 
 
 class Candidates(NamedTuple):
@@ -43,6 +44,8 @@ class Observed:
     def candidates(self, keys: Ints) -> Candidates:
         incidence = arrange(keys, self.nodes)
         design = self.kernel.design(incidence.node, incidence.neighbour)
+        if not self._complete:
+            design[np.isinf(self._gaps)[incidence.neighbour]] = 0
         for key, frame in self.present_from.items():
             design[(keys == key)[incidence.pair], :frame] = 0
         return Candidates(incidence, design)
@@ -70,19 +73,37 @@ class Observed:
     def _complete(self) -> bool:
         return bool(self.kernel.known.all())
 
+    @cached_property
+    def _gaps(self) -> Floats:
+        return _weigh_gaps(self.kernel.known)
+
     def _unknown(self, incidence: Incidence, weight: Floats) -> Floats:
         """The variance that neighbours with a missing state add to each reading."""
-        return _sum_over_missing(incidence, weight**2 * self.kernel.variance, self.kernel.known)
+        return _sum_over_missing(incidence, weight**2 * self.kernel.variance, self._gaps)
 
 
 @compiled
-def _sum_over_missing(incidence: Incidence, added: Floats, known: Bools) -> Floats:
-    total = np.zeros(known.shape)
+def _weigh_gaps(known: Bools) -> Floats:
+    """1 for a missing state; infinite in a long gap, where its effect does not average out as noise does."""
+    gaps = np.zeros(known.shape, np.float32)
+    for i in range(len(known)):
+        start = 0
+        for t in range(known.shape[1] + 1):
+            if t == known.shape[1] or known[i, t]:
+                for missing in range(start, t):
+                    gaps[i, missing] = 1 if t - start < _LONG_GAP else np.inf
+                start = t + 1
+    return gaps
+
+
+@compiled
+def _sum_over_missing(incidence: Incidence, added: Floats, gaps: Floats) -> Floats:
+    total = np.zeros(gaps.shape)
     for end, i in enumerate(incidence.node):
-        variance, neighbour = added[incidence.pair[end]], known[incidence.neighbour[end]]
+        variance, neighbour = added[incidence.pair[end]], gaps[incidence.neighbour[end]]
         if variance > 0:
             for t in range(len(neighbour)):
-                total[i, t] += 0.0 if neighbour[t] else variance
+                total[i, t] += variance * neighbour[t]
     return total
 
 
@@ -95,7 +116,7 @@ def _own_noise(residual: Floats, unknown: Floats, seen: Bools, noise: Floats, fl
             total, count = floor**2, 1.0
             for t in range(seen.shape[1]):
                 total += seen[i, t] * residual[i, t] ** 2 * own[i] / (own[i] + unknown[i, t])
-                count += seen[i, t]
+                count += seen[i, t] and unknown[i, t] < np.inf
             own[i] = min(total / count, noise[i])
     return own
 

@@ -6,14 +6,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from topowatch.arrays import Floats, Ints
-from topowatch.inference.changepoints import AFTER, BEFORE, FRAME, PROBABILITY, Hazard, Series, find_changes
-from topowatch.inference.incidence import diagonal, distinct, pair_ends
-from topowatch.inference.regression import times_weights
+from topowatch.arrays import Floats
+from topowatch.inference.changepoints import (
+    AFTER,
+    BEFORE,
+    BEFORE_SD,
+    PROBABILITY,
+    Hazard,
+    Series,
+    find_changes,
+)
+from topowatch.inference.incidence import distinct
 from topowatch.pairwise.fit import Fit
 from topowatch.pairwise.observed import WILD, Candidates
 from topowatch.pairwise.problem import Problem
 from topowatch.pairwise.screening import Probe, Screen
+from topowatch.pairwise.witness import bear_out_change
 
 # A control room turns off a tool that cries wolf, so a change out of the blue needs about 23 nats.
 _INCIDENTS_PER_FRAME = 1e-7
@@ -67,14 +75,8 @@ def review(fit: Fit, incidents: Mapping[int, int]) -> Review | None:
     piecewise = np.zeros((3, len(incidence.keys)))
     piecewise[1:, incidence.keys.searchsorted(candidates.incidence.keys)] = weight
 
-    folded = problem.archive.evidence_for(incidence)
-    own = diagonal(incidence, folded.gram)
-    pull = (
-        folded.pull - times_weights(incidence, folded.gram, piecewise[1]) + own * piecewise[1, incidence.pair]
-    )
-    earlier = np.array(
-        [np.bincount(incidence.pair, part, len(incidence.keys)) for part in (pull, own)], float
-    )
+    by_end = problem.archive.on_each_end(incidence, piecewise[1])
+    earlier = np.array([np.bincount(incidence.pair, part, len(incidence.keys)) for part in by_end], float)
 
     links = max(len(weight), nodes / 2)
     per_pair = _KINDS / [links, max(nodes * (nodes - 1) / 2 - links, 1), links]
@@ -84,28 +86,9 @@ def review(fit: Fit, incidents: Mapping[int, int]) -> Review | None:
     hazard = Hazard(per_pair * _INCIDENTS_PER_FRAME, shared, first, last)
     series = Series(incidence, tested.design, residual, precision, earlier, piecewise)
     found = find_changes(series, fit.slab, fit.density, hazard)
+    # An alteration of a link that was never clearly there is an addition.
+    found[BEFORE, (found[AFTER] != 0) & (np.abs(found[BEFORE]) < 5 * found[BEFORE_SD])] = 0
     for pair in np.flatnonzero(found[PROBABILITY]):
-        ends = np.concatenate(pair_ends(incidence.keys[pair, None]))
-        found[PROBABILITY, pair] *= _witnessed(fit, series, ends, found[:, pair])
+        ends = np.flatnonzero(incidence.pair == pair)
+        found[PROBABILITY, pair] *= bear_out_change(fit, series, ends, found[:, pair], by_end[:, ends])
     return Review(tested, found)
-
-
-def _witnessed(fit: Fit, series: Series, ends: Ints, change: Floats) -> bool:
-    """Whether both ends have seen a change, or else it leaves nothing at them unexplained.
-
-    Seen from one end only, a wrong link that drifts out of step looks like a change, and a negative
-    weight is the usual mark of one.
-    """
-    seen = series.precision[ends] > 0
-    if seen[:, int(change[FRAME]) :].sum(axis=1).min() >= 2 * _MIN_FRAMES_AFTER:
-        return True
-    squares = np.minimum(
-        series.residual[ends] ** 2 * series.precision[ends] * fit.noise[ends, None] / fit.usual_noise, 25
-    )
-    informed = fit.problem.informed
-    clean = (squares.sum(axis=1) <= 2 * (seen.sum(axis=1) + 2)) | ~informed[ends]
-    return bool(
-        clean.all()
-        and min(change[BEFORE], change[AFTER]) >= 0
-        and informed.sum() >= min(8, len(informed) / 2)
-    )

@@ -25,8 +25,9 @@ _PENALTY = 2.0  # of the lasso, in standard errors
 
 
 class Search:
-    def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
-        self.problem, self._rng = problem, rng
+    def __init__(self, problem: Problem, rng: np.random.Generator, *, offsets: bool = True) -> None:
+        """Without `offsets`, the links must account for the mean response."""
+        self.problem, self._rng, self._offsets = problem, rng, offsets
         observed, nodes = problem.observed, problem.observed.nodes
         self._kernel, self._levels = observed.kernel, LEVELS * problem.scale**2
         spread = np.einsum("nt,nt->n", observed.response, observed.response) / np.maximum(problem.counts, 1)
@@ -97,6 +98,10 @@ class Search:
             _PENALTY,
         )
         self.tally = np.zeros((3, len(weight)))
+        if self._kernel.equal_weights and weight.any():
+            # The first guess was for three links a node. Weighting by size passes over small errors.
+            order = np.sort(weight)
+            self.chain.shared[MEDIAN] = order[order.cumsum().searchsorted(order.sum() / 2)]
         self._learn_noise()
 
     def polish(self, *, with_exchanges: bool = False) -> bool:
@@ -133,7 +138,8 @@ class Search:
         return whiten(self.candidates.incidence, self._sums, self.chain.noise, self.chain.ridge, self._folded)
 
     def _offset_variance(self, weight: float) -> float:
-        return float((3 * weight) ** 2 if self._kernel.equal_weights else self.problem.scale**2)
+        variance = (3 * weight) ** 2 if self._kernel.equal_weights else self.problem.scale**2
+        return float(variance if self._offsets else 1e-4 * variance)
 
     def _learn_noise(self) -> None:
         problem, shared, kernel = self.problem, self.chain.shared, self._kernel

@@ -10,7 +10,8 @@ import numpy as np
 from topowatch.arrays import Floats, Ints
 
 JUMP_FRAMES = 50  # a step of more periods than this is a jump
-_REWIND_FRAMES = 3  # fewer old frames in a row are stragglers, not a restarted feed
+_STEPS_TO_LEARN, _STEPS_KEPT = 12, 31
+_REWIND_FRAMES = 5  # fewer old frames in a row are stragglers, not a restarted feed
 _MAX_HELD = 100_000  # readings
 
 
@@ -25,7 +26,8 @@ class FeedClock:
         self.period: float | None = None
         self.newest = -math.inf
         self.series_start = math.inf
-        self._steps: deque[float] = deque(maxlen=31)
+        self._steps: deque[float] = deque(maxlen=_STEPS_KEPT)
+        self._leap = math.nan  # the last jump
         self._latest = np.empty(0)  # per column: its newest accepted time
         self._claimed = np.empty(0)  # per column: the time that it jumped to
         self._run = np.empty(0, np.int64)  # per column: readings in a row since it jumped
@@ -37,7 +39,7 @@ class FeedClock:
     def tolerance(self) -> float:
         """How far apart two nodes' times may be within one frame."""
         # Readings out of order make steps of several periods, and too wide a tolerance would merge frames.
-        return 1e-4 if len(self._steps) < 12 else min(self._steps) / 4
+        return 0.0 if self.period is None else min(self._steps) / 4
 
     @property
     def reach(self) -> float:
@@ -46,15 +48,16 @@ class FeedClock:
     def is_jump(self, t: float, oldest: float) -> bool:
         return not oldest - self.reach <= t <= self.newest + self.reach and self.period is not None
 
-    def accept(self, sample: Sample) -> None:
+    def accept(self, sample: Sample, has_state: bool) -> None:
         self._reserve(sample.columns)
         latest = self._latest[sample.columns]
-        step = sample.t - latest.max()
-        if 0 < step < math.inf:
-            self._steps.append(float(step))
-            if len(self._steps) >= 3:
-                self.period = median_low(self._steps)
-        self._latest[sample.columns] = np.maximum(latest, sample.t)
+        # A response may be stamped a little after its state, so only states set the pace.
+        if has_state:
+            if 0 < (step := abs(sample.t - latest.max())) < math.inf:
+                self._steps.append(float(step))
+                if len(self._steps) >= _STEPS_TO_LEARN:
+                    self.period = median_low(self._steps)
+            self._latest[sample.columns] = np.maximum(latest, sample.t)
         self._run[sample.columns] = 0
         self._unopposed.clear()
         self.newest = max(self.newest, sample.t)
@@ -87,20 +90,26 @@ class FeedClock:
         return [held for held in self._held if abs(held.t - sample.t) <= 2 * self.reach]
 
     def begin_series(self, t: float) -> None:
+        leap, brief = t - self.newest, self.newest - self.series_start <= self.tolerance
+        if brief and self._leap / 2 <= leap <= 2 * self._leap:  # not jumps, but a feed that has slowed down
+            self._steps.extend([leap] * _STEPS_KEPT)
+            self.period = leap
+        self._leap = leap
+        self.rewind(t)
+
+    def rewind(self, t: float) -> None:
+        """Forget every time seen, but not the period."""
         self.newest = self.series_start = t
         self._latest[:], self._run[:] = -math.inf, 0
         self._held.clear()
         self._held_readings = 0
 
-    def disown_strays(self) -> Ints:
-        """The columns far from most others. Until the period is known, they cannot be told at the door."""
+    def strays(self) -> Ints:
+        """The columns far from most others."""
         heard = np.isfinite(self._latest)
-        typical = median_low(self._latest[heard].tolist())
-        strays = np.flatnonzero(heard & (np.abs(self._latest - typical) > self.reach))
-        if len(strays):
-            self._latest[strays] = -math.inf
-            self.newest, self.series_start = float(self._latest.max()), typical
-        return strays
+        return np.flatnonzero(
+            heard & (np.abs(self._latest - median_low(self._latest[heard].tolist())) > self.reach)
+        )
 
     def _reserve(self, columns: Ints) -> None:
         more = int(columns.max()) + 1 - len(self._latest)

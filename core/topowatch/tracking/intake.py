@@ -3,12 +3,16 @@
 from collections import Counter
 from collections.abc import Callable
 
+import numpy as np
+
 from topowatch.arrays import Floats, Ints
 from topowatch.events import Event
+from topowatch.frames import MAX_NODES
 from topowatch.tracking.clock import FeedClock, Sample
 from topowatch.tracking.window import Window
 
 REJECTIONS = ("late", "clock", "duplicate", "unsolicited")
+_MAX_EARLY = 2 * MAX_NODES + 100  # samples; a feed with no period by then has no states
 
 
 class Intake:
@@ -18,18 +22,22 @@ class Intake:
         self.rejected: Counter[str] = Counter()
         self.last_rejection = ""
         self._window, self._on_gap, self._clock = window, on_gap, FeedClock()
+        self._early: list[Sample] | None = []  # kept until the period is known
 
     @property
     def tolerance(self) -> float:
-        return self._clock.tolerance
+        """For the times in a reply."""
+        return self._clock.tolerance or 1e-4
+
+    @property
+    def aligned(self) -> bool:
+        """Whether the frames will stay as they are."""
+        return self._early is None
 
     def admit(self, sample: Sample) -> None:
         window, clock, t = self._window, self._clock, sample.t
         if window.first_open < len(window) and clock.is_jump(t, window.t[window.first_open]):
-            if series := clock.hold(sample):
-                self.begin_series(min(held.t for held in series))
-                for held in series:
-                    self._store(held)
+            if self._follow_jump(sample):
                 return
             if not clock.series_start - clock.reach <= t <= clock.newest:
                 self._reject_clock(int(sample.columns[0]))
@@ -39,15 +47,21 @@ class Intake:
                 "late", f"t={t:.15g} is older than the window; send it sooner, or lengthen the window"
             )
             return
-        period_known = clock.period is not None
-        self._store(sample)
-        if not period_known and clock.period is not None and len(strays := clock.disown_strays()):
-            self.frames -= window.erase(strays)
-            self._reject_clock(int(strays[0]))
+        # A feed that starts again from an earlier time contradicts frame after frame.
+        restarts = t < clock.newest - clock.tolerance and window.contradicts(*sample, clock.tolerance)
+        if restarts and clock.period and self._follow_jump(sample):
+            return
+        if self._store(sample) and self._early is not None:
+            self._early.append(sample)
+            if clock.period is not None:
+                self._realign()
+            elif len(self._early) > _MAX_EARLY:
+                self._early = None
 
     def extend(self, t: Floats, columns: Ints, values: Floats) -> None:
         """Take frames of a recording, which is in order: none is late, repeated or on a wrong clock."""
         self._window.extend(t, columns, values)
+        self._early = None
         self.frames += len(t)
         self.accepted += 1
 
@@ -60,18 +74,42 @@ class Intake:
         self.rejected[reason] += 1
         self.last_rejection = cause
 
-    def _store(self, sample: Sample) -> None:
+    def _follow_jump(self, sample: Sample) -> bool:
+        if series := self._clock.hold(sample):
+            self.begin_series(min(held.t for held in series))
+            for held in series:
+                self._store(held)
+        return bool(series)
+
+    def _store(self, sample: Sample) -> bool:
         window, before = self._window, len(self._window)
         frame = window.frame_for(*sample, self._clock.tolerance)
         self.frames += len(window) - before
-        if window.put(frame, sample.columns, sample.values) or len(window) > before:
-            self._clock.accept(sample)
-            self.accepted += 1
-        else:
+        if not window.put(frame, sample.columns, sample.values) and len(window) == before:
             node = window.nodes[sample.columns[0]]
             self.reject(
                 "duplicate", f"node {node!r} has already reported t={sample.t:.15g}; the first value stands"
             )
+            return False
+        self._clock.accept(sample, has_state=not np.isnan(sample.values[: window.states]).all())
+        self.accepted += 1
+        return True
+
+    def _realign(self) -> None:
+        """Take the first samples again: with no period known, neither jitter nor a wrong clock showed."""
+        early, self._early, window, clock = self._early or [], None, self._window, self._clock
+        steps = np.diff(window.t[window.first_open :])
+        if ((steps > clock.tolerance) & (steps <= clock.reach)).all():
+            return
+        strays = clock.strays()
+        for column in strays.tolist():
+            self._reject_clock(column)
+        early = [sample for sample in early if not np.isin(sample.columns, strays).all()]
+        window.drop(len(window))
+        clock.rewind(early[0].t)
+        self.frames = 0
+        for sample in early:
+            self.admit(sample)
 
     def _reject_clock(self, column: int) -> None:
         self.reject(

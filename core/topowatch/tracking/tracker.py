@@ -65,6 +65,7 @@ class Tracker:
         self._fresh: list[Event] = []
         self._event_count = 0
         self._taken = -math.inf  # the position of the newest frame that the estimator has taken
+        self._taken_count = 0
         self._replied: dict[int, None] = {}  # columns, in order
         self._unsolved_replies: set[int] = set()
         self._solved_inputs = 0
@@ -195,13 +196,14 @@ class Tracker:
     def _advance(self) -> None:
         """Hand the estimator each frame that has become complete, and solve where it says so."""
         window = self._window
-        if len(window):  # frames from a wrong clock may have been taken back
-            self._taken = min(self._taken, window.position[-1])
+        if not self._intake.aligned:
+            return
         while (frame := int(window.position.searchsorted(self._taken, "right"))) < len(window) - _OPEN_FRAMES:
             self._taken = window.position[frame]
+            self._taken_count += 1
             if self._estimator.take(window.view(frame, frame + 1)):
                 self._solve(frame + 1)
-        if len(window) > 1.25 * window.length + 2 * _OPEN_FRAMES:
+        if len(window) > 1.25 * window.held + 2 * _OPEN_FRAMES:
             self._solve(len(window) - _OPEN_FRAMES)
 
     def _fill(self, column: int, covered: slice, frames: Any, values: Floats) -> None:
@@ -226,7 +228,7 @@ class Tracker:
             self._posterior,
         )
         self._unsolved_replies.clear()
-        if (outdated := min(len(window) - window.length, stop or len(window))) > 0:
+        if (outdated := min(len(window) - window.held, stop or len(window))) > 0:
             self._estimator.retire(window.view(0, outdated))
             window.drop(outdated)
         paying = np.flatnonzero((self._posterior.improvement >= WORTH_ASKING) & self._askable())
@@ -236,7 +238,7 @@ class Tracker:
         return self._window.view(0, stop, tuple(self._replied))
 
     def _rng(self) -> np.random.Generator:
-        return np.random.default_rng([self.options.seed, self.frames, len(self._replied)])
+        return np.random.default_rng([self.options.seed, self._taken_count, len(self._replied)])
 
     def _askable(self) -> Bools:
         askable = ~self._window.streaming()

@@ -10,17 +10,19 @@ from topowatch.frames import MAX_NODES, Column
 from topowatch.tracking.estimator import Readings
 
 _STREAMING = 0.6  # a node streams if more of its recent responses than this came unasked
+MIN_HELD = 64  # frames: in fewer, a change would be folded away before it could be told
 _RECENT = 60  # frames
 
 
 class Window:
-    """Takes readings for the newest `length` frames, and holds older ones until they are dropped."""
+    """Takes readings for the newest `length` frames, and holds `held` or more."""
 
     def __init__(self, length: int, states: int, responses: int) -> None:
         self.length = length
+        self.held = max(length, MIN_HELD)
         self.nodes: list[str] = []
         self.column_of: dict[str, int] = {}
-        self._states = states
+        self.states = states
         self._size = 0
         self._series_start = 0
         self._offset = 0.0  # position - t in the present series
@@ -88,7 +90,7 @@ class Window:
         ]
         for k in sorted(near, key=lambda k: abs(self.t[k] - t)):
             # A node that reports its state twice at distinct times has made two frames, however close.
-            again = ~np.isnan(self._values[: self._states, columns, k] + values[: self._states])
+            again = ~np.isnan(self._values[: self.states, columns, k] + values[: self.states])
             if self.t[k] == t or not again.any():
                 return k
         self._reserve(len(self.nodes), self._size + 1)
@@ -141,18 +143,16 @@ class Window:
         """Per column: whether its response comes without being asked for."""
         recent = self.view(max(0, self._size - _RECENT))
         given = ~np.isnan(recent.values)
-        unasked = given[self._states :].any(axis=0) & ~recent.requested
+        unasked = given[self.states :].any(axis=0) & ~recent.requested
         streaming: Bools = unasked.sum(axis=1) > _STREAMING * given.any(axis=0).sum(axis=1)
         return streaming
 
-    def erase(self, columns: Ints) -> int:
-        """Remove these columns' readings, and return how many frames that left empty and removed."""
-        self._values[:, columns] = np.nan
-        kept = np.flatnonzero(~np.isnan(self.view().values).all(axis=(0, 1)))
-        removed = self._size - len(kept)
-        self._move(kept, 0)
-        self._series_start, self._size = int(kept.searchsorted(self._series_start)), len(kept)
-        return removed
+    def contradicts(self, t: float, columns: Ints, values: Floats, tolerance: float) -> bool:
+        """Whether an open frame at this time has other values for any of these readings."""
+        if self.first_open == self._size or t > self.t[-1] + tolerance:
+            return False
+        frame = self.match(np.array([t]), tolerance)[0]
+        return bool(frame >= 0 and (np.abs(self._values[:, columns, frame] - values) > 0).any())
 
     def drop(self, count: int) -> None:
         self._move(slice(count, self._size), 0)
@@ -160,10 +160,10 @@ class Window:
         self._series_start = max(0, self._series_start - count)
 
     def _lacks_response(self, columns: int | slice) -> Bools:
-        lacking: Bools = np.isnan(self._values[self._states :, columns, : self._size]).all(axis=0)
+        lacking: Bools = np.isnan(self._values[self.states :, columns, : self._size]).all(axis=0)
         return lacking
 
-    def _move(self, frames: slice | Ints, to: int) -> None:
+    def _move(self, frames: slice, to: int) -> None:
         for array in (self._times, self._values, self._requested):
             moved = array[..., frames]
             array[..., to : to + moved.shape[-1]] = moved
