@@ -88,7 +88,8 @@ def _resembles_link(incidence: Incidence, gram: Floats, own: Floats, weight: Flo
     first, size = incidence.start[i], incidence.start[i + 1] - incidence.start[i]
     row = incidence.block[i] + (end - first) * size
     for other in range(first, first + size):
-        linked = other != end and weight[incidence.pair[other]] != 0
+        # A faint link comes and goes by itself in the sampler.
+        linked = other != end and weight[incidence.pair[other]] ** 2 * own[other] > 12
         if linked and gram[row + other - first] ** 2 > _COLLINEAR * own[end] * own[other] > 0:
             return True
     return False

@@ -78,23 +78,28 @@ def whiten(incidence: Incidence, sums: Sums, noise: Floats, ridge: Floats, folde
         for a in range(size):
             shared = overlap[a] / (sums.totals[BACKGROUND_ENERGY, i] + ridge[i])
             pull[first + a] += precision * (sums.pull[first + a] - shared * sums.totals[BACKGROUND_PULL, i])
-            row = block + a * size
+            into, row = gram[block + a * size :], sums.gram[block + a * size :]
             for b in range(size):
-                gram[row + b] += precision * (sums.gram[row + b] - shared * overlap[b])
+                into[b] += precision * (row[b] - shared * overlap[b])
     return Evidence(gram, pull)
+
+
+@compiled_step
+def _add_row(incidence: Incidence, gram: Floats, end: int, factor: float, total: Floats) -> None:
+    i = incidence.node[end]
+    first, size = incidence.start[i], incidence.start[i + 1] - incidence.start[i]
+    into, row = total[first:], gram[incidence.block[i] + (end - first) * size :]
+    for b in range(size):
+        into[b] += row[b] * factor
 
 
 @compiled
 def times_weights(incidence: Incidence, gram: Floats, weight: Floats) -> Floats:
     """Each node's Gram block times its candidates' weights; (ends,)."""
     product = np.zeros(len(incidence.node))
-    for end, i in enumerate(incidence.node):
-        w = weight[incidence.pair[end]]
-        if w != 0:
-            first, size = incidence.start[i], incidence.start[i + 1] - incidence.start[i]
-            row = incidence.block[i] + (end - first) * size
-            for b in range(size):
-                product[first + b] += gram[row + b] * w
+    for end, pair in enumerate(incidence.pair):
+        if weight[pair] != 0:
+            _add_row(incidence, gram, end, weight[pair], product)
     return product
 
 
@@ -130,11 +135,7 @@ def shift_weight(
     if step != 0:
         weight[incidence.pair[end]] = value
         for side in (end, incidence.mate[end]):
-            i = incidence.node[side]
-            first, size = incidence.start[i], incidence.start[i + 1] - incidence.start[i]
-            row = incidence.block[i] + (side - first) * size
-            for b in range(size):
-                fitted[first + b] += gram[row + b] * step
+            _add_row(incidence, gram, side, step, fitted)
 
 
 @compiled_step

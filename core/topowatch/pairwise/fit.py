@@ -93,12 +93,14 @@ def fit(problem: Problem, rng: np.random.Generator, *, thorough: bool = True) ->
     unexplained = (found.noise[problem.informed] > 50 * found.usual_noise).any()
     # In a dense game, offsets can stand in for whole neighbourhoods.
     crowded = problem.observed.kernel.equal_weights and first.chain.shared[OFFSET_SHARE] > 0.25
-    if crowded or (thorough and (found.disputed or scarce or problem.steady or unexplained)):
-        chains = [first, *(_find(problem, rng, convex=convex, patience=4) for convex in (False, True, False))]
+    suspect = crowded or (thorough and (scarce or problem.steady or unexplained))
+    if suspect or (thorough and found.disputed):
+        starts, patience = ((False, True, False), 4) if suspect else ((False, True), 2)
+        chains = [first, *(_find(problem, rng, convex=convex, patience=patience) for convex in starts)]
         if crowded:
-            chains.append(_find(problem, rng, convex=True, patience=4, offsets=False))
+            chains.append(_find(problem, rng, convex=True, patience=patience, offsets=False))
         for chain in chains:
-            chain.sample(np.ones(8 * _SWEEPS))
+            chain.sample(np.ones(2 * patience * _SWEEPS))
         found = _pool(problem, chains)
     return found
 

@@ -109,10 +109,17 @@ class _Ultimatum:
         )
 
     def project(self, sources: Ints, targets: slice, vectors: Floats, *, squared: bool = False) -> Floats:
-        bids, crowd = (
-            np.ascontiguousarray(part[..., -vectors.shape[1] :]) for part in (self._bids, self.background)
+        bids, crowd, vectors = (
+            _in_lanes(part, vectors.shape[1]) for part in (self._bids, self.background, vectors)
         )
         return _ultimatum_projection(bids, crowd, sources, np.arange(len(crowd))[targets], vectors, squared)
+
+
+def _in_lanes(values: Floats, frames: int) -> Floats:
+    """The newest frames, padded with zeros: a vectorised loop is slow on its remainder."""
+    padded = np.zeros((*values.shape[:-1], -(-frames // 32) * 32), np.float32)
+    padded[..., :frames] = values[..., -frames:]
+    return padded
 
 
 @compiled_step

@@ -14,7 +14,7 @@ from topowatch.inference.hierarchy import DENSITY, MEDIAN, SPREAD, Chain, Hyperp
 from topowatch.inference.incidence import Evidence, diagonal, distinct, pair_keys
 from topowatch.inference.regression import summarise, whiten
 from topowatch.inference.slab import LOG_NORMAL_SHARES
-from topowatch.pairwise.noise import LEVELS, learn_noise
+from topowatch.pairwise.noise import LEVELS, NoisePrior, learn_noise
 from topowatch.pairwise.problem import Problem
 from topowatch.pairwise.screening import Probe
 
@@ -47,7 +47,7 @@ class Search:
         )
         every = pair_keys(*np.triu_indices(nodes if nodes <= _SMALL else 0, 1))
         self._always = np.concatenate([every, problem.archive.keys, observed.changed])
-        self._learn_noise()
+        self._noise_prior: NoisePrior | None = None
 
     @property
     def keys(self) -> Ints:
@@ -56,6 +56,11 @@ class Search:
     @property
     def slab(self) -> Floats:
         return hierarchy.slab_of(self.chain.shared, self._kernel.equal_weights, 1.0)
+
+    @property
+    def noise_prior(self) -> NoisePrior:
+        self._noise_prior = self._noise_prior or self._learn_noise()
+        return self._noise_prior
 
     def fork(self) -> "Search":
         """A chain that goes on from here by itself."""
@@ -102,7 +107,7 @@ class Search:
             # The first guess was for three links a node. Weighting by size passes over small errors.
             order = np.sort(weight)
             self.chain.shared[MEDIAN] = order[order.cumsum().searchsorted(order.sum() / 2)]
-        self._learn_noise()
+        self._noise_prior = None
 
     def polish(self, *, with_exchanges: bool = False) -> bool:
         """Climb where the sampler would only creep, and say whether that changed any link for sure."""
@@ -132,7 +137,7 @@ class Search:
         self.tally, self.mean_noise, self.hidden_links = hierarchy.run(
             self.candidates.incidence, self._sums, self._folded, hyperprior, self.chain, stiffness, self._rng
         )
-        self._learn_noise()
+        self._noise_prior = None
 
     def _evidence(self) -> Evidence:
         return whiten(self.candidates.incidence, self._sums, self.chain.noise, self.chain.ridge, self._folded)
@@ -141,11 +146,11 @@ class Search:
         variance = (3 * weight) ** 2 if self._kernel.equal_weights else self.problem.scale**2
         return float(variance if self._offsets else 1e-4 * variance)
 
-    def _learn_noise(self) -> None:
+    def _learn_noise(self) -> NoisePrior:
         problem, shared, kernel = self.problem, self.chain.shared, self._kernel
         uninformed = np.count_nonzero(~problem.informed)
         by_chance = shared[DENSITY] * max(uninformed - 1, 0)
-        self.noise_prior = learn_noise(
+        return learn_noise(
             self._levels,
             self.chain.noise,
             problem.counts,
