@@ -121,7 +121,7 @@ def test_hidden_responses_are_never_read():
 def test_three_frames_show_little_and_say_so():
     estimate = infer(scenarios.ultimatum(SCALE_FREE, frames=3))
     assert "few_frames" in codes(estimate)
-    assert (estimate.probability > 0.9).sum() <= 2
+    assert estimate.probability.max() < 0.9
 
 
 def test_constant_states_show_nothing_and_say_so():

@@ -43,5 +43,7 @@ def _allow_for_churn(fit: Fit) -> Floats:
     noise = np.where(problem.informed, fit.noise, np.minimum(fit.noise, fit.usual_noise))
     all_redrawn = 2 * fit.density * (1 - fit.density) * (len(noise) - 1) * fit.link_variance
     churn = np.minimum(np.minimum(noise[source], noise[target]) / max(all_redrawn, 1e-300), 0.5)
+    if not problem.informed.any():  # then the noise itself is a guess, and a close fit may be chance
+        churn = np.maximum(churn, 0.15)
     widened: Floats = fit.probability + churn * (fit.density - fit.probability)
     return widened

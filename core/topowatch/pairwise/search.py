@@ -103,7 +103,7 @@ class Search:
             _PENALTY,
         )
         self.tally = np.zeros((3, len(weight)))
-        if self._kernel.equal_weights and weight.any():
+        if self._kernel.equal_weights and weight.any() and self.problem.span >= 0.5 * self.problem.needed:
             # The first guess was for three links a node. Weighting by size passes over small errors.
             order = np.sort(weight)
             self.chain.shared[MEDIAN] = order[order.cumsum().searchsorted(order.sum() / 2)]
