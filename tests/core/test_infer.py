@@ -2,6 +2,7 @@ import json
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -197,7 +198,16 @@ def test_human_games_are_left_in_doubt(shared_data):
     )
     assert len(games) == 20
     assert all("few_frames" in codes(game) for game in games.values())
-    assert sum((game.probability > 0.9).sum() for game in games.values()) / 2 < 20
+    paid = pd.read_csv(shared_data / "games/links.csv", dtype=str).query("round == '6'")
+    real = {(game, frozenset(ends)) for game, _, *ends in paid.itertuples(index=False)}
+    sure = [
+        (name, frozenset((edge["source"], edge["target"]))) in real
+        for name, game in games.items()
+        for edge in game.edges
+        if edge["probability"] >= 0.9
+    ]
+    assert len(sure) < len(real) / 4
+    assert sure.count(False) <= 1
 
 
 def test_a_recording_gives_the_changes_of_a_live_feed():

@@ -37,13 +37,18 @@ def belief(fit: Fit, review: Review | None, readings: Readings, ripe: bool) -> P
 def _allow_for_churn(fit: Fit) -> Floats:
     """In too few frames to test for a change, what looks like noise may be links that came and went.
 
-    Each pair is drawn afresh with the chance that would account for its quieter end's whole residual.
+    Each pair is drawn afresh with the chance that would account for the whole residual, wild readings too.
     """
-    problem, (source, target) = fit.problem, pair_ends(fit.keys)
-    noise = np.where(problem.informed, fit.noise, np.minimum(fit.noise, fit.usual_noise))
-    all_redrawn = 2 * fit.density * (1 - fit.density) * (len(noise) - 1) * fit.link_variance
-    churn = np.minimum(np.minimum(noise[source], noise[target]) / max(all_redrawn, 1e-300), 0.5)
-    if not problem.informed.any():  # then the noise itself is a guess, and a close fit may be chance
-        churn = np.maximum(churn, 0.15)
-    widened: Floats = fit.probability + churn * (fit.density - fit.probability)
+    problem, informed = fit.problem, fit.problem.informed
+    if problem.counts[informed].any():
+        residual, precision = fit.residual(problem.observed, *fit.links)
+        squares = (residual**2 * precision * fit.noise[:, None])[informed].sum() / problem.counts[
+            informed
+        ].sum()
+        all_redrawn = 2 * fit.density * (1 - fit.density) * (len(informed) - 1) * fit.link_variance
+        # More than a handful of links are not likely to change in so short a time.
+        churn = min(squares / max(all_redrawn, 1e-300), 10 / max(fit.probability.sum(), 40))
+    else:  # the noise itself is a guess, so a close fit may be chance; but the archive's links stand
+        churn = 0.0 if informed.any() else 0.15
+    widened: Floats = fit.probability + churn * (min(fit.density, 0.5) - fit.probability)
     return widened
