@@ -12,6 +12,7 @@ from topowatch.models import MODELS, Model, find_model
 METHODS = ("auto", "ep")
 STRATEGIES = ("ei", "paper", "random")
 MAX_WINDOW = 100_000
+_MIN_HELD = 64  # frames: in fewer, a change would be folded away before it could be told
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,11 @@ class Options:
     min_probability: float = 0.5
     payoffs: tuple[tuple[float, ...], ...] = ()  # row: own action; column: the neighbour's
     actions: tuple[str, ...] = ()
+
+    @property
+    def held(self) -> int:
+        """The frames kept whole, which a short window does not lessen."""
+        return max(self.window, _MIN_HELD)
 
     @classmethod
     def parse(cls, model: str, **given: Any) -> "Options":

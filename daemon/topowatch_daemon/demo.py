@@ -11,7 +11,6 @@ import amqtt.broker
 from amqtt.contexts import BrokerConfig, ListenerConfig, ListenerType
 from rich.console import Console
 
-from topowatch.models import find_model
 from topowatch.tracking.tracker import Tracker
 from topowatch_daemon import web
 from topowatch_daemon.broker import Broker
@@ -50,7 +49,7 @@ def run(name: str, seconds: float, seed: int, listener: socket.socket) -> None:
                 "Loading the sampler (the first run compiles it, which takes up to a minute).",
             ):
                 console.print(text, soft_wrap=True)
-            service = Service(tracker, find_model(name), broker)
+            service = Service(tracker, broker)
             async with web.serving(service, listener), service.running():
                 while not service.ready:
                     if stop.is_set():

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from topowatch.errors import InputError
-from topowatch.models import find_model
 from topowatch.tracking.tracker import Tracker
 from topowatch_daemon import web
 from topowatch_daemon.broker import Broker
@@ -21,7 +20,7 @@ def run(broker: Broker, model: str, http: str, ask: str, quiet: bool, options: d
     listener = web.listen(http)
 
     async def serve(stop: asyncio.Event) -> None:
-        service = Service(tracker, find_model(model), broker)
+        service = Service(tracker, broker)
         async with web.serving(service, listener), service.running():
             log.info("metrics and the API are at %s", web.url(listener))
             await stop.wait()

@@ -11,7 +11,6 @@ from contextlib import asynccontextmanager, suppress
 import msgspec
 
 from topowatch.events import Outcome
-from topowatch.models import Model
 from topowatch.tracking.tracker import Tracker
 from topowatch_daemon.broker import Broker
 from topowatch_daemon.inbox import Inbox
@@ -29,9 +28,9 @@ log = logging.getLogger(__name__)
 
 
 class Service:
-    def __init__(self, tracker: Tracker, model: Model, broker: Broker) -> None:
+    def __init__(self, tracker: Tracker, broker: Broker) -> None:
         self._topics = broker.topics
-        self.metrics = Metrics(model.name)
+        self.metrics = Metrics(tracker.options.model.name)
         self.snapshot: Snapshot | None = None  # until the worker is warm
         self._rejections = Rejections(self.metrics.rejected)
         self._inbox, self._outbox = Inbox(self._rejections), Outbox()
@@ -41,7 +40,7 @@ class Service:
         def report(result: Outcome | Snapshot) -> None:
             loop.call_soon_threadsafe(self._publish, result)
 
-        self._worker = Worker(tracker, model, self._inbox, self._rejections, self.metrics, report)
+        self._worker = Worker(tracker, self._inbox, self._rejections, self.metrics, report)
         self.metrics.connected.set_function(lambda: self._session.connected)
         self.metrics.backlog.set_function(self._backlog_frames)
 

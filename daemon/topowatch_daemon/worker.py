@@ -10,7 +10,6 @@ import msgspec
 
 from topowatch.errors import InputError
 from topowatch.events import Event, Outcome
-from topowatch.models import Model
 from topowatch.tracking.tracker import Tracker
 from topowatch_daemon.inbox import Inbox
 from topowatch_daemon.messages import Message, deliver
@@ -33,13 +32,12 @@ class Worker:
     def __init__(
         self,
         tracker: Tracker,
-        model: Model,
         inbox: Inbox,
         rejections: Rejections,
         metrics: Metrics,
         report: Callable[[Outcome | Snapshot], None],
     ) -> None:
-        self._tracker, self._fields = tracker, tuple(model.spellings)
+        self._tracker, self._fields = tracker, tuple(tracker.options.model.spellings)
         self._inbox, self._rejections, self._metrics, self._report = inbox, rejections, metrics, report
         self._clock = self._renewal_due = 0.0
         self._revision: int | None = None

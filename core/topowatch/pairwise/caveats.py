@@ -16,7 +16,7 @@ _FAINT_Z = 4.0  # the standard errors at which a link is as often missed as foun
 
 def caveats(fit: Fit, probability: Floats, states: Floats, nodes: Sequence[str]) -> Iterator[Caveat]:
     problem, links = fit.problem, float(fit.probability.sum())
-    brief = problem.span < 0.5 * problem.needed
+    brief = problem.brief
     if brief:
         yield Caveat(
             code="few_frames",

@@ -21,7 +21,6 @@ from topowatch.pairwise.problem import Problem
 from topowatch.pairwise.review import Review, review
 from topowatch.posterior import Posterior
 from topowatch.tracking.estimator import Readings, Shift
-from topowatch.tracking.window import MIN_HELD
 
 _BLOCK = 4  # frames that the detector takes at once
 _SURE = 0.9  # the probability at which a change is acted on
@@ -33,7 +32,7 @@ class Joint:
     """One weight per pair, fitted against both ends' responses at once."""
 
     def __init__(self, options: Options) -> None:
-        self._options, self._held = options, max(options.window, MIN_HELD)
+        self._options = options
         self._archive, self._history = Archive(), History()
         self._detector = Detector()
         self._phasors, self._moved = options.model.state == ("angle_rad",), np.zeros(0, bool)
@@ -56,7 +55,7 @@ class Joint:
         if self._fit is None or len(self._fit.noise) != len(frame.nodes):
             return True
         alarmed = self._detector.alarmed(self._fit, self._as_read(values))
-        return alarmed or self._since_solve >= min(self._since_news / 6, self._held / 8)
+        return alarmed or self._since_solve >= min(self._since_news / 6, self._options.held / 8)
 
     def solve(self, readings: Readings, rng: np.random.Generator) -> tuple[Posterior, list[Shift]]:
         if len(readings.nodes) < 2:
@@ -85,7 +84,7 @@ class Joint:
     def retire(self, readings: Readings) -> None:
         self._retired += len(readings)
         if self._fit is not None and not self._fit.problem.monotonous:
-            self._archive = self._fit.fold(self._observed(readings), _MEMORY * self._held)
+            self._archive = self._fit.fold(self._observed(readings), _MEMORY * self._options.held)
         self._history = self._history.since(readings.position[-1])
 
     def misfit(self, readings: Readings, posterior: Posterior) -> tuple[Floats, Floats]:
@@ -96,6 +95,7 @@ class Joint:
         states = rng.integers(2, size=(len(self._options.model.state), len(nodes), len(t))).astype(float)
         response = kernel_for(self._options, states).design(np.arange(4), np.array([1, 0, 3, 2]))
         values = np.concatenate([states, (response + rng.normal(0, 0.01, response.shape))[None]])
+        values[0, 0, 0] = np.nan  # missing states have kernels of their own
         readings = Readings(nodes, t, t, values, np.zeros(response.shape, bool))
         self.solve(readings, rng)
         self.retire(readings.span(0, 8))

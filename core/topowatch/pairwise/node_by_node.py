@@ -11,6 +11,7 @@ from topowatch.inference.ep import SpikeSlab, expectation_propagation
 from topowatch.options import Options
 from topowatch.pairwise.kernels import Kernel, kernel_for
 from topowatch.pairwise.misfit import misfit
+from topowatch.pairwise.observed import Observed
 from topowatch.posterior import Posterior
 from topowatch.tracking.estimator import Readings, Shift
 
@@ -50,14 +51,13 @@ class NodeByNode:
         size = len(readings.nodes)
         if size < 2 or not len(readings):
             return Posterior.blank(size)
-        kernel = kernel_for(self._options, readings.values[:-1])
-        response = readings.values[-1]
-        seen = kernel.known & ~np.isnan(response)
+        observed = Observed.of(kernel_for(self._options, readings.values[:-1]), readings.values[-1])
+        kernel, response, seen = observed.kernel, observed.response, observed.seen
         counts = seen.sum(axis=1)
         streams = counts > _STREAMING * kernel.known.sum(axis=1)
 
         # Streaming nodes go first, largest response first, so that a reply only lengthens the chain.
-        largest = np.argsort(-np.linalg.norm(np.where(seen, response, 0), axis=1), kind="stable")
+        largest = np.argsort(-np.linalg.norm(response, axis=1), kind="stable")
         unasked = largest[streams[largest] & ~np.isin(largest, readings.asked)]
         order = [*unasked.tolist(), *(node for node in readings.asked if counts[node])]
         rows = self._still_valid(readings.values, order)

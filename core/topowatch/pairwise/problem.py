@@ -69,6 +69,11 @@ class Problem:
         """The frames that it covers, those in the archive included."""
         return float(self.observed.seen.shape[1] + self.archive.responses.max(initial=0))
 
+    @property
+    def brief(self) -> bool:
+        """Whether the frames are too few to be sure of the links."""
+        return self.span < 0.5 * self.needed
+
 
 def _variety(kernel: Kernel) -> tuple[float, float]:
     """In how many ways a sample of the design varies (its participation ratio), and what share of it does."""

@@ -64,12 +64,12 @@ class Screen:
         scores, neighbours = np.repeat(bar[:, None], 4, axis=1), np.full((len(sources), 4), -1)
         for first in range(0, len(sources), _TILE):
             rows = slice(first, first + _TILE)
-            nodes, row_of = (
-                (self._all, sources) if self._kept else np.unique(sources[rows], return_inverse=True)
-            )
-            pulls = self._kernel.project(sources[rows], slice(None), probe.vectors[rows])
-            sums = pulls, *(self._kept or self._norms(nodes, slice(None)))
-            norm_rows = row_of[rows] if self._kept else row_of
+            if self._kept:
+                norms, norm_rows = self._kept, sources[rows]
+            else:
+                nodes, norm_rows = np.unique(sources[rows], return_inverse=True)
+                norms = self._norms(nodes, slice(None))
+            sums = self._kernel.project(sources[rows], slice(None), probe.vectors[rows]), *norms
             _rank_rows(sums, norm_rows, sources, first, probe.terms, slab, scores, neighbours)
         return _listed(sources, neighbours)
 

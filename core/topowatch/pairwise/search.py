@@ -103,7 +103,7 @@ class Search:
             _PENALTY,
         )
         self.tally = np.zeros((3, len(weight)))
-        if self._kernel.equal_weights and weight.any() and self.problem.span >= 0.5 * self.problem.needed:
+        if self._kernel.equal_weights and weight.any() and not self.problem.brief:
             # The first guess was for three links a node. Weighting by size passes over small errors.
             order = np.sort(weight)
             self.chain.shared[MEDIAN] = order[order.cumsum().searchsorted(order.sum() / 2)]
@@ -111,9 +111,9 @@ class Search:
 
     def polish(self, *, with_exchanges: bool = False) -> bool:
         """Climb where the sampler would only creep, and say whether that changed any link for sure."""
-        incidence, evidence, (weight, _, _, shared) = self.candidates.incidence, self._evidence(), self.chain
         if self._kernel.equal_weights:
             return False
+        incidence, evidence, (weight, _, _, shared) = self.candidates.incidence, self._evidence(), self.chain
         refit(incidence, evidence, weight, (3 * shared[MEDIAN]) ** -2)
         return (
             with_exchanges

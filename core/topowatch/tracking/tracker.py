@@ -203,7 +203,7 @@ class Tracker:
             self._taken_count += 1
             if self._estimator.take(window.view(frame, frame + 1)):
                 self._solve(frame + 1)
-        if len(window) > 1.25 * window.held + 2 * _OPEN_FRAMES:
+        if len(window) > 1.25 * self.options.held + 2 * _OPEN_FRAMES:
             self._solve(len(window) - _OPEN_FRAMES)
 
     def _fill(self, column: int, covered: slice, frames: Any, values: Floats) -> None:
@@ -228,7 +228,7 @@ class Tracker:
             self._posterior,
         )
         self._unsolved_replies.clear()
-        if (outdated := min(len(window) - window.held, stop or len(window))) > 0:
+        if (outdated := min(len(window) - self.options.held, stop or len(window))) > 0:
             self._estimator.retire(window.view(0, outdated))
             window.drop(outdated)
         paying = np.flatnonzero((self._posterior.improvement >= WORTH_ASKING) & self._askable())

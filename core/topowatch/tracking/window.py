@@ -10,16 +10,14 @@ from topowatch.frames import MAX_NODES, Column
 from topowatch.tracking.estimator import Readings
 
 _STREAMING = 0.6  # a node streams if more of its recent responses than this came unasked
-MIN_HELD = 64  # frames: in fewer, a change would be folded away before it could be told
 _RECENT = 60  # frames
 
 
 class Window:
-    """Takes readings for the newest `length` frames, and holds `held` or more."""
+    """Takes readings for the newest `length` frames, and holds older ones until they are dropped."""
 
     def __init__(self, length: int, states: int, responses: int) -> None:
         self.length = length
-        self.held = max(length, MIN_HELD)
         self.nodes: list[str] = []
         self.column_of: dict[str, int] = {}
         self.states = states
