@@ -3,17 +3,22 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from topowatch.arrays import Floats
 from topowatch.events import Change, Event
+from topowatch.models import MODELS
 from topowatch.posterior import Caveat, Posterior
 
 if TYPE_CHECKING:
+    from os import PathLike
+
     import networkx
     import pandas
+    from matplotlib.figure import Figure
     from scipy.sparse import csr_array
 
 SCHEMA = 1
@@ -37,15 +42,19 @@ class Estimate:
 
     @cached_property
     def probability(self) -> "csr_array":
-        return self._symmetric(self.posterior.probability)
+        return self._matrix(self.posterior.probability)
 
     @cached_property
     def weight(self) -> "csr_array":
-        return self._symmetric(self.posterior.weight)
+        return self._matrix(self.posterior.weight)
 
     @cached_property
     def weight_sd(self) -> "csr_array":
-        return self._symmetric(self.posterior.weight_sd)
+        return self._matrix(self.posterior.weight_sd)
+
+    @property
+    def directed(self) -> bool:
+        return MODELS[self.model].directed
 
     @property
     def prior_probability(self) -> float:
@@ -91,19 +100,17 @@ class Estimate:
         return {
             "schema": SCHEMA,
             "model": self.model,
-            "directed": False,
+            "directed": self.directed,
             "multigraph": False,
             "t": self.t,
             "frames": self.frames,
             "settled": self.settled,
             "stale": self.stale,
-            "nodes": [
-                {"id": node, "noise_sd": sd} for node, sd in zip(self.nodes, self._noise(), strict=True)
-            ],
+            "nodes": self._node_entries(),
             "edges": self.edges,
             "changes": self.changes,
-            "suspect_channels": [],
-            "unobservable": [],
+            "suspect_channels": self.posterior.suspects,
+            "unobservable": self.posterior.unobservable,
             "islands": self._islands(),
             "interrogated": self.interrogated,
             "measure_next": self.measure_next,
@@ -122,6 +129,16 @@ class Estimate:
 
         return pandas.DataFrame(self.edges, columns=list(_LINK_KEYS))
 
+    def plot(self, path: "str | PathLike[str] | None" = None) -> "Figure":
+        """Draw the graph with its doubts and changes, and save it if a path is given."""
+        from topowatch.formats.plot import draw
+
+        return draw(self, path)
+
+    def _node_entries(self) -> list[dict[str, Any]]:
+        rows = zip(self.nodes, self._noise(), self.posterior.node_details or repeat({}), strict=False)
+        return [{"id": node, "noise_sd": sd, **details} for node, sd, details in rows]
+
     def _noise(self) -> list[float | None]:
         return [None if math.isnan(sd) else sd for sd in self.posterior.noise_sd.tolist()]
 
@@ -130,10 +147,16 @@ class Estimate:
         kept = belief.probability >= min_probability
         ends = [[self.nodes[node] for node in end[kept]] for end in (belief.source, belief.target)]
         values = [value[kept].tolist() for value in (belief.probability, belief.weight, belief.weight_sd)]
-        return [dict(zip(_LINK_KEYS, link, strict=True)) for link in zip(*ends, *values, strict=True)]
+        links = [dict(zip(_LINK_KEYS, link, strict=True)) for link in zip(*ends, *values, strict=True)]
+        if belief.link_details is not None:
+            for link, index in zip(links, np.flatnonzero(kept).tolist(), strict=True):
+                link.update(belief.link_details[index])
+        return links
 
     def _islands(self) -> list[list[str]]:
         """The parts that opened links have cut off. A part whose links are merely unknown is no island."""
+        if self.posterior.islands is not None:
+            return self.posterior.islands
         opened = [
             (change["source"], change["target"]) for change in self.changes if change["kind"] == "opened"
         ]
@@ -147,10 +170,12 @@ class Estimate:
         severed.discard(int(np.bincount(labels).argmax()))
         return [[node for node in self.nodes if part[node] == label] for label in sorted(severed)]
 
-    def _symmetric(self, values: Floats) -> "csr_array":
+    def _matrix(self, values: Floats) -> "csr_array":
         from scipy.sparse import csr_array
 
         source, target, size = self.posterior.source, self.posterior.target, len(self.nodes)
+        if self.directed:
+            return csr_array((values, (source, target)), shape=(size, size))
         return csr_array(
             (np.tile(values, 2), (np.r_[source, target], np.r_[target, source])), shape=(size, size)
         )

@@ -4,6 +4,7 @@ import reprlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -11,9 +12,12 @@ import numpy as np
 
 from topowatch.arrays import Floats, Ints
 from topowatch.errors import InputError
+from topowatch.models import Model
+from topowatch.network import Network
 from topowatch.options import Options
 
 MAX_NODES = 20_000
+MAX_COLUMNS = 100_000  # of nodes and their branches together
 MAX_ID_LENGTH = 256
 LARGEST = 1e60  # squares and their sums must stay finite
 _RANGES = {"offer": (0.0, 100.0), "accept": (0.0, 100.0)}
@@ -87,7 +91,9 @@ def as_frames(
             where = f" of node {columns[bad.column].node!r} at t={times[bad.frame]:.15g}"
             raise BadCell(name, bad.frame, bad.column, bad.cause, where) from None
         slot = values[model.fields.index(field)]
-        np.copyto(slot, (np.radians(numbers) if name.endswith("_deg") else numbers).T, where=np.isnan(slot))
+        if name != field:
+            numbers = numbers * _unit(name, options, columns, numbers)
+        np.copyto(slot, numbers.T, where=np.isnan(slot))
     return Frames(times, np.zeros(len(times), np.int64), columns, values)
 
 
@@ -95,12 +101,20 @@ def as_reply(options: Options, node: str, payload: Mapping[str, Any]) -> Frames:
     """Check a reply, whose `t` and fields each list one value per buffered frame."""
     if not isinstance(payload, Mapping) or _cells("t", payload.get("t")).ndim != 1:
         raise InputError(f"the reply of node {node!r} has no list of times; give t and each field as lists")
-    fields = {
-        name: _cells(name, payload[name])[..., None] for name in options.model.spellings if name in payload
-    }
-    if not fields and not len(payload["t"]):
-        fields = {options.model.response[0]: np.empty((0, 1))}
-    return as_frames(options, payload["t"], fields, [node], payload.get("branches") or None)
+    circuits = payload.get("branches") or {}
+    if not isinstance(circuits, Mapping) or not all(isinstance(part, Mapping) for part in circuits.values()):
+        raise InputError(f"the branches in the reply of node {node!r} must map each id to its fields")
+    parts, count = [payload, *circuits.values()], len(payload["t"])
+    fields = {}
+    for name in options.model.spellings:
+        if any(name in part for part in parts):
+            cells = [_cells(name, part.get(name, [None] * count)) for part in parts]
+            if any(column.shape != (count,) for column in cells):
+                raise InputError(f"{name} in the reply of node {node!r} must list one value for each time")
+            fields[name] = np.stack(cells, axis=1)
+    if not fields and not count:
+        fields = {options.model.fields[-1]: np.empty((0, len(parts)))}
+    return as_frames(options, payload["t"], fields, [node] * len(parts), [None, *circuits])
 
 
 def join_series(recordings: Sequence[Frames]) -> Frames:
@@ -124,6 +138,25 @@ def as_id(value: Any, kind: str = "node") -> str:
             f"{reprlib.repr(value)} is not a {kind} id; give text of 1 to {MAX_ID_LENGTH} characters"
         )
     return str(value)
+
+
+def _unit(name: str, options: Options, columns: Sequence[Column], numbers: Floats) -> Floats | float:
+    """What one of the unit in this field's name is in the model's own, for each column."""
+    if name.endswith("_deg"):
+        return np.pi / 180
+    network = options.network
+    if network is None or network.electrical is None:
+        raise InputError(f"{name} needs the bases of a network model; give a network, or use per unit")
+    base_mva = network.electrical.base_mva
+    if name in ("p_mw", "q_mvar"):
+        return 1 / base_mva
+    base_kv = network.electrical.base_kv[[network.node_index[column.node] for column in columns]]
+    for column in np.flatnonzero(np.isnan(base_kv) & ~np.isnan(numbers).all(axis=0)).tolist():
+        raise InputError(
+            f"the network gives bus {columns[column].node!r} no base kV, which {name} needs; "
+            "add it, or use per unit"
+        )
+    return 1 / base_kv if name == "v_mag_kv" else np.sqrt(3) * base_kv / (1000 * base_mva)
 
 
 def _cells(name: str, given: Any) -> Any:
@@ -194,22 +227,64 @@ def _times(t: Any, count: int) -> Floats:
 def _columns(
     options: Options, nodes: Iterable[Any] | None, branches: Iterable[Any] | None, count: int
 ) -> tuple[Column, ...]:
-    if count > MAX_NODES:
+    limit = MAX_COLUMNS if options.model.electrical else MAX_NODES
+    if count > limit:
         raise InputError(
-            f"there are {count:,} nodes, and the limit is {MAX_NODES:,}; split the network into areas"
+            f"there are {count:,} nodes, and the limit is {limit:,}; split the network into areas"
         )
     for name, given in (("nodes", nodes), ("branches", branches)):
         if given is not None and (isinstance(given, str) or not isinstance(given, Iterable)):
             raise InputError(f"{name} is {reprlib.repr(given)}; give a list of ids")
-    ids = [node if type(node) is str and 0 < len(node) <= MAX_ID_LENGTH else as_id(node)
-           for node in (map(str, range(count)) if nodes is None else nodes)]  # fmt: skip
+    network = options.network if options.model.electrical else None
+    if nodes is None:
+        nodes = network.nodes if network and len(network.nodes) == count else map(str, range(count))
+    ids = tuple(nodes)
+    if not set(map(type, ids)) <= {str}:
+        ids = tuple(map(as_id, ids))
     if len(ids) != count:
         raise InputError(
             f"there are {len(ids)} nodes but {count} values in each frame; give one value per node"
         )
-    if branches is not None and any(branch not in (None, "") for branch in branches):
-        raise InputError(f"the model {options.model.name} has no readings per branch; leave the branches out")
-    if len(set(ids)) < count:
-        twice = Counter(ids).most_common(1)[0][0]
-        raise InputError(f"node {twice!r} is listed twice; list each node once")
-    return tuple(map(Column, ids))
+    circuits = None if branches is None else tuple(branches)
+    if circuits is not None and not set(map(type, circuits)) <= {str, type(None)}:
+        circuits = tuple(None if branch is None else as_id(branch, "branch") for branch in circuits)
+    return _checked_columns(options.model, network, ids, circuits)
+
+
+# A feed lists the same columns in every frame.
+@lru_cache(maxsize=8)
+def _checked_columns(
+    model: Model, network: Network | None, nodes: tuple[str, ...], branches: tuple[str | None, ...] | None
+) -> tuple[Column, ...]:
+    if branches is not None and any(branches):
+        if not model.electrical:
+            raise InputError(f"the model {model.name} has no readings per branch; leave the branches out")
+        if len(branches) != len(nodes):
+            raise InputError(f"there are {len(branches)} branches for {len(nodes)} nodes; give one for each")
+        columns = tuple(
+            Column(as_id(node), as_id(branch, "branch") if branch else None)
+            for node, branch in zip(nodes, branches, strict=True)
+        )
+    else:
+        columns = tuple(Column(as_id(node)) for node in nodes)
+    if len(set(columns)) < len(columns):
+        node, branch = Counter(columns).most_common(1)[0][0]
+        where = f" with branch {branch!r}" if branch else ""
+        raise InputError(f"node {node!r} is listed twice{where}; list each node once")
+    if network is not None:
+        for column in columns:
+            _check_in_network(column, network)
+    return columns
+
+
+def _check_in_network(column: Column, network: Network) -> None:
+    """A branch that the model lacks is let through, since it may have been built since."""
+    advice = "`topowatch check --network` lists the ids"
+    if (bus := network.node_index.get(column.node)) is None:
+        raise InputError(f"the network has no bus {column.node!r}; {advice}")
+    branch = network.branch_index.get(column.branch or "")
+    if branch is not None and bus not in (ends := (network.source[branch], network.target[branch])):
+        raise InputError(
+            f"branch {column.branch!r} joins buses {network.nodes[ends[0]]!r} and "
+            f"{network.nodes[ends[1]]!r}, not {column.node!r}; {advice}"
+        )

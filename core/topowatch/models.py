@@ -1,8 +1,12 @@
 """What each model's nodes report."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from topowatch.errors import InputError
+
+# Units that a network model's bases turn into per unit.
+_PHYSICAL = {"v_mag_pu": "v_mag_kv", "i_mag_pu": "i_mag_a", "p_pu": "p_mw", "q_pu": "q_mvar"}
 
 
 @dataclass(frozen=True)
@@ -11,24 +15,48 @@ class Model:
     state: tuple[str, ...]  # cheap, and streams
     response: tuple[str, ...]  # costly, and may come only on request
     options: tuple[str, ...] = ()  # those that only some models take
+    methods: tuple[str, ...] = ("auto", "ep")
+    directed: bool = False
+    electrical: bool = False  # it has readings per branch, and nodes that are dark until asked
 
     @property
     def fields(self) -> tuple[str, ...]:
         return self.state + self.response
 
     @property
+    def required(self) -> tuple[str, ...]:
+        """The fields that a recording cannot do without."""
+        return self.state if self.electrical else self.fields
+
+    @cached_property
     def spellings(self) -> dict[str, str]:
         """Every accepted field name, and the field that it stands for."""
         degrees = {name.removesuffix("_rad") + "_deg": name for name in self.fields if name.endswith("_rad")}
-        return {name: name for name in self.fields} | degrees
+        physical = {other: name for name, other in _PHYSICAL.items()} if self.electrical else {}
+        return {name: name for name in self.fields} | degrees | physical
 
 
 MODELS = {
     model.name: model
     for model in (
+        Model(
+            "ac",
+            state=("v_mag_pu", "v_ang_rad"),
+            response=("i_mag_pu", "i_ang_rad", "p_pu", "q_pu"),
+            methods=("auto",),
+            electrical=True,
+        ),
         Model("sine", state=("angle_rad",), response=("p_pu",)),
         Model("ultimatum", state=("offer", "accept"), response=("payoff",)),
         Model("matrix-game", state=("action",), response=("payoff",), options=("payoffs", "actions")),
+        Model(
+            "narx",
+            state=("value",),
+            response=(),
+            options=("lags", "basis", "inputs", "sources"),
+            methods=("auto", "sgsbl", "sbl", "gsbl"),
+            directed=True,
+        ),
     )
 }
 

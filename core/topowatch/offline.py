@@ -9,7 +9,7 @@ import numpy as np
 from topowatch.errors import InputError
 from topowatch.estimate import Estimate
 from topowatch.frames import Frames, as_frames, join_series
-from topowatch.options import Options, check_count
+from topowatch.options import Options, check_count, id_list
 from topowatch.tracking.playback import Playback
 
 DEFAULT_HEARTBEAT = 10
@@ -64,7 +64,7 @@ def infer_by(
 
 
 def _inference_options(model: str, given: Mapping[str, Any]) -> Options:
-    own = ("start", "until", "budget", "heartbeat")
+    own = ("start", "until", "budget", "heartbeat", "metered")
     return Options.parse(model, **{name: value for name, value in given.items() if name not in own})
 
 
@@ -117,9 +117,13 @@ def _play(
     until: float | None = None,
     budget: int | None = None,
     heartbeat: int | None = None,
+    metered: Any = None,
     **options: Any,
 ) -> Playback:
     parsed = Options.parse(model, **options)
+    options |= {"network": parsed.network, "channels": parsed.channels}
+    if metered is not None:
+        options["metered"] = _metered(metered, recording, parsed)
     if budget is not None:
         check_count("budget", budget, 0)
         heartbeat = DEFAULT_HEARTBEAT if heartbeat is None else heartbeat
@@ -137,6 +141,15 @@ def _play(
     playback = Playback(recording, heartbeat, model, **options)
     playback.play(budget or 0)
     return playback
+
+
+def _metered(given: Any, recording: Frames, options: Options) -> tuple[str, ...]:
+    if not options.model.electrical:
+        raise InputError(f"option 'metered' does not fit the model {options.model.name!r}; leave it out")
+    metered, recorded = id_list("metered", given), {column.node for column in recording.columns}
+    for absent in (node for node in metered if node not in recorded):
+        raise InputError(f"metered names bus {absent!r}, which is not in the recording; check its id")
+    return metered
 
 
 def _span(recording: Frames, start: float | None, until: float | None) -> Frames:
@@ -158,7 +171,7 @@ def _check_complete(recording: Frames, options: Options) -> None:
         size = f"{len(recording)} frames of {len(recording.columns)} nodes"
         raise InputError(f"the recording has {size}; give at least one frame of two nodes")
     for name, values in zip(options.model.fields, recording.values, strict=True):
-        if np.isnan(values).all():
+        if name in options.model.required and np.isnan(values).all():
             raise InputError(
-                f"the recording has no {name}; {options.model.name} needs {', '.join(options.model.fields)}"
+                f"the recording has no {name}; {options.model.name} needs {', '.join(options.model.required)}"
             )

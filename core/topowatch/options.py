@@ -1,15 +1,24 @@
 """The inference options, shared by `serve`, `infer` and Python."""
 
 import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from difflib import get_close_matches
 from numbers import Integral, Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from topowatch.errors import InputError
 from topowatch.models import MODELS, Model, find_model
 
-METHODS = ("auto", "ep")
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from topowatch.formats.channels import ChannelMap
+    from topowatch.network import Network
+
+METHODS = tuple(dict.fromkeys(method for model in MODELS.values() for method in model.methods))
+BASES = ("auto", "linear", "hill", "polynomial")
+MAX_LAGS = 50
 STRATEGIES = ("ei", "paper", "random")
 MAX_WINDOW = 100_000
 _MIN_HELD = 64  # frames: in fewer, a change would be folded away before it could be told
@@ -25,6 +34,13 @@ class Options:
     min_probability: float = 0.5
     payoffs: tuple[tuple[float, ...], ...] = ()  # row: own action; column: the neighbour's
     actions: tuple[str, ...] = ()
+    network: "Network | None" = None
+    channels: "ChannelMap | None" = None
+    lags: int | None = None  # None: chosen from the data
+    basis: Any = "auto"  # one of BASES, or a mapping of names to the user's own functions
+    inputs: tuple[str, ...] = ()  # nodes that drive others, and have no equation of their own
+    sources: tuple[str, ...] = ()  # the only nodes that may drive others; none: all
+    executor: "Executor | None" = None  # for offline work that splits
 
     @property
     def held(self) -> int:
@@ -47,6 +63,14 @@ class Options:
         if "payoffs" in found.options:
             given["payoffs"] = _payoff_matrix(given.get("payoffs"))
             given["actions"] = _action_names(given.get("actions"), len(given["payoffs"]))
+        for name in {"inputs", "sources"} & set(given):
+            given[name] = id_list(name, given[name])
+        if "network" in given:
+            given["network"] = _network(found, given["network"])
+        if "channels" in given:
+            from topowatch.formats.channels import read_channel_map
+
+            given["channels"] = read_channel_map(given["channels"], found)
         return cls(found, **given)
 
     def __post_init__(self) -> None:
@@ -54,12 +78,18 @@ class Options:
         check_count("seed", self.seed, 0)
         if not isinstance(self.min_probability, Real) or not 0 <= self.min_probability <= 1:
             raise InputError(f"min_probability is {self.min_probability!r}; give a number from 0 to 1")
+        if self.lags is not None:
+            check_count("lags", self.lags, 1, MAX_LAGS)
+        own_basis = isinstance(self.basis, Mapping) and self.basis and all(map(callable, self.basis.values()))
         for name, value, choices in (
-            ("method", self.method, METHODS),
+            ("method", self.method, self.model.methods),
             ("strategy", self.strategy, STRATEGIES),
+            ("basis", "auto" if own_basis else self.basis, BASES),
         ):
             if value not in choices:
-                raise InputError(f"there is no {name} {value!r}; choose one of {', '.join(choices)}")
+                raise InputError(
+                    f"there is no {name} {value!r} for {self.model.name}; choose one of {', '.join(choices)}"
+                )
 
 
 def check_count(name: str, value: Any, least: int, most: float = math.inf) -> None:
@@ -71,6 +101,25 @@ def check_count(name: str, value: Any, least: int, most: float = math.inf) -> No
 def check_positive(name: str, value: Any) -> None:
     if not isinstance(value, Real) or not 0 < float(value) < math.inf:
         raise InputError(f"{name} is {value!r}; give a number above 0")
+
+
+def id_list(name: str, given: Any) -> tuple[str, ...]:
+    if not isinstance(given, Iterable):
+        raise InputError(f"{name} is {given!r}; give node ids, like A,B")
+    ids = (str(node).strip() for node in (given.split(",") if isinstance(given, str) else given))
+    return tuple(dict.fromkeys(filter(None, ids)))
+
+
+def _network(model: Model, given: Any) -> "Network":
+    from topowatch.formats.networks import read_network
+
+    network = read_network(given)
+    if model.electrical and network.electrical is None:
+        raise InputError(
+            f"the network {given} is an edge list, and {model.name} needs impedances; "
+            "give a MATPOWER, PSS/E or pandapower file, or a branch table"
+        )
+    return network
 
 
 def _payoff_matrix(given: Any) -> tuple[tuple[float, ...], ...]:

@@ -1,7 +1,7 @@
 """What an estimator believes. Nodes are indices here; the estimate gives them their ids."""
 
 from dataclasses import dataclass, field
-from typing import TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
@@ -13,9 +13,38 @@ class Caveat(TypedDict):
     message: str
 
 
+class Candidate(NamedTuple):
+    """One way in which a link may differ from the user's model."""
+
+    kind: str
+    circuit: tuple[str, str, int]  # as in `Network.circuits`
+    source: str
+    target: str
+    branch: str | None
+    name: str | None
+    probability: float
+    weight: float | None
+    normal_weight: float | None
+
+
+class Finding(NamedTuple):
+    """A difference from the user's model: one of some candidates that the data cannot tell apart."""
+
+    candidates: tuple[Candidate, ...]  # likeliest first
+    probability: float  # of the group
+    since: float
+
+
+class Suspect(TypedDict):
+    node: str
+    branch: str | None
+    reason: str
+    since: float
+
+
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """Each undirected pair is listed at most once, with `source < target`."""
+    """Each pair is listed at most once; an undirected one with `source < target`."""
 
     source: Ints
     target: Ints
@@ -28,6 +57,13 @@ class Posterior:
     ripe: bool = True  # whether enough frames have passed for a reply to identify a node's links
     warnings: list[Caveat] = field(default_factory=list)
     provisional: bool = False  # good enough to choose a request by, but a preview would do better
+    link_details: list[dict[str, Any]] | None = None  # further keys for each pair's entry in the estimate
+    node_details: list[dict[str, Any]] | None = None
+    findings: list[Finding] | None = None  # from an estimator that itself works from the user's model
+    suspects: list[Suspect] = field(default_factory=list)
+    unobservable: list[dict[str, Any]] = field(default_factory=list)
+    islands: list[list[str]] | None = None  # None: as the opened links imply
+    dynamics: Any = None  # the fitted equations of a directed model
 
     @classmethod
     def blank(cls, nodes: int) -> "Posterior":

@@ -2,19 +2,28 @@
 
 from importlib import import_module
 
+from topowatch.models import MODELS
 from topowatch.options import Options
 from topowatch.tracking.estimator import Estimator
 
 _PAIRWISE = {"auto": "pairwise.joint:Joint", "ep": "pairwise.node_by_node:NodeByNode"}
 _ESTIMATORS = {
-    (model, method): home
-    for model in ("sine", "ultimatum", "matrix-game")
-    for method, home in _PAIRWISE.items()
+    **{
+        (model, method): home
+        for model in ("sine", "ultimatum", "matrix-game")
+        for method, home in _PAIRWISE.items()
+    },
+    **{("narx", method): "narx.estimator:Narx" for method in MODELS["narx"].methods},
+    ("ac", "auto"): "grid.watch:GridWatch",
 }
+_WITHOUT_NETWORK = {"ac": "blind.estimator:BlindGrid"}
 
 
 def estimator_for(options: Options) -> Estimator:
     # Imported on demand: each brings compiled kernels that the others do not need.
-    module, name = _ESTIMATORS[options.model.name, options.method].split(":")
+    home = _ESTIMATORS[options.model.name, options.method]
+    if options.network is None:
+        home = _WITHOUT_NETWORK.get(options.model.name, home)
+    module, name = home.split(":")
     estimator: Estimator = getattr(import_module(f"topowatch.{module}"), name)(options)
     return estimator

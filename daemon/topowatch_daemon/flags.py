@@ -10,10 +10,13 @@ from typing import Any
 import click
 
 from topowatch.models import MODELS
-from topowatch.options import METHODS, STRATEGIES, Options
+from topowatch.options import BASES, METHODS, STRATEGIES, Options
 
 Command = Callable[..., Any]
 
+HTTP = "127.0.0.1:9470"
+COUNT = click.IntRange(min=0)
+SCENARIOS = click.Choice(["attack", "sine", "ultimatum", "repressilator", "ring"])
 READABLE = click.Path(exists=True, dir_okay=False, path_type=Path)
 WRITABLE = click.Path(dir_okay=False, writable=True, path_type=Path)
 
@@ -59,12 +62,16 @@ def _inference_option(name: str, meaning: str, **settings: Any) -> Callable[[Com
     """Left out, it reaches the library as None, so that its default lives in one place."""
     default = getattr(Options, name.replace("-", "_"))
     return click.option(
-        f"--{name}", help=meaning if default == () else f"{meaning}  [default: {default}]", **settings
+        f"--{name}", help=meaning if default in ((), None) else f"{meaning}  [default: {default}]", **settings
     )
 
 
 inference = _together(
     click.option("--model", required=True, type=click.Choice(list(MODELS)), help="What the nodes report."),
+    _inference_option(
+        "network", "Your own model of the network: a file, or a name like ieee118.", metavar="CASE"
+    ),
+    _inference_option("channels", "A CSV that says which node and field each column is.", metavar="MAP"),
     _inference_option("window", "How many frames are kept.", type=int, metavar="FRAMES"),
     _inference_option("method", "The estimator.", type=click.Choice(METHODS)),
     _inference_option("strategy", "How the next node to ask is chosen.", type=click.Choice(STRATEGIES)),
@@ -72,6 +79,10 @@ inference = _together(
     _inference_option("min-probability", "List the pairs at least this likely.", type=float, metavar="P"),
     _inference_option("payoffs", 'For matrix-game: a row for each own action, like "50,-50;100,0".'),
     _inference_option("actions", "For matrix-game: the names of the rows, like C,D."),
+    _inference_option("lags", "For narx: the longest delay, in frames.  [default: from the data]", type=int),
+    _inference_option("basis", "For narx: the functions that links are made of.", type=click.Choice(BASES)),
+    _inference_option("inputs", "For narx: nodes that are known inputs.", metavar="A,B"),
+    _inference_option("sources", "For narx: the only nodes that may drive others.", metavar="A,B"),
 )
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from topowatch.arrays import Bools, Floats
+from topowatch.frames import Column
 from topowatch.inference.changepoints import BEFORE, BEFORE_SD, EARLIEST, FRAME, LATEST, PROBABILITY
 from topowatch.inference.incidence import pair_ends
 from topowatch.options import Options
@@ -30,6 +31,8 @@ _MAX_PASSES = 3  # one change can hide another
 
 class Joint:
     """One weight per pair, fitted against both ends' responses at once."""
+
+    stepwise = False
 
     def __init__(self, options: Options) -> None:
         self._options = options
@@ -96,7 +99,9 @@ class Joint:
         response = kernel_for(self._options, states).design(np.arange(4), np.array([1, 0, 3, 2]))
         values = np.concatenate([states, (response + rng.normal(0, 0.01, response.shape))[None]])
         values[0, 0, 0] = np.nan  # missing states have kernels of their own
-        readings = Readings(nodes, t, t, values, np.zeros(response.shape, bool))
+        readings = Readings(
+            nodes, list(map(Column, nodes)), t, t, 0 * t, values, np.zeros(response.shape, bool)
+        )
         self.solve(readings, rng)
         self.retire(readings.span(0, 8))
         for frame in range(_BLOCK):

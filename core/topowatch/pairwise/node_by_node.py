@@ -32,6 +32,8 @@ class _Row(NamedTuple):
 class NodeByNode:
     """Takes the network to be static: it finds no shifts, and knows only the frames in the window."""
 
+    stepwise = False
+
     def __init__(self, options: Options) -> None:
         self._options = options
         self._solved_frames = self._new_frames = 0

@@ -1,11 +1,12 @@
 """The seam between the tracker and a model's method."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from topowatch.arrays import Bools, Floats
+from topowatch.frames import Column
 from topowatch.posterior import Posterior
 
 
@@ -13,12 +14,14 @@ from topowatch.posterior import Posterior
 class Readings:
     """A view of consecutive frames of the window. It is only valid during the call that receives it."""
 
-    nodes: list[str]  # one per column; columns are only ever appended
+    nodes: list[str]  # only ever appended. With no branches, there is one column for each
+    columns: list[Column]  # only ever appended
     t: Floats  # (frames,)
     position: Floats  # (frames,) like t, but increasing across series too
+    series: Floats  # (frames,) a step starts a new series
     values: Floats  # (the model's fields, columns, frames); NaN where missing
     requested: Bools  # (columns, frames): the gaps that a reply has filled, or could not fill
-    asked: tuple[int, ...] = ()  # the columns that have replied, in the order of their first replies
+    asked: tuple[int, ...] = ()  # the nodes that have replied, in the order of their first replies
 
     def __len__(self) -> int:
         return len(self.t)
@@ -29,6 +32,7 @@ class Readings:
             self,
             t=self.t[part],
             position=self.position[part],
+            series=self.series[part],
             values=self.values[:, :, part],
             requested=self.requested[:, part],
         )
@@ -45,6 +49,8 @@ class Shift(NamedTuple):
 
 
 class Estimator(Protocol):
+    stepwise: bool  # it must take every frame in turn, and be solved once more when they stop
+
     def take(self, frame: Readings) -> bool:
         """Look cheaply at one new frame, and say whether a solve is due."""
 
@@ -59,6 +65,12 @@ class Estimator(Protocol):
 
     def misfit(self, readings: Readings, posterior: Posterior) -> tuple[Floats, Floats]:
         """Each node's residual norm under `posterior`, and the predictive spread of that norm."""
+
+    def memory(self) -> dict[str, Any]:
+        """What a restart needs besides the window: dictionaries, lists, text, numbers and arrays."""
+
+    def recall(self, memory: dict[str, Any], readings: Readings) -> None:
+        """Go on from `memory`, on a new estimator. `readings` are the frames taken by then."""
 
     def warm_up(self) -> None:
         """Run every compiled kernel once. The estimator is of no use afterwards."""

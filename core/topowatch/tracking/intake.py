@@ -86,7 +86,7 @@ class Intake:
         frame = window.frame_for(*sample, self._clock.tolerance)
         self.frames += len(window) - before
         if not window.put(frame, sample.columns, sample.values) and len(window) == before:
-            node = window.nodes[sample.columns[0]]
+            node = window.columns[sample.columns[0]].node
             self.reject(
                 "duplicate", f"node {node!r} has already reported t={sample.t:.15g}; the first value stands"
             )
@@ -112,6 +112,5 @@ class Intake:
             self.admit(sample)
 
     def _reject_clock(self, column: int) -> None:
-        self.reject(
-            "clock", f"the time of node {self._window.nodes[column]!r} is far from the feed's; set its clock"
-        )
+        node = self._window.columns[column].node
+        self.reject("clock", f"the time of node {node!r} is far from the feed's; set its clock")

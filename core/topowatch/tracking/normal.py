@@ -75,14 +75,18 @@ class NormalTopology:
 
     def acknowledge(self, ids: Sequence[str]) -> list[Change]:
         """Make these changes normal. One that has cleared, or was acknowledged before, is passed over."""
-        issued = {f"c{number + 1}" for number in range(self._opened)}
-        for unknown in (given for given in ids if not isinstance(given, str) or given not in issued):
-            listed = ", ".join(change["id"] for change in self.changes) or "none"
-            raise InputError(f"there is no change {unknown!r:.40}; the open changes are: {listed}")
+        check_issued(ids, self._opened, self.changes)
         done = {pair: d.change for pair, d in self._departures.items() if d.change and d.change["id"] in ids}
         for pair in done:
             del self._departures[pair]
         return list(done.values())
+
+
+def check_issued(ids: Sequence[str], issued: int, changes: Sequence[Change]) -> None:
+    known = {f"c{number + 1}" for number in range(issued)}
+    for unknown in (given for given in ids if not isinstance(given, str) or given not in known):
+        listed = ", ".join(change["id"] for change in changes) or "none"
+        raise InputError(f"there is no change {unknown!r:.40}; the open changes are: {listed}")
 
 
 def _kinds(normal: Shift, probability: float, weight: float, weight_sd: float) -> dict[str, float]:

@@ -10,17 +10,19 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from topowatch.acquisition import WORTH_ASKING, Strategy, strategy_for
-from topowatch.arrays import Bools, Floats
+from topowatch.arrays import Bools, Floats, Ints
 from topowatch.errors import InputError
 from topowatch.estimate import Estimate
 from topowatch.events import Change, Event, Outcome, Request
-from topowatch.frames import as_frames, as_id, as_reply
+from topowatch.frames import Column, as_frames, as_id, as_reply
 from topowatch.options import Options, check_positive
 from topowatch.posterior import Posterior
 from topowatch.registry import estimator_for
 from topowatch.tracking.arrivals import Arrivals
 from topowatch.tracking.clock import Sample
-from topowatch.tracking.estimator import Readings
+from topowatch.tracking.departures import Departures
+from topowatch.tracking.differences import differences
+from topowatch.tracking.estimator import Readings, Shift
 from topowatch.tracking.intake import Intake
 from topowatch.tracking.normal import NormalTopology
 from topowatch.tracking.requests import Requests
@@ -60,18 +62,22 @@ class Tracker:
             self.options.window, len(self.options.model.state), len(self.options.model.response)
         )
         self._intake = Intake(self._window, self._record)
-        self._normal = NormalTopology()
+        network = self.options.network
+        if network is not None and self.options.model.electrical:
+            self._window.locate([Column(node) for node in network.nodes])
+        self._normal = NormalTopology() if network is None else Departures()
+        self._suspects: set[tuple[str, str | None]] = set()
         self._history: deque[Event] = deque(maxlen=_KEPT_EVENTS)
         self._fresh: list[Event] = []
         self._event_count = 0
         self._taken = -math.inf  # the position of the newest frame that the estimator has taken
         self._taken_count = 0
-        self._replied: dict[int, None] = {}  # columns, in order
+        self._replied: dict[int, None] = {}  # nodes, in order
         self._unsolved_replies: set[int] = set()
         self._solved_inputs = 0
         self._posterior = Posterior.blank(0)
-        self._paying: list[int] = []  # the columns worth asking, best first
-        self._preview = 0, self._posterior
+        self._paying: list[int] = []  # the nodes worth asking, best first
+        self._preview = -1, self._posterior
         self._revision = 0, (0, 0, False, False)
 
     def observe(
@@ -105,11 +111,11 @@ class Tracker:
             )
             return self._outcome()
         request, window = self._requests.sent[node].request, self._window
-        column = window.column_of[node]
         frames = window.match(reply.t, self._intake.tolerance)
-        values = reply.values[:, 0, frames >= 0]
+        values = reply.values[:, :, frames >= 0]
         answers = node in self._requests.pending and payload.get("id") in (request["id"], None)
-        if np.isnan(values[len(self.options.model.state) :]).all():
+        model = self.options.model
+        if np.isnan(values if model.electrical else values[len(model.state) :]).all():
             if answers:
                 self._requests.fail(node, "empty")
             return self._outcome()
@@ -119,14 +125,17 @@ class Tracker:
         )
         if answers or node not in self._requests.pending:
             self._requests.answer(node)
-        self._fill(column, covered, frames[frames >= 0], values)
+        self._fill(
+            window.node_index[node], window.locate(reply.columns), covered, frames[frames >= 0], values
+        )
         return self._outcome()
 
     def tick(self, now: float) -> Outcome:
         """Tell the time, in seconds on any steady clock, for time-outs, the rate limit and staleness."""
         self._requests.tick(now)
         self._arrivals.tick(now)
-        if self._arrivals.paused and self._solved_inputs != self._intake.accepted and self._askable().any():
+        unsolved = self._arrivals.paused and self._solved_inputs != self._intake.accepted
+        if unsolved and (self._estimator.stepwise or self._askable().any()):
             self._solve()
         return self._outcome()
 
@@ -206,12 +215,13 @@ class Tracker:
         if len(window) > 1.25 * self.options.held + 2 * _OPEN_FRAMES:
             self._solve(len(window) - _OPEN_FRAMES)
 
-    def _fill(self, column: int, covered: slice, frames: Any, values: Floats) -> None:
-        self._window.fill(column, covered, frames, values)
-        self._replied[column] = None
-        self._unsolved_replies.add(column)
+    def _fill(self, node: int, columns: Ints, covered: slice, frames: Any, values: Floats) -> None:
+        for place, column in enumerate(columns.tolist()):
+            self._window.fill(column, covered, frames, values[:, place])
+        self._replied[node] = None
+        self._unsolved_replies.add(node)
         self._intake.accepted += 1
-        self._paying = [other for other in self._paying if other != column]
+        self._paying = [other for other in self._paying if other != node]
         if len(self._unsolved_replies) > len(self._window.nodes) // _NODES_PER_REPLY or not self._paying:
             self._solve()
 
@@ -219,8 +229,13 @@ class Tracker:
         window, rng = self._window, self._rng()
         with _one_blas_thread():
             self._posterior, shifts = self._estimator.solve(self._readings(stop), rng)
-        for kind, change in self._normal.update(self._posterior, shifts, window.nodes):
+        for kind, change in self._compare(shifts):
             self._announce(kind, change)
+        suspects = {(suspect["node"], suspect["branch"]): suspect for suspect in self._posterior.suspects}
+        for channel, suspect in suspects.items():
+            if channel not in self._suspects:
+                self._record({"type": "suspect_channel", **suspect, "t": window.newest})
+        self._suspects = set(suspects)
         if stop is None:
             self._solved_inputs = self._intake.accepted
         self._preview = (
@@ -233,6 +248,16 @@ class Tracker:
             window.drop(outdated)
         paying = np.flatnonzero((self._posterior.improvement >= WORTH_ASKING) & self._askable())
         self._paying = self._strategy(self._posterior, paying, rng).tolist() if len(paying) else []
+
+    def _compare(self, shifts: list[Shift]) -> list[tuple[str, Change]]:
+        """The changes that the last solve opens and clears."""
+        posterior, window = self._posterior, self._window
+        if isinstance(self._normal, NormalTopology):
+            return self._normal.update(posterior, shifts, window.nodes)
+        findings = posterior.findings
+        if findings is None:
+            findings = differences(self.options, posterior, shifts, self._readings())
+        return self._normal.update(findings, window.newest or 0.0)
 
     def _readings(self, stop: int | None = None) -> Readings:
         return self._window.view(0, stop, tuple(self._replied))
@@ -255,13 +280,13 @@ class Tracker:
         if not (self._paying and self._may_ask and self._requests.may_send):
             return []
         window = self._window
-        for column in list(self._paying):
-            if self._requests.is_free(window.nodes[column]):
-                if not len(times := window.unrequested(column)):
-                    self._paying.remove(column)
+        for node in list(self._paying):
+            if self._requests.is_free(window.nodes[node]):
+                if not len(times := window.unrequested(node)):
+                    self._paying.remove(node)
                     continue
-                start = window.t[window.first_open] if column not in self._replied else times[0]
-                return [self._requests.send(window.nodes[column], float(start), float(window.t[-1]))]
+                start = window.t[window.first_open] if node not in self._replied else times[0]
+                return [self._requests.send(window.nodes[node], float(start), float(window.t[-1]))]
         return []
 
     @property

@@ -6,7 +6,7 @@ import numpy as np
 
 from topowatch.arrays import Bools, Floats, Ints
 from topowatch.errors import InputError
-from topowatch.frames import MAX_NODES, Column
+from topowatch.frames import MAX_COLUMNS, MAX_NODES, Column
 from topowatch.tracking.estimator import Readings
 
 _STREAMING = 0.6  # a node streams if more of its recent responses than this came unasked
@@ -19,12 +19,18 @@ class Window:
     def __init__(self, length: int, states: int, responses: int) -> None:
         self.length = length
         self.nodes: list[str] = []
-        self.column_of: dict[str, int] = {}
+        self.node_index: dict[str, int] = {}
+        self.columns: list[Column] = []
+        self.columns_of: list[list[int]] = []  # per node
+        self._column_index: dict[Column, int] = {}
+        self._owner = np.empty(0, np.int64)  # each column's node
+        self._located: tuple[Sequence[Column], Ints] = (), self._owner
         self.states = states
         self._size = 0
         self._series_start = 0
         self._offset = 0.0  # position - t in the present series
-        self._times = np.empty((2, 64))  # t and position
+        self._series = 0
+        self._times = np.empty((3, 64))  # t, position and series
         self._values = np.full((states + responses, 16, 64), np.nan)
         self._requested = np.zeros((16, 64), bool)
 
@@ -49,27 +55,23 @@ class Window:
         return max(self._series_start, self._size - self.length)
 
     def view(self, start: int = 0, stop: int | None = None, asked: tuple[int, ...] = ()) -> Readings:
-        part, count = slice(start, self._size if stop is None else stop), len(self.nodes)
-        t, position = self._times[:, part]
-        return Readings(
-            self.nodes, t, position, self._values[:, :count, part], self._requested[:count, part], asked
-        )
+        part, count = slice(start, self._size if stop is None else stop), len(self.columns)
+        t, position, series = self._times[:, part]
+        values, requested = self._values[:, :count, part], self._requested[:count, part]
+        return Readings(self.nodes, self.columns, t, position, series, values, requested, asked)
 
     def locate(self, columns: Sequence[Column]) -> Ints:
         """Where each column is kept. New ones are appended."""
-        new = [column.node for column in columns if column.node not in self.column_of]
-        if len(self.nodes) + len(new) > MAX_NODES:
-            raise InputError(
-                f"node {new[0]!r} is past the limit of {MAX_NODES:,} nodes; split the network into areas"
-            )
-        self._reserve(len(self.nodes) + len(new), self._size)
-        for node in new:
-            self.column_of[node] = len(self.nodes)
-            self.nodes.append(node)
-        return np.array([self.column_of[column.node] for column in columns], np.int64)
+        if columns is self._located[0]:
+            return self._located[1]
+        if new := [column for column in columns if column not in self._column_index]:
+            self._append(new)
+        self._located = columns, np.array([self._column_index[column] for column in columns], np.int64)
+        return self._located[1]
 
     def begin_series(self, t: float) -> None:
         self._series_start = self._size
+        self._series += 1
         self._requested[:, : self._size] |= self._lacks_response(slice(None))  # no request can name them now
         if self._size:
             self._offset = max(self._offset, self.position[-1] + 1 - t)
@@ -91,20 +93,20 @@ class Window:
             again = ~np.isnan(self._values[: self.states, columns, k] + values[: self.states])
             if self.t[k] == t or not again.any():
                 return k
-        self._reserve(len(self.nodes), self._size + 1)
+        self._reserve(len(self.columns), self._size + 1)
         if frame < self._size:
             self._move(slice(frame, self._size), frame + 1)
         self._size += 1
-        self._times[:, frame] = t, t + self._offset
+        self._times[:, frame] = t, t + self._offset, self._series
         self._values[:, :, frame] = np.nan
         self._requested[:, frame] = False
         return frame
 
     def extend(self, t: Floats, columns: Ints, values: Floats) -> None:
         """Append whole (fields, columns, frames) frames, in order and newer than all others."""
-        self._reserve(len(self.nodes), self._size + len(t))
+        self._reserve(len(self.columns), self._size + len(t))
         added = slice(self._size, self._size + len(t))
-        self._times[:, added] = t, t + self._offset
+        self._times[:, added] = t, t + self._offset, np.full(len(t), self._series)
         self._values[:, :, added] = np.nan
         self._values[:, columns, added] = values
         self._requested[:, added] = False
@@ -132,18 +134,19 @@ class Window:
         held = self._values[:, column, frames]
         self._values[:, column, frames] = np.where(np.isnan(held), values[:, first], held)
 
-    def unrequested(self, column: int) -> Floats:
-        """The times of the open frames whose responses a request to this column could bring."""
-        wanted = self._lacks_response(column) & ~self._requested[column, : self._size]
+    def unrequested(self, node: int) -> Floats:
+        """The times of the open frames whose responses a request to this node could bring."""
+        columns = self.columns_of[node]
+        wanted = np.all(self._lacks_response(columns) & ~self._requested[columns, : self._size], axis=0)
         return self.t[self.first_open :][wanted[self.first_open :]]
 
     def streaming(self) -> Bools:
-        """Per column: whether its response comes without being asked for."""
+        """Per node: whether its response comes without being asked for."""
         recent = self.view(max(0, self._size - _RECENT))
         given = ~np.isnan(recent.values)
         unasked = given[self.states :].any(axis=0) & ~recent.requested
-        streaming: Bools = unasked.sum(axis=1) > _STREAMING * given.any(axis=0).sum(axis=1)
-        return streaming
+        streams = unasked.sum(axis=1) > _STREAMING * given.any(axis=0).sum(axis=1)
+        return np.bincount(self._owner[streams], minlength=len(self.nodes)) > 0
 
     def contradicts(self, t: float, columns: Ints, values: Floats, tolerance: float) -> bool:
         """Whether an open frame at this time has other values for any of these readings."""
@@ -157,7 +160,25 @@ class Window:
         self._size -= count
         self._series_start = max(0, self._series_start - count)
 
-    def _lacks_response(self, columns: int | slice) -> Bools:
+    def _append(self, columns: Sequence[Column]) -> None:
+        nodes = len(self.nodes) + len({column.node for column in columns} - self.node_index.keys())
+        if nodes > MAX_NODES or len(self.columns) + len(columns) > MAX_COLUMNS:
+            raise InputError(
+                f"node {columns[0].node!r} is past the limit of {MAX_NODES:,} nodes or {MAX_COLUMNS:,} "
+                "channels; split the network into areas"
+            )
+        self._reserve(len(self.columns) + len(columns), self._size)
+        for column in columns:
+            node = self.node_index.setdefault(column.node, len(self.nodes))
+            if node == len(self.nodes):
+                self.nodes.append(column.node)
+                self.columns_of.append([])
+            self._column_index[column] = len(self.columns)
+            self.columns_of[node].append(len(self.columns))
+            self.columns.append(column)
+        self._owner = np.r_[self._owner, [self.node_index[column.node] for column in columns]]
+
+    def _lacks_response(self, columns: int | slice | list[int]) -> Bools:
         lacking: Bools = np.isnan(self._values[self.states :, columns, : self._size]).all(axis=0)
         return lacking
 

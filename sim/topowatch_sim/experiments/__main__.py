@@ -17,6 +17,11 @@ _EXTRAS = {
     "accuracy": ("abess", "matplotlib", "sklearn", "threadpoolctl"),
     "robustness": (),
     "games": (),
+    "grid": (),
+    "grid_peers": ("power_grid_model",),
+    "blind": (),
+    "narx": (),
+    "narx_peers": ("pysindy", "sklearn", "tigramite"),
 }
 
 

@@ -1,0 +1,30 @@
+"""The arguments of `topowatch serve`."""
+
+from typing import Any
+
+import click
+
+from topowatch_daemon import flags
+from topowatch_daemon.flags import HTTP
+
+
+@click.command()
+@flags.connection(required=True)
+@flags.inference
+@click.option("--http", metavar="HOST:PORT", default=HTTP, help="Where metrics and the API listen.")
+@click.option(
+    "--ask", metavar="all|none|FILE", default="all", help="Who may be asked; a file has an id on each line."
+)
+@click.option("--ask-rate", type=float, metavar="N", default=50.0, help="The most requests a second.")
+@click.option("--ask-timeout", type=float, metavar="S", default=5.0, help="Seconds to wait for a reply.")
+@click.option(
+    "--stale-after", type=float, metavar="S", default=10.0, help="Seconds of silence that make it stale."
+)
+@click.option("--quiet", is_flag=True, help="Log only warnings and errors.")
+def serve(model: str, http: str, ask: str, quiet: bool, **options: Any) -> None:
+    """Watch a live feed, and publish its network."""
+    from topowatch_daemon import serve
+    from topowatch_daemon.broker import Broker
+
+    broker = Broker.parse(**flags.take_connection(options))
+    serve.run(broker, model, http, ask, quiet, options)
