@@ -60,6 +60,13 @@ class Daemon:
         return self
 
 
+@pytest.fixture(autouse=True)
+def state_home(tmp_path, monkeypatch):
+    """No test may touch the user's own state folder."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state-home"))
+    return tmp_path / "state-home"
+
+
 @pytest.fixture
 def eventually():
     return wait_until
@@ -77,8 +84,11 @@ def topowatch():
 def serve(mosquitto, free_port, tmp_path):
     started = []
 
-    def start(*arguments, model="sine", url=None):
-        arguments = ["--broker", url or mosquitto.url, "--model", model, *map(str, arguments)]
+    def start(*arguments, model="sine", url=None, state_dir=None):
+        """Each daemon starts afresh, unless it is given the `state_dir` of an earlier one."""
+        state_dir = state_dir or tmp_path / f"state-{len(started)}"
+        arguments = ["--broker", url or mosquitto.url, "--model", model, "--state-dir", state_dir, *arguments]
+        arguments = list(map(str, arguments))
         started.append(Daemon(arguments, free_port(), tmp_path / f"daemon-{len(started)}.log"))
         return started[-1]
 

@@ -1,5 +1,6 @@
 """The arguments of `topowatch serve`."""
 
+from pathlib import Path
 from typing import Any
 
 import click
@@ -13,6 +14,11 @@ from topowatch_daemon.flags import HTTP
 @flags.inference
 @click.option("--http", metavar="HOST:PORT", default=HTTP, help="Where metrics and the API listen.")
 @click.option(
+    "--state-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Where the journal is kept.  [default: topowatch/NAME in your state folder]",
+)
+@click.option(
     "--ask", metavar="all|none|FILE", default="all", help="Who may be asked; a file has an id on each line."
 )
 @click.option("--ask-rate", type=float, metavar="N", default=50.0, help="The most requests a second.")
@@ -21,7 +27,7 @@ from topowatch_daemon.flags import HTTP
     "--stale-after", type=float, metavar="S", default=10.0, help="Seconds of silence that make it stale."
 )
 @click.option("--quiet", is_flag=True, help="Log only warnings and errors.")
-def serve(model: str, http: str, ask: str, quiet: bool, **options: Any) -> None:
+def serve(model: str, http: str, ask: str, quiet: bool, state_dir: Path | None, **options: Any) -> None:
     """Watch a live feed, and publish its network."""
     from topowatch_daemon import serve
     from topowatch_daemon.broker import Broker
