@@ -8,6 +8,7 @@ import pandas as pd
 
 from topowatch.arrays import Bools, Floats, Ints
 from topowatch.formats.tables import MISSING, Table
+from topowatch.frames import Column
 
 _NUMBER = r"[+-]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?"
 _MAYBE_THOUSANDS = r"[+-]?[1-9][0-9]{0,2},[0-9]{3}"
@@ -26,6 +27,10 @@ def natural_order(name: str) -> tuple[list[Any], str]:
     """A sorting key under which "bus9" comes before "bus10"."""
     parts = re.split(r"([0-9]{1,30})", name)
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+
+
+def column_order(column: Column) -> tuple[Any, ...]:
+    return natural_order(column.node), natural_order(column.branch or "")
 
 
 def labels(table: Table, column: str) -> Labels:

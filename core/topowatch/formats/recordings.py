@@ -31,7 +31,7 @@ def _read(sources: Sequence[Source], options: Options, by: str | None, columns: 
     layout = long_layout(options, columns, by)
     files = [read_rows(source, options, layout) for source in sources]
     names = ", ".join(dict.fromkeys(rows.table.name for rows in files))
-    for field in options.model.fields:
+    for field in options.model.required:
         if not any(field in rows.fields for rows in files):
             raise InputError(
                 f"{names}: there is no column {field!r}, which {options.model.name} needs; "
@@ -46,7 +46,7 @@ def _read(sources: Sequence[Source], options: Options, by: str | None, columns: 
 
 
 def _check_usable(names: str, frames: Frames) -> None:
-    nodes = len(frames.columns)
+    nodes = len({column.node for column in frames.columns})
     if nodes > MAX_NODES:
         raise InputError(
             f"{names}: there are {nodes:,} nodes, and the limit is {MAX_NODES:,}; split the network"

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from topowatch.arrays import Floats, Ints
-from topowatch.formats.cells import natural_order
+from topowatch.formats.cells import column_order, natural_order
 from topowatch.frames import Frames, join_series
 
 
@@ -69,7 +69,7 @@ def _overlay(base: Frames, other: Frames) -> tuple[Frames, bool]:
     """Both on one time axis, with the values of `base` standing, and whether the two agree."""
     snapped = _snap(other.t, base.t)
     t = np.union1d(base.t, snapped)
-    columns = tuple(sorted({*base.columns, *other.columns}, key=lambda column: natural_order(column.node)))
+    columns = tuple(sorted({*base.columns, *other.columns}, key=column_order))
     place = {column: index for index, column in enumerate(columns)}
     under, over = np.full((2, len(base.values), len(columns), len(t)), np.nan)
     for layer, part, times in ((over, base, base.t), (under, other, snapped)):

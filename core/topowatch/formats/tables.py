@@ -28,13 +28,14 @@ class Layout:
     headers: Mapping[str, str]  # what each is called in the source
     required: Collection[str]
     numeric: Collection[str]  # the others stay text
+    advice: str = ""  # for a column that is not there
 
     def locate(self, header: list[str]) -> dict[str, list[int]]:
-        folded = [_folded(cell) for cell in header]
+        cells = [folded(cell) for cell in header]
         return {
-            name: [index for index, cell in enumerate(folded) if cell == _folded(called)]
+            name: [index for index, cell in enumerate(cells) if cell == folded(called)]
             for name, called in self.headers.items()
-            if _folded(called) in folded
+            if folded(called) in cells
         }
 
 
@@ -137,7 +138,7 @@ def _places(where: str, header: list[str], layout: Layout) -> dict[str, int]:
             shown = ", ".join(repr(cell.strip()[:40]) for cell in header[:12]) + ", ..." * (len(header) > 12)
             raise InputError(
                 f"{where}: there is no column {layout.headers[name]!r} among {shown}; "
-                f"correct the name, or say which it is with columns {name}=NAME"
+                + (layout.advice or f"correct the name, or say which it is with columns {name}=NAME")
             )
     for name, places in found.items():
         if len(places) > 1:
@@ -145,5 +146,5 @@ def _places(where: str, header: list[str], layout: Layout) -> dict[str, int]:
     return {name: places[0] for name, places in found.items()}
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
