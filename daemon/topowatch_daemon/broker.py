@@ -1,6 +1,7 @@
 """Where the broker is, and how to connect to it."""
 
 import os
+import re
 import socket
 import ssl
 from collections.abc import AsyncIterator, Iterable
@@ -41,7 +42,8 @@ class Broker:
         cert_file: Path | None = None,
         key_file: Path | None = None,
     ) -> "Broker":
-        if "@" in url:  # not echoed: it may hold a password
+        # The URL is never echoed: even a malformed one may hold a password.
+        if "@" in url:
             raise InputError(
                 "the broker's URL holds a user; give --username, and TOPOWATCH_PASSWORD in the environment"
             )
@@ -51,10 +53,12 @@ class Broker:
             usable = parts.scheme in _PORTS and host.encode("idna") and parts.path in ("", "/")
         except (KeyError, ValueError):
             usable = False
-        if not usable:
-            raise InputError(f"{url!r} is not a broker's URL; give mqtt://HOST:PORT or mqtts://HOST:PORT")
+        if not usable or not re.fullmatch(r"[\w.:/\[\]%-]+", url) or ("%" in host and ":" not in host):
+            raise InputError(
+                "--broker is not a broker's URL; give mqtt://HOST:PORT or mqtts://HOST:PORT, and nothing more"
+            )
         if parts.scheme == "mqtt" and (ca_file or cert_file or key_file):
-            raise InputError(f"{url} is not encrypted, so certificates would go unused; use mqtts://")
+            raise InputError("mqtt:// is not encrypted, so certificates would go unused; use mqtts://")
         tls = _tls_context(ca_file, cert_file, key_file) if parts.scheme == "mqtts" else None
         return cls(host, port, Topics(name), username, _password() if username else None, tls)
 
@@ -63,8 +67,11 @@ class Broker:
         return f"{'mqtts' if self.tls else 'mqtt'}://{host}:{self.port}"
 
     @asynccontextmanager
-    async def connect(self, kinds: Iterable[str], **session: Any) -> AsyncIterator[aiomqtt.Client]:
-        """A new client, subscribed to these kinds of topic."""
+    async def connect(
+        self, kinds: Iterable[str], filters: Iterable[str] = (), **session: Any
+    ) -> AsyncIterator[aiomqtt.Client]:
+        """A new client, subscribed to these kinds of our own topics, and to these filters of others'."""
+        wanted = [*map(self.topics.of, kinds), *filters]
         async with aiomqtt.Client(
             self.host,
             self.port,
@@ -75,23 +82,28 @@ class Broker:
             socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
             **session,
         ) as client:
-            granted = await client.subscribe([(self.topics.of(kind), 1) for kind in kinds])
-            if any(isinstance(code, ReasonCode) and code.is_failure for code in granted):
-                raise aiomqtt.MqttError(f"its access list refuses a subscription under {self.topics.of('')}")
+            granted = await client.subscribe([(topic, 1) for topic in wanted]) if wanted else ()
+            for topic, code in zip(wanted, granted, strict=False):
+                if isinstance(code, ReasonCode) and code.is_failure:
+                    raise aiomqtt.MqttError(f"its access list refuses a subscription to {topic}")
             yield client
 
 
 def _password() -> str | None:
     password, path = os.environ.get("TOPOWATCH_PASSWORD"), os.environ.get("TOPOWATCH_PASSWORD_FILE")
     if not path:
+        if password and password.encode(errors="replace").decode() != password:
+            raise InputError("TOPOWATCH_PASSWORD is not UTF-8 text; correct it")
         return password
     if password:
         raise InputError("both TOPOWATCH_PASSWORD and TOPOWATCH_PASSWORD_FILE are set; unset one")
     try:
-        return Path(path).read_text(encoding="utf-8").rstrip("\r\n")
+        return Path(path).read_text(encoding="utf-8-sig").rstrip("\r\n")
     except (OSError, UnicodeError):
+        # Its value is not echoed, since it may be the password itself.
         raise InputError(
-            f"TOPOWATCH_PASSWORD_FILE is {path!r}, which cannot be read as text; correct it"
+            "TOPOWATCH_PASSWORD_FILE names no file that can be read as text; "
+            "correct it, or give the password itself in TOPOWATCH_PASSWORD"
         ) from None
 
 

@@ -11,6 +11,7 @@ import click
 
 from topowatch.models import MODELS
 from topowatch.options import BASES, METHODS, STRATEGIES, Options
+from topowatch_daemon.config import ConfigOption
 
 Command = Callable[..., Any]
 
@@ -86,9 +87,16 @@ inference = _together(
 )
 
 
-def connection(*, required: bool) -> Callable[[Command], Command]:
-    """The arguments of `Broker.parse`."""
+def connection(*, required: bool, rival: str = "output") -> Callable[[Command], Command]:
+    """The arguments of `Broker.parse`. Where the broker is not required, `rival` can take its place."""
     return _together(
+        click.option(
+            "--config",
+            cls=ConfigOption,
+            rival=None if required else rival,
+            type=READABLE,
+            help="A TOML file whose keys are options. The command line wins.",
+        ),
         click.option(
             "--broker", "url", required=required, metavar="URL", help="mqtt://HOST:PORT or mqtts://HOST:PORT."
         ),
