@@ -1,0 +1,80 @@
+"""Gene expression as it is measured: short, coarse and noisy series, with the proteins unseen."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from topowatch.arrays import Floats
+
+_STEPS = 20  # of the integrator, between samples
+_SETTLING = 30  # samples
+_BASAL = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    """Pass it on as `topowatch.infer(expression.recordings, model="narx")`."""
+
+    values: Floats  # (series, frames, genes)
+    sign: Floats  # [source, target]
+
+    @property
+    def recordings(self) -> list[dict[str, Floats]]:
+        return [{"value": series} for series in self.values]
+
+
+def expression(
+    genes: int = 10,
+    series: int = 5,
+    frames: int = 21,
+    *,
+    seed: int = 0,
+    process_noise: float = 0.05,
+    measurement_noise: float = 0.05,
+    interval: float = 1.0,
+    hubs: bool = False,
+) -> Expression:
+    """Continuous-time transcription and translation, sampled every `interval`; half-lives are 0.7 to 2.3.
+
+    Each series starts at rest. A third of the genes, drawn anew, have their transcription raised or lowered
+    for its first half. With `hubs`, a few genes do most of the regulating.
+    """
+    rng = np.random.default_rng([seed, *b"expression"])
+    sign = _regulators(genes, hubs, rng)
+    source, target = np.nonzero(sign)
+    threshold, hill = rng.uniform(0.2, 0.7, len(source)), rng.uniform(1.0, 4.0, len(source))
+    share = rng.uniform(0.5, 1.0, len(source))
+    mixing = np.zeros((len(source), genes))
+    mixing[np.arange(len(source)), target] = share / np.bincount(target, share)[target]
+    basal = np.where(sign.any(axis=0), _BASAL, rng.uniform(0.3, 0.7, genes))
+    decay = rng.uniform(0.3, 1.0, (2, 1, genes))
+
+    push = np.zeros((series, genes))
+    for row in push:
+        chosen = rng.choice(genes, max(1, round(genes / 3)), replace=False)
+        row[chosen] = rng.choice([-1.0, 1.0], len(chosen)) * rng.uniform(0.2, 0.8, len(chosen))
+
+    state, dt = np.full((2, series, genes), 0.5), interval / _STEPS  # mRNA and protein
+    samples = []
+    for frame in range(-_SETTLING, frames):
+        samples.append(state[0])
+        for _ in range(_STEPS):
+            bound = 1 / (1 + (state[1][:, source] / threshold) ** hill)
+            rate = basal + np.where(sign[source, target] > 0, 1 - bound, bound) @ mixing
+            made = np.stack([np.maximum(rate + push * (0 <= frame < frames // 2), 0.0), state[0]])
+            jitter = process_noise * np.sqrt(decay * (made + state) * dt) * rng.normal(size=state.shape)
+            state = np.maximum(state + decay * (made - state) * dt + jitter, 0.0)
+    true = np.stack(samples[_SETTLING:], axis=1)
+    error = rng.normal(0.0, measurement_noise, (2, *true.shape))
+    return Expression(np.maximum(true * np.exp(error[0]) + error[1] / 2, 0.0), sign)
+
+
+def _regulators(genes: int, hubs: bool, rng: np.random.Generator) -> Floats:
+    sign = np.zeros((genes, genes))
+    appeal = 1 / rng.permutation(np.arange(1.0, genes + 1)) if hubs else np.ones(genes)
+    for target in range(genes):
+        odds = appeal * (np.arange(genes) != target)
+        count = min(rng.choice(4, p=[0.1, 0.4, 0.3, 0.2]), genes - 1)
+        sources = rng.choice(genes, count, replace=False, p=odds / odds.sum())
+        sign[sources, target] = rng.choice([-1.0, 1.0], count)
+    return sign
