@@ -1,0 +1,1 @@
+"""An IEEE C37.118.2 client. `framing`, `configuration` and `stream` do no I/O."""
