@@ -11,25 +11,30 @@ from topowatch_daemon.control import refuse_live_feed
 from topowatch_daemon.files import write_json, writing
 from topowatch_sim.client import Client
 from topowatch_sim.feed import Feed
-from topowatch_sim.recording import write_long_csv
-from topowatch_sim.scenarios import Scenario
-from topowatch_sim.spoiling import heartbeats_only
+from topowatch_sim.recording import Recording, Simulated, write_long_csv
 
 _LINGER_S = 2.0
 
 
-def to_file(scenario: Scenario, output: Path, truth: Path | None, heartbeat: int) -> None:
+def to_file(scenario: Simulated, output: Path, truth: Path | None, heartbeat: int) -> None:
     if truth:
         if truth.resolve() == output.resolve():
             raise InputError(f"--output and --truth are both {output}; give each a file of its own")
         write_json(scenario.truth_dict(), truth)
     with writing(output) as file:
-        write_long_csv(heartbeats_only(scenario, heartbeat), file)
-    click.echo(f"Wrote {len(scenario)} frames of {len(scenario.nodes)} nodes to {output}.", err=True)
+        write_long_csv(scenario, file, heartbeat)
+    recording = Recording.of(scenario)
+    nodes = {node for node, _ in recording.streamed_columns}
+    click.echo(f"Wrote {len(recording.t)} frames of {len(nodes)} nodes to {output}.", err=True)
 
 
 def to_broker(
-    scenario: Scenario, broker: Broker, truth: Path | None, heartbeat: int, rate: float, per_node: bool
+    scenario: Simulated,
+    broker: Broker,
+    truth: Path | None,
+    heartbeat: int | None,
+    rate: float,
+    per_node: bool,
 ) -> None:
     asyncio.run(refuse_live_feed(broker))
     client = Client(
@@ -43,8 +48,8 @@ def to_broker(
     )
     feed = Feed(client, scenario, rate=rate, heartbeat=heartbeat, per_node=per_node)
     if truth:
-        write_json(scenario.truth_dict(t=float(feed.t[-1])), truth)
-    click.echo(f"Publishing {len(scenario)} frames under {broker.topics.of('')} at {broker}.", err=True)
+        write_json(feed.retimed(scenario.truth_dict()), truth)
+    click.echo(f"Publishing {len(feed)} frames under {broker.topics.of('')} at {broker}.", err=True)
     try:
         with client:
             feed.play()

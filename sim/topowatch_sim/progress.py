@@ -1,15 +1,16 @@
 """What a daemon has found so far, set against the truth of the feed that it watches."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from topowatch_sim.client import Body
 from topowatch_sim.feed import Feed
-from topowatch_sim.scoring import mistakes
+from topowatch_sim.recording import Simulated
+from topowatch_sim.scoring import claim_for
 
 
 class TrueChange(NamedTuple):
-    kind: str  # "cut" or "added"
+    kind: str  # "cut", "added" or "altered"
     ends: tuple[str, ...]
     probability: float | None  # None until it is reported
     delay_frames: int | None
@@ -34,37 +35,35 @@ class Progress:
 
     @classmethod
     def of(cls, feed: Feed, topology: Body, events: list[Body]) -> "Progress":
-        scenario, frames = feed.scenario, topology.get("frames", 0)
-        first, truth = scenario.truth(0), scenario.truth(max(frames - 1, 0))
-        change_at, edges = max(scenario.networks), topology.get("edges", [])
-        missed, false = mistakes(edges, truth)
-        claims = {(_kind(change), _ends(change)): change for change in topology.get("changes", [])}
+        frames = topology.get("frames", 0)
+        truth = feed.retimed(cast(Simulated, feed.scenario).truth_dict(max(frames - 1, 0)))
+        real, found = (_pairs(document, truth["directed"]) for document in (truth, topology))
+        claims = topology.get("changes", [])
         raised = {event["change"]: event["t"] for event in events if event["type"] == "change"}
-        changes = []
-        for kind, pairs in (("cut", first.edges - truth.edges), ("added", truth.edges - first.edges)):
-            for columns in sorted(sorted(map(scenario.nodes.index, pair)) for pair in pairs):
-                ends = tuple(scenario.nodes[column] for column in columns)
-                claim = claims.pop((kind, frozenset(ends)), {})
-                t = raised.get(claim.get("id"))
-                delay = None if t is None else int(feed.t.searchsorted(t, side="right")) - change_at
-                changes.append(TrueChange(kind, ends, claim.get("probability"), delay))
+        changes, right = [], set()
+        for change in truth.get("changes", []):
+            claim = claim_for(change, claims) or {}
+            right.add(claim.get("id"))
+            t, began = raised.get(claim.get("id")), feed.t.searchsorted(change["since"])
+            delay = None if t is None else int(feed.t.searchsorted(t, side="right") - began)
+            kind = {"opened": "cut", "closed": "added"}.get(change["kind"], change["kind"])
+            changes.append(
+                TrueChange(kind, (change["source"], change["target"]), claim.get("probability"), delay)
+            )
         return cls(
-            nodes=scenario.nodes,
+            nodes=[node["id"] for node in truth["nodes"]],
             frames=frames,
             settled=frames == feed.sent and topology.get("settled", False),
-            edges=len(truth.weights),
-            found=len(truth.weights) - missed,
-            false=false,
+            edges=len(real),
+            found=len(real & found),
+            false=len(found - real),
             asked=list(feed.asked),
-            wrong_nodes={node for pair in truth.edges ^ set(map(_ends, edges)) for node in pair},
+            wrong_nodes={node for pair in real ^ found for node in pair},
             changes=changes,
-            false_changes=len(claims),
+            false_changes=sum(claim["id"] not in right for claim in claims),
         )
 
 
-def _ends(link: Body) -> frozenset[str]:
-    return frozenset((link["source"], link["target"]))
-
-
-def _kind(change: Body) -> str:
-    return {"opened": "cut", "closed": "added"}.get(change["kind"], str(change["kind"]))
+def _pairs(document: Body, directed: bool) -> set[tuple[str, ...]]:
+    ends = ((edge["source"], edge["target"]) for edge in document.get("edges", []))
+    return {pair if directed else tuple(sorted(pair)) for pair in ends}

@@ -6,6 +6,7 @@ The physics is written here afresh, so that a mistake in the library's kernels c
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -58,8 +59,8 @@ class Scenario:
         frame = range(len(self))[frame]
         return self.networks[max(start for start in self.networks if start <= frame)]
 
-    def truth_dict(self, frame: int = -1, t: float | None = None) -> dict[str, Any]:
-        """The truth in the estimate's JSON form. `t` defaults to the frame's number."""
+    def truth_dict(self, frame: int = -1) -> dict[str, Any]:
+        """The truth in the estimate's JSON form. Times are frames' numbers."""
         frame = range(len(self))[frame]
         noise = zip(self.nodes, self.noise_sd.tolist(), strict=True)
         return {
@@ -67,11 +68,24 @@ class Scenario:
             "model": self.model,
             "directed": False,
             "multigraph": False,
-            "t": float(frame) if t is None else t,
+            "t": float(frame),
             "frames": frame + 1,
             "nodes": [{"id": node, "noise_sd": sd} for node, sd in noise],
             "edges": self.truth(frame).links(),
+            "changes": self._changes(frame),
         }
+
+    def _changes(self, frame: int) -> list[dict[str, Any]]:
+        first, now = self.truth(0).edges, self.truth(frame).edges
+        edges = {start: network.edges for start, network in sorted(self.networks.items()) if start <= frame}
+        changes = []
+        for kind, pairs in (("opened", first - now), ("added", now - first)):
+            for columns in sorted(sorted(map(self.nodes.index, pair)) for pair in pairs):
+                source, target = (self.nodes[column] for column in columns)
+                pair = frozenset((source, target))
+                since = max(b for a, b in pairwise(edges) if (pair in edges[a]) != (pair in edges[b]))
+                changes.append({"kind": kind, "source": source, "target": target, "since": float(since)})
+        return changes
 
 
 def sine(

@@ -8,6 +8,7 @@ import numpy as np
 from topowatch.arrays import Bools, Floats
 from topowatch_sim.networks import Network
 
+LARGEST_GROUP = 3  # a change that offers more candidates than this names none of them
 UNCERTAIN = (0.05, 0.95)  # calibration is judged on the pairs in between
 
 
@@ -40,6 +41,24 @@ def mistakes(edges: Iterable[Mapping[str, Any]], truth: Network) -> Mistakes:
 def wrong_edges(edges: Iterable[Mapping[str, Any]], truth: Network) -> int:
     """Missed plus false."""
     return sum(mistakes(edges, truth))
+
+
+def claim_for(change: Mapping[str, Any], claims: Iterable[dict[str, Any]]) -> dict[str, Any] | None:
+    """The published change that names a true one, alone or in a small group."""
+    for claim in claims:
+        group = [claim, *claim.get("alternatives", [])]
+        if len(group) <= LARGEST_GROUP and any(same_change(change, one) for one in group):
+            return claim
+    return None
+
+
+def same_change(true: Mapping[str, Any], named: Mapping[str, Any]) -> bool:
+    if true.get("branch") is not None:
+        return bool(named.get("branch") == true["branch"] and named["kind"] == true["kind"])
+    # With no model, a new link is called closed or added.
+    kinds = {true["kind"], named["kind"]}
+    ends = {true["source"], true["target"]} == {named["source"], named["target"]}
+    return ends and (len(kinds) == 1 or kinds == {"closed", "added"})
 
 
 def discrepancy(estimated: Floats | Bools, true: Floats | Bools) -> float:

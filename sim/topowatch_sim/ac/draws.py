@@ -21,7 +21,6 @@ from topowatch_sim.ac.sensors import FAILURES, SensorFailure
 
 DISTURBANCES = ("load_step", "load_ramp", "redispatch", "generator_trip", "tap_step", "shunt", "fault")
 _RAMP_FRAMES = 150
-_TRIES = 10_000
 
 
 def random_metered(case: Case, share: float, *, seed: int) -> list[str]:
@@ -32,17 +31,29 @@ def random_metered(case: Case, share: float, *, seed: int) -> list[str]:
 
 
 def random_trips(
-    case: Case, count: int = 1, *, seed: int, frame: int = 60, islanding: bool = False
+    case: Case,
+    count: int = 1,
+    *,
+    seed: int,
+    frame: int = 60,
+    islanding: bool = False,
+    among: Bools | None = None,
 ) -> list[Open]:
-    """Branches to open together. They leave the grid in one piece, or with `islanding` they do not."""
+    """Branches to open together. They leave the grid in one piece, or with `islanding` the last splits it."""
     grid, rng = load_case(case), np.random.default_rng([seed, *b"trips"])
-    parts = grid.parts().max()
-    for _ in range(_TRIES):
-        chosen, closed = rng.choice(np.flatnonzero(grid.closed), count, replace=False), grid.closed.copy()
-        closed[chosen] = False
-        if (grid.parts(closed).max() > parts) == islanding:
-            return [Open(frame, grid.branches[branch]) for branch in chosen]
-    raise ValueError(f"found no {count} branches that {'split' if islanding else 'spare'} the grid")
+    parts, closed, trips = grid.parts().max(), grid.closed.copy(), []
+    while len(trips) < count:
+        splits = islanding and len(trips) == count - 1
+        for branch in rng.permutation(np.flatnonzero(closed if among is None else closed & among)):
+            closed[branch] = False
+            if (grid.parts(closed).max() > parts) == splits:
+                trips.append(Open(frame, grid.branches[branch]))
+                break
+            closed[branch] = True
+        else:
+            outcome = "split the grid" if islanding else "leave the grid in one piece"
+            raise ValueError(f"found no {count} branches to open that {outcome}; open another number")
+    return trips
 
 
 def random_failure(

@@ -118,27 +118,26 @@ class AcScenario:
         frame = self.first + range(len(self))[frame]
         return self.topologies[max(start for start in self.topologies if start <= frame)]
 
-    def truth_dict(self, frame: int = -1, t: float | None = None) -> dict[str, Any]:
-        """The truth in the estimate's JSON form. `t` moves the clock, so that the frame is at that time."""
+    def truth_dict(self, frame: int = -1) -> dict[str, Any]:
+        """The truth in the estimate's JSON form."""
         frame = range(len(self))[frame]
         truth, number = self.truth(frame), self.first + frame
-        shift = 0.0 if t is None else t - float(self.t[frame])
         return {
             "schema": 1,
             "model": "ac",
             "directed": False,
             "multigraph": False,
-            "t": float(self.t[frame]) + shift,
+            "t": float(self.t[frame]),
             "frames": number + 1,
             "nodes": [{"id": bus} for bus in self.model.buses],
             "edges": truth.links(),
-            "changes": [change | {"since": change["since"] + shift} for change in truth.changes],
+            "changes": truth.changes,
             "suspect_channels": [
                 {
                     "node": str(failure.bus),
                     "branch": failure.branch and str(failure.branch),
                     "reason": failure.kind,
-                    "since": failure.frame / self.rate + shift,
+                    "since": failure.frame / self.rate,
                 }
                 for failure in self.failures
                 if failure.frame <= number and (failure.until is None or number < failure.until)

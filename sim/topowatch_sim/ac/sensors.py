@@ -83,7 +83,7 @@ class Sensors:
         floor *= settings.noise * settings.floor_pu * (current != 0)
         true = np.hstack([voltage, current + floor])
         error = self._bias + settings.noise * self._noise.draw(len(true)).reshape(len(true), 2, -1)
-        size = np.abs(true) * (1 + error[:, 0])
+        size = np.abs(true) * np.abs(1 + error[:, 0])
         polar = np.stack([size, _wrapped(np.angle(true) + error[:, 1]) * (size != 0)])
         for failure in self.failures:
             self._fail(failure, first, polar)
