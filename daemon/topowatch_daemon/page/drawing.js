@@ -1,0 +1,148 @@
+// The network on the screen: kept in step with the marks, and moved only for a new node or link.
+
+import { byId } from "./dom.js";
+import { nodeKey } from "./marks.js";
+import { URGENT, style } from "./style.js";
+import cytoscape from "./vendor/cytoscape.min.js";
+
+const MARGIN = 30;
+const CLOSEST_FIT = 1.5;
+const FARTHEST_MARK = 0.75; // urgent marks are never drawn smaller than at this zoom
+const FARTHEST_LINE = 0.4;
+const CROWD = 30; // more urgent marks than this shrink, or they would hide one another
+const GLIDE_MS = 700;
+const LARGE = 500; // nodes; beyond this, a frame takes too long to animate
+const STEP = 80;
+
+export class Drawing {
+  #cy;
+  #drawn = new Map(); // each mark as JSON, by id
+  #layout = new Worker(new URL("layout.js", import.meta.url));
+  #arranged = new Set(); // the nodes and pairs that the layout has been given
+  #busy = false;
+  #following = true; // whether the view fits itself to the network
+
+  constructor(select) {
+    const container = byId("map");
+    const cy = cytoscape({ container, style: style(), maxZoom: 4, autounselectify: true, autoungrabify: true });
+    this.#cy = cy;
+    cy.on("tap", ({ target }) => {
+      if (target === cy) select(null);
+      else select((target.isNode() ? target : target.source()).data("node"));
+    });
+    cy.on("dragpan scrollzoom pinchzoom", () => (this.#following = false));
+    cy.on("zoom", () => cy.batch(() => this.#rescale()));
+    cy.on("resize", () => this.#following && this.#frame(cy.nodes()));
+    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => cy.style(style()));
+    this.#layout.onmessage = ({ data }) => this.#move(data);
+  }
+
+  update(marks) {
+    const cy = this.#cy;
+    const drawn = new Map([...marks].map(([id, mark]) => [id, JSON.stringify(mark)]));
+    const gone = [...this.#drawn.keys()].filter((id) => !drawn.has(id));
+    const fresh = [...marks.values()].filter(({ data }) => drawn.get(data.id) !== this.#drawn.get(data.id));
+    if (!gone.length && !fresh.length) return;
+    cy.batch(() => {
+      for (const id of gone) cy.getElementById(id).remove();
+      for (const { data, classes } of fresh) cy.getElementById(data.id).data("label", data.label).classes(classes);
+      cy.add(fresh.filter(({ data }) => !this.#drawn.has(data.id)));
+      this.#rescale();
+    });
+    this.#drawn = drawn;
+    const used = new Set([...marks.values()].flatMap((mark) => mark.classes));
+    for (const entry of byId("legend").children) entry.hidden = !used.has(entry.dataset.for);
+    this.#arrange();
+  }
+
+  /** Bring these nodes and their neighbours into view. */
+  show(ids) {
+    const wanted = new Set(ids.map(nodeKey));
+    this.#following = false;
+    this.#cy.resize();
+    this.#frame(this.#cy.nodes().filter((node) => wanted.has(node.id())).closedNeighborhood().nodes());
+  }
+
+  /** Act on a key, and tell whether it was one of the drawing's. */
+  press(key) {
+    const cy = this.#cy;
+    const pan = { ArrowLeft: [1, 0], ArrowRight: [-1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] }[key];
+    const factor = { "+": 1.4, "=": 1.4, "-": 1 / 1.4 }[key];
+    if (pan) cy.panBy({ x: STEP * pan[0], y: STEP * pan[1] });
+    else if (factor) cy.zoom({ level: factor * cy.zoom(), renderedPosition: { x: cy.width() / 2, y: cy.height() / 2 } });
+    else if (key === "0") this.#frame(cy.nodes());
+    else return false;
+    this.#following = key === "0";
+    return true;
+  }
+
+  #rescale() {
+    const cy = this.#cy;
+    const resize = (marks, scale) => marks.filter((mark) => (mark.data("scale") ?? 1) !== scale).data("scale", scale);
+    for (const urgent of [cy.nodes(URGENT), cy.edges(URGENT)]) {
+      const crowding = Math.max(1, Math.sqrt(urgent.length / CROWD));
+      resize(urgent, Math.max(1, FARTHEST_MARK / cy.zoom() / crowding));
+    }
+    // In steps, since restyling every edge is slow.
+    resize(cy.edges().not(URGENT), Math.max(1, 2 ** Math.round(Math.log2(FARTHEST_LINE / cy.zoom()))));
+  }
+
+  #frame(nodes) {
+    const cy = this.#cy;
+    if (nodes.empty()) return;
+    const span = (axis) => {
+      const values = nodes.map((node) => node.position(axis));
+      const [low, high] = [Math.min(...values), Math.max(...values)];
+      return [high - low, (high + low) / 2];
+    };
+    const [[width, x], [height, y]] = [span("x"), span("y")];
+    const room = (side) => Math.max(side - 2 * MARGIN, MARGIN);
+    const zoom = Math.min(room(cy.width()) / width, room(cy.height()) / height, CLOSEST_FIT);
+    cy.viewport({ zoom, pan: { x: cy.width() / 2 - zoom * x, y: cy.height() / 2 - zoom * y } });
+  }
+
+  #arrange() {
+    if (this.#busy) return;
+    const cy = this.#cy;
+    const nodes = cy.nodes().map((node) => node.id());
+    // A change's mark holds its ends where the line held them, so an outage moves nothing.
+    const pairs = cy.edges().not(".faint").map((edge) => [edge.data("source"), edge.data("target")].sort());
+    const links = new Map(pairs.map((ends) => [JSON.stringify(ends), ends]));
+    const news = [...nodes, ...links.keys()].filter((key) => !this.#arranged.has(key));
+    if (!news.length) return;
+    for (const key of news) this.#arranged.add(key);
+    this.#setBusy(true);
+    const touched = news.flatMap((key) => links.get(key) ?? key);
+    const view = { x: cy.width() || 1, y: cy.height() || 1 };
+    this.#layout.postMessage({ nodes, links: [...links.values()], touched, news: news.length, view });
+  }
+
+  #move(places) {
+    const cy = this.#cy;
+    const still = !cy.container().dataset.placed || places.size > LARGE || document.hidden;
+    const animate = !still && !matchMedia("(prefers-reduced-motion)").matches;
+    const follow = () => this.#following && this.#frame(cy.nodes());
+    const layout = cy.layout({
+      name: "preset",
+      positions: (node) => places.get(node.id()),
+      fit: false,
+      animate,
+      animationDuration: GLIDE_MS,
+      animationEasing: "ease-in-out",
+      stop: () => {
+        cy.off("step", follow);
+        follow();
+        cy.container().dataset.placed = "true";
+        this.#setBusy(false);
+        this.#arrange();
+      },
+    });
+    cy.on("step", follow);
+    layout.run();
+  }
+
+  #setBusy(busy) {
+    this.#busy = busy;
+    this.#cy.container().setAttribute("aria-busy", busy);
+  }
+}
