@@ -3,8 +3,11 @@
 Page's CUSUM, for each node's residual growing and for each link being cut. An alarm only calls for a solve.
 """
 
+from typing import Any
+
 import numpy as np
 
+from topowatch.arrays import Floats
 from topowatch.pairwise.fit import Fit
 from topowatch.pairwise.observed import Observed
 from topowatch.pairwise.witness import support_for
@@ -15,16 +18,32 @@ _MOST_PER_READING = 3.0
 
 class Detector:
     def __init__(self) -> None:
-        self._nodes = np.empty(0)
-        self._links = np.empty(0)
         self._keys = np.empty(0, np.int64)
+        self._weight: Floats = np.empty(0)
+        self._links: Floats = np.empty(0)  # the evidence of a cut
+        self._offset: Floats = np.empty(0)
+        self._noise: Floats = np.empty(0)
+        self._nodes: Floats = np.empty(0)  # the evidence of a louder residual
 
-    def alarmed(self, fit: Fit, observed: Observed) -> bool:
+    @property
+    def nodes(self) -> int:
+        """How many the last fit had."""
+        return len(self._noise)
+
+    def expect(self, fit: Fit) -> None:
+        keys = fit.links[0].incidence.keys
+        _, old, new = np.intersect1d(self._keys, keys, assume_unique=True, return_indices=True)
+        links = np.zeros(len(keys))
+        links[new] = self._links[old]
+        self._keys, self._weight, self._links = keys, fit.links[1], links
+        self._offset, self._noise = fit.offset, fit.noise
+        self._nodes = np.r_[self._nodes, np.zeros(self.nodes - len(self._nodes))]
+
+    def alarmed(self, observed: Observed) -> bool:
         """Take the frames in `observed`, which are newer than the fit."""
-        keys, weight = fit.links[0].incidence.keys, fit.links[1]
-        self._follow(keys, observed.nodes)
+        keys, weight = self._keys, self._weight
         incidence, design = candidates = observed.candidates(keys)
-        residual, precision = fit.residual(observed, candidates, weight)
+        residual, precision = observed.unexplained(candidates, weight, self._offset, self._noise)
         # The log likelihood ratio of four times the variance.
         louder = np.minimum(0.375 * precision * residual**2 - np.log(2) * (precision > 0), _MOST_PER_READING)
         effect = weight[incidence.pair, None] * design
@@ -34,10 +53,8 @@ class Detector:
         self._links = np.clip(self._links + cut, 0, _ALARM + 2)
         return bool(self._nodes.max() > _ALARM or self._links.max(initial=0) > _ALARM)
 
-    def _follow(self, keys: np.ndarray, nodes: int) -> None:
-        if keys is not self._keys:
-            _, old, new = np.intersect1d(self._keys, keys, assume_unique=True, return_indices=True)
-            links = np.zeros(len(keys))
-            links[new] = self._links[old]
-            self._keys, self._links = keys, links
-            self._nodes = np.r_[self._nodes, np.zeros(nodes - len(self._nodes))]
+    def memory(self) -> list[Any]:
+        return [self._keys, self._weight, self._links, self._offset, self._noise, self._nodes]
+
+    def recall(self, memory: list[Any]) -> None:
+        self._keys, self._weight, self._links, self._offset, self._noise, self._nodes = memory

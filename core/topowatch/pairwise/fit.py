@@ -75,8 +75,7 @@ class Fit:
 
     def residual(self, observed: Observed, candidates: Candidates, weight: Floats) -> tuple[Floats, Floats]:
         """What `links` leave unexplained in these frames or later ones, and each reading's precision."""
-        residual = observed.residual(candidates, weight) - self.offset[:, None] * observed.kernel.background
-        return residual, observed.coverage(candidates.incidence, weight, self.noise) / self.noise[:, None]
+        return observed.unexplained(candidates, weight, self.offset, self.noise)
 
 
 def fit(problem: Problem, rng: np.random.Generator, *, thorough: bool = True) -> Fit:

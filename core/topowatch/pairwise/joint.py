@@ -1,13 +1,14 @@
 """The default estimator for the pairwise models."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from topowatch.arrays import Bools, Floats
 from topowatch.frames import Column
 from topowatch.inference.changepoints import BEFORE, BEFORE_SD, EARLIEST, FRAME, LATEST, PROBABILITY
-from topowatch.inference.incidence import pair_ends
+from topowatch.inference.incidence import Evidence, arrange, pair_ends
 from topowatch.options import Options
 from topowatch.pairwise.archive import Archive
 from topowatch.pairwise.belief import belief
@@ -55,9 +56,9 @@ class Joint:
             return False
         values = np.concatenate(self._block, axis=2)
         self._block.clear()
-        if self._fit is None or len(self._fit.noise) != len(frame.nodes):
+        if self._detector.nodes != len(frame.nodes):
             return True
-        alarmed = self._detector.alarmed(self._fit, self._as_read(values))
+        alarmed = self._detector.alarmed(self._as_read(values))
         return alarmed or self._since_solve >= min(self._since_news / 6, self._options.held / 8)
 
     def solve(self, readings: Readings, rng: np.random.Generator) -> tuple[Posterior, list[Shift]]:
@@ -66,7 +67,7 @@ class Joint:
         if self._phasors:
             self._moved = has_moved(readings.values[0], self._moved)
         # A solve that only guides the next request is soon followed by another, so it may be quick.
-        thorough, shifts = self._fit is None, list[Shift]()
+        thorough, shifts = not self._detector.nodes, list[Shift]()
         found, reviewed = self._examine(readings, rng, thorough)
         if not thorough and _sure(reviewed).any():
             # A chain that is stuck on a wrong link sees that link drift. Rule this out before announcing.
@@ -77,6 +78,7 @@ class Joint:
                 shifts += self._commit(reviewed, readings)
                 found, reviewed = self._examine(readings, rng, thorough)
         self._fit, self._since_solve = found, 0
+        self._detector.expect(found)
         return replace(self._posterior(found, reviewed, readings), provisional=not thorough), shifts
 
     def preview(self, readings: Readings, rng: np.random.Generator) -> Posterior:
@@ -92,6 +94,26 @@ class Joint:
 
     def misfit(self, readings: Readings, posterior: Posterior) -> tuple[Floats, Floats]:
         return misfit(self._options, readings, posterior)
+
+    def memory(self) -> dict[str, Any]:
+        """The fit itself is left out: frames retire only just after a solve."""
+        archive = self._archive
+        return {
+            "archive": [archive.keys, *archive.evidence, archive.responses, archive.plausible],
+            "history": self._history.entries,
+            "detector": self._detector.memory(),
+            "moved": self._moved,
+            "block": self._block,
+            "counts": [self._retired, self._since_solve, self._since_news],
+        }
+
+    def recall(self, memory: dict[str, Any], readings: Readings) -> None:
+        keys, gram, pull, responses, plausible = memory["archive"]
+        self._archive = Archive(arrange(keys, len(responses)), Evidence(gram, pull), responses, plausible)
+        self._history = History(tuple(Past(*past) for past in memory["history"]))
+        self._detector.recall(memory["detector"])
+        self._moved, self._block = memory["moved"], memory["block"]
+        self._retired, self._since_solve, self._since_news = memory["counts"]
 
     def warm_up(self) -> None:
         rng, nodes, t = np.random.default_rng(0), ["a", "b", "c", "d"], np.arange(40.0)

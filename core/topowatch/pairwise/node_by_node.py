@@ -1,6 +1,6 @@
 """Wan et al. (2024): fit one node at a time, and hand each link's posterior to its other end."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit
@@ -79,6 +79,12 @@ class NodeByNode:
 
     def misfit(self, readings: Readings, posterior: Posterior) -> tuple[Floats, Floats]:
         return misfit(self._options, readings, posterior)
+
+    def memory(self) -> dict[str, Any]:
+        return {"counts": [self._solved_frames, self._new_frames]}
+
+    def recall(self, memory: dict[str, Any], readings: Readings) -> None:
+        self._solved_frames, self._new_frames = memory["counts"]
 
     def warm_up(self) -> None:
         states = np.zeros((len(self._options.model.state), 2, 2))

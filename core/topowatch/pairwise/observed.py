@@ -14,6 +14,8 @@ from topowatch.pairwise.kernels import Kernel
 
 WILD = 3.5  # a residual beyond this many sd counts as if it were this many
 _LONG_GAP = 8  # frames
+# A response is absurd at this many times the usual size of its node's, or of all nodes'.
+_ABSURD_FOR_NODE, _ABSURD_FOR_ANY = 30.0, 1e5
 
 
 class Candidates(NamedTuple):
@@ -30,7 +32,7 @@ class Observed:
 
     @classmethod
     def of(cls, kernel: Kernel, response: Floats) -> "Observed":
-        seen = kernel.known & ~np.isnan(response)
+        seen = kernel.known & ~np.isnan(response) & ~_absurd(response)
         return cls(kernel, np.ascontiguousarray(np.where(seen, response, 0.0)), np.ascontiguousarray(seen))
 
     @property
@@ -52,6 +54,13 @@ class Observed:
 
     def residual(self, candidates: Candidates, weight: Floats) -> Floats:
         return residuals(*candidates, self.response, weight)
+
+    def unexplained(
+        self, candidates: Candidates, weight: Floats, offset: Floats, noise: Floats
+    ) -> tuple[Floats, Floats]:
+        """The residual less each node's share of the background, and each reading's precision."""
+        residual = self.residual(candidates, weight) - offset[:, None] * self.kernel.background
+        return residual, self.coverage(candidates.incidence, weight, noise) / noise[:, None]
 
     def coverage(self, incidence: Incidence, weight: Floats, noise: Floats) -> Floats:
         """Each reading's precision relative to its node's: less where a neighbour's state is missing."""
@@ -80,6 +89,20 @@ class Observed:
     def _unknown(self, incidence: Incidence, weight: Floats) -> Floats:
         """The variance that neighbours with a missing state add to each reading."""
         return _sum_over_missing(incidence, weight**2 * self.kernel.variance, self._gaps)
+
+
+def _absurd(response: Floats) -> Bools:
+    """Taming a residual is no help against a value that has bent the first fit, or overflows it."""
+    size = np.abs(response)
+    if not len(sizes := size[size > 0]):
+        return np.zeros(size.shape, bool)
+    usual = np.partition(sizes, (len(sizes) - 1) * 3 // 4)[(len(sizes) - 1) * 3 // 4]
+    absurd: Bools = size > _ABSURD_FOR_NODE * usual
+    for node in np.flatnonzero(absurd.any(axis=1)):
+        own = np.sort(size[node, size[node] > 0])
+        bulk = own[(len(own) - 1) // 2] if len(own) > 2 else usual
+        absurd[node] &= size[node] > min(_ABSURD_FOR_NODE * bulk, _ABSURD_FOR_ANY * usual)
+    return absurd
 
 
 @compiled

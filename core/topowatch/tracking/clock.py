@@ -2,118 +2,144 @@
 
 import math
 from collections import deque
-from statistics import median_low
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from topowatch.arrays import Floats, Ints
+from topowatch.frames import MAX_NODES, Column
+from topowatch.tracking.columns import Columns, Places
 
 JUMP_FRAMES = 50  # a step of more periods than this is a jump
 _STEPS_TO_LEARN, _STEPS_KEPT = 12, 31
 _REWIND_FRAMES = 5  # fewer old frames in a row are stragglers, not a restarted feed
-_MAX_HELD = 100_000  # readings
+_MAX_HELD = 500_000  # readings, of which a sample's own bulk counts as a few
 
 
 class Sample(NamedTuple):
     t: float
-    columns: Ints
+    columns: tuple[Column, ...]
     values: Floats  # (fields, columns)
+
+    @property
+    def bulk(self) -> int:
+        return len(self.columns) + 5
+
+
+def saved_samples(saved: Iterable[list[Any]]) -> list[Sample]:
+    return [Sample(t, tuple(Column(*column) for column in columns), values) for t, columns, values in saved]
 
 
 class FeedClock:
-    def __init__(self) -> None:
+    def __init__(self, known: Columns) -> None:
         self.period: float | None = None
+        self.tolerance = 0.0  # how far apart two nodes' times may be within one frame
+        self.reach = math.inf
         self.newest = -math.inf
         self.series_start = math.inf
+        self._known = known
         self._steps: deque[float] = deque(maxlen=_STEPS_KEPT)
         self._leap = math.nan  # the last jump
         self._latest = np.empty(0)  # per column: its newest accepted time
-        self._claimed = np.empty(0)  # per column: the time that it jumped to
-        self._run = np.empty(0, np.int64)  # per column: readings in a row since it jumped
+        self._claims: dict[str, tuple[float, int]] = {}  # the time that a node jumped to, and readings since
         self._held: deque[Sample] = deque()
-        self._held_readings = 0
-        self._unopposed: set[float] = set()  # times held since anything was accepted
-
-    @property
-    def tolerance(self) -> float:
-        """How far apart two nodes' times may be within one frame."""
-        # Readings out of order make steps of several periods, and too wide a tolerance would merge frames.
-        return 0.0 if self.period is None else min(self._steps) / 4
-
-    @property
-    def reach(self) -> float:
-        return math.inf if self.period is None else JUMP_FRAMES * self.period
+        self._held_bulk = 0
+        self._unopposed: list[float] = []  # times held since anything was accepted
 
     def is_jump(self, t: float, oldest: float) -> bool:
-        return not oldest - self.reach <= t <= self.newest + self.reach and self.period is not None
+        return not oldest - self.reach <= t <= self.newest + self.reach
 
-    def accept(self, sample: Sample, has_state: bool) -> None:
-        self._reserve(sample.columns)
-        latest = self._latest[sample.columns]
+    def accept(self, sample: Sample, places: Places, has_state: bool) -> None:
+        t = sample.t
         # A response may be stamped a little after its state, so only states set the pace.
         if has_state:
-            if 0 < (step := abs(sample.t - latest.max())) < math.inf:
-                self._steps.append(float(step))
-                if len(self._steps) >= _STEPS_TO_LEARN:
-                    self.period = median_low(self._steps)
-            self._latest[sample.columns] = np.maximum(latest, sample.t)
-        self._run[sample.columns] = 0
+            latest = self._reserve()[places]
+            step = t - (latest.item(0) if len(latest) == 1 else float(np.maximum.reduce(latest)))
+            # Until the period is known, the newest time may itself be a wrong one.
+            self._latest[places] = t if step >= 0 or self.period is None else np.maximum(latest, t)
+            if 0 < abs(step) < math.inf:
+                self._steps.append(abs(step))
+                self._learn()
+        if self._claims:
+            for column in sample.columns:
+                self._claims.pop(column.node, None)
         self._unopposed.clear()
-        self.newest = max(self.newest, sample.t)
-        self.series_start = min(self.series_start, sample.t)
+        self.newest = max(self.newest, t)
+        self.series_start = min(self.series_start, t)
 
     def hold(self, sample: Sample) -> list[Sample]:
         """Set a jump aside. Once most nodes have made it, return the new series' samples so far."""
-        self._reserve(sample.columns)
-        columns = sample.columns
-        continues = np.abs(self._claimed[columns] - sample.t) <= self.reach
-        self._run[columns] = np.where(
-            continues, self._run[columns] + (sample.t > self._claimed[columns]), 1
-        ).clip(1)
-        self._claimed[columns] = sample.t
-        self._unopposed.add(sample.t)
+        t, claims = sample.t, self._claims
+        for node in dict.fromkeys(column.node for column in sample.columns):
+            claimed, run = claims.pop(node, (-math.inf, 0))
+            claims[node] = t, run + (t > claimed) if abs(claimed - t) <= self.reach else 1
+        while len(claims) > MAX_NODES:
+            del claims[next(iter(claims))]
+        if t not in self._unopposed and len(self._unopposed) < JUMP_FRAMES:
+            self._unopposed.append(t)
         self._held.append(sample)
-        self._held_readings += len(columns)
-        while self._held_readings > _MAX_HELD:
-            self._held_readings -= len(self._held.popleft().columns)
+        self._held_bulk += sample.bulk
+        while self._held_bulk > _MAX_HELD:
+            self._held_bulk -= self._held.popleft().bulk
 
-        run = np.where(np.abs(self._claimed - sample.t) <= self.reach, self._run, 0)
-        agreed = np.count_nonzero(run >= (1 if sample.t > self.newest else _REWIND_FRAMES))
-        present = np.count_nonzero((self._latest >= self.newest - self.reach) | (run > 0))
+        # Each node has one vote, however many branches it reports.
+        runs = {node: run for node, (claimed, run) in claims.items() if abs(claimed - t) <= self.reach}
+        agreed = sum(run >= (1 if t > self.newest else _REWIND_FRAMES) for run in runs.values())
+        index, recent = self._known.node_index, self._reserve() >= self.newest - self.reach
+        heard = np.bincount(self._known.owner[recent], minlength=len(index)) > 0
+        present = np.count_nonzero(heard) + sum(node not in index or not heard[index[node]] for node in runs)
         # The few nodes that outlive the rest of the feed must not be refused for ever.
-        alone = min(len(self._unopposed), run.max()) >= JUMP_FRAMES
-        if len(self._unopposed) > 2 * JUMP_FRAMES:
-            self._unopposed.pop()
+        alone = min(len(self._unopposed), max(runs.values(), default=0)) >= JUMP_FRAMES
         if 2 * agreed <= present and not alone:
             return []
-        return [held for held in self._held if abs(held.t - sample.t) <= 2 * self.reach]
+        return [held for held in self._held if abs(held.t - t) <= 2 * self.reach]
 
     def begin_series(self, t: float) -> None:
         leap, brief = t - self.newest, self.newest - self.series_start <= self.tolerance
         if brief and self._leap / 2 <= leap <= 2 * self._leap:  # not jumps, but a feed that has slowed down
             self._steps.extend([leap] * _STEPS_KEPT)
-            self.period = leap
+            self._learn()
         self._leap = leap
         self.rewind(t)
 
     def rewind(self, t: float) -> None:
         """Forget every time seen, but not the period."""
         self.newest = self.series_start = t
-        self._latest[:], self._run[:] = -math.inf, 0
+        self._latest = np.empty(0)
+        self._claims.clear()
         self._held.clear()
-        self._held_readings = 0
+        self._held_bulk = 0
 
-    def strays(self) -> Ints:
-        """The columns far from most others."""
-        heard = np.isfinite(self._latest)
-        return np.flatnonzero(
-            heard & (np.abs(self._latest - median_low(self._latest[heard].tolist())) > self.reach)
-        )
+    def checkpoint(self) -> dict[str, Any]:
+        return {
+            "times": [self.newest, self.series_start, self._leap],
+            "steps": list(self._steps),
+            "latest": self._reserve(),
+            "claims": self._claims,
+            "held": list(self._held),
+            "unopposed": self._unopposed,
+        }
 
-    def _reserve(self, columns: Ints) -> None:
-        more = int(columns.max()) + 1 - len(self._latest)
-        if more > 0:
+    def restore(self, saved: dict[str, Any], places: Ints) -> None:
+        """`places` says where each saved column now is."""
+        self.newest, self.series_start, self._leap = saved["times"]
+        self._steps.extend(saved["steps"])
+        self._learn()
+        self._reserve()[places[places >= 0]] = saved["latest"][places >= 0]
+        self._claims = {node: (claimed, run) for node, (claimed, run) in saved["claims"].items()}
+        self._held.extend(saved_samples(saved["held"]))
+        self._held_bulk = sum(held.bulk for held in self._held)
+        self._unopposed = saved["unopposed"]
+
+    def _learn(self) -> None:
+        if len(self._steps) >= _STEPS_TO_LEARN:
+            steps = sorted(self._steps)
+            self.period = steps[(len(steps) - 1) // 2]
+            # Readings out of order make steps of several periods, and too wide a tolerance merges frames.
+            self.tolerance, self.reach = steps[0] / 4, JUMP_FRAMES * self.period
+
+    def _reserve(self) -> Floats:
+        if (more := len(self._known.columns) - len(self._latest)) > 0:
             self._latest = np.r_[self._latest, np.full(more, -math.inf)]
-            self._claimed = np.r_[self._claimed, np.full(more, -math.inf)]
-            self._run = np.r_[self._run, np.zeros(more, np.int64)]
+        return self._latest

@@ -6,6 +6,7 @@ from typing import Any
 from topowatch.events import Change
 from topowatch.posterior import Candidate, Finding
 from topowatch.tracking.normal import CLEARS_BELOW, OPENS_AT, check_issued
+from topowatch.tracking.renumbering import Renumbering
 
 _UNDONE = {"opened": "closed", "closed": "opened", "added": "opened", "altered": "altered"}
 _SAME_WEIGHT = 0.1
@@ -16,6 +17,7 @@ class Departures:
         self._open: dict[str, Finding] = {}  # by the change's id
         self._accepted: list[Finding] = []
         self._undone: dict[str, Finding] = {}  # the accepted finding that an open change undoes
+        self._inherited: list[Finding] = []  # what an estimator that was rebuilt has yet to find again
         self._opened = 0
 
     @property
@@ -25,6 +27,11 @@ class Departures:
     def update(self, findings: Sequence[Finding], t: float) -> list[tuple[str, Change]]:
         """Open and clear changes, given every difference from the model. Returns the events' types too."""
         left, news = [finding for finding in findings if finding.probability >= CLEARS_BELOW], []
+        sure = [finding for finding in left if finding.probability >= OPENS_AT]
+        self._inherited = [old for old in self._inherited if _take(sure, old, same_weight=False) is None]
+        for old in self._inherited:
+            _take(left, old, same_weight=False)
+        left += self._inherited
         undone = [accepted for accepted in self._accepted if _take(left, accepted, same_weight=True) is None]
         for name, finding in list(self._open.items()):
             if name in self._undone:
@@ -62,10 +69,54 @@ class Departures:
                 circuit = finding.candidates[0].circuit
                 # One of two twin circuits may be acknowledged after the other, so groups stay.
                 self._accepted = [
-                    old for old in self._accepted if {c.circuit for c in old.candidates} != {circuit}
+                    old
+                    for old in self._accepted
+                    if {c.circuit for c in old.candidates} != {circuit} or old in self._undone.values()
                 ]
                 self._accepted.append(finding)
         return done
+
+    def checkpoint(self) -> dict[str, Any]:
+        return {
+            "issued": self._opened,
+            "open": {name: _plain(finding) for name, finding in self._open.items()},
+            "accepted": list(map(_plain, self._accepted)),
+            "undone": {name: self._accepted.index(finding) for name, finding in self._undone.items()},
+            "inherited": list(map(_plain, self._inherited)),
+        }
+
+    def restore(self, saved: dict[str, Any], renumbering: Renumbering, *, rebuilt: bool = False) -> None:
+        """What was accepted is let go once the model includes it.
+
+        An estimator that was `rebuilt` may have lost the evidence, so its silence clears nothing.
+        """
+        accepted = {
+            place: renumbering.finding(finding)
+            for place, finding in enumerate(map(_finding, saved.get("accepted", ())))
+            if not renumbering.includes(finding)
+        }
+        was_open, undone = saved.get("open", {}), saved.get("undone", {})
+        self._opened, self._accepted = saved["issued"], list(accepted.values())
+        self._open = {name: renumbering.finding(_finding(one)) for name, one in was_open.items()}
+        self._undone = {name: accepted[place] for name, place in undone.items() if place in accepted}
+        inherited = saved.get("inherited", ())
+        if rebuilt:
+            inherited = [one for name, one in was_open.items() if name not in undone]
+        self._inherited = [
+            renumbering.finding(one) for one in map(_finding, inherited) if not renumbering.includes(one)
+        ]
+        if rebuilt:
+            self._inherited += [one for one in self._accepted if one not in self._undone.values()]
+
+
+def _plain(finding: Finding) -> list[Any]:
+    return [[candidate._asdict() for candidate in finding.candidates], finding.probability, finding.since]
+
+
+def _finding(plain: list[Any]) -> Finding:
+    candidates, probability, since = plain
+    named = tuple(Candidate(**one | {"circuit": tuple(one["circuit"])}) for one in candidates)
+    return Finding(named, probability, since)
 
 
 def _take(findings: list[Finding], known: Finding, *, same_weight: bool) -> Finding | None:

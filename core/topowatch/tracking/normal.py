@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from topowatch.errors import InputError
 from topowatch.events import Change
@@ -80,6 +81,17 @@ class NormalTopology:
         for pair in done:
             del self._departures[pair]
         return list(done.values())
+
+    def checkpoint(self) -> dict[str, Any]:
+        departures = [[one.normal, one.since, one.change] for one in self._departures.values()]
+        return {"issued": self._opened, "departures": departures}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self._opened = saved["issued"]
+        self._departures = {
+            (normal[0], normal[1]): _Departure(Shift(*normal), since, change and dict(change))
+            for normal, since, change in saved.get("departures", ())
+        }
 
 
 def check_issued(ids: Sequence[str], issued: int, changes: Sequence[Change]) -> None:

@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from typing import NamedTuple
+from collections.abc import Container
+from typing import Any, NamedTuple
 
 from topowatch.events import Request
 
@@ -26,15 +27,24 @@ class Requests:
         self._rate, self._timeout = rate, timeout
         self._retry_at: dict[str, float] = {}
         self._now = self._last_sent = -math.inf
-        self._count = 0
+        self._undated: list[str] = []  # sent since the time was last told
+        self.count = 0
 
     def tick(self, now: float) -> None:
         if self._now == -math.inf:
-            self.sent = {node: sent._replace(at=now) for node, sent in self.sent.items()}
             self._retry_at = dict.fromkeys(self._retry_at, now + self._timeout)
         self._now = now
-        for node in [node for node in self.pending if now - self.sent[node].at >= self._timeout]:
-            self.fail(node, "timeout")
+        if self._undated:
+            self.date(now)
+        if self.pending:
+            for node in sorted(node for node in self.pending if now - self.sent[node].at >= self._timeout):
+                self.fail(node, "timeout")
+
+    def date(self, now: float) -> None:
+        """A time-out runs from when its request left, which a solve may have put off."""
+        for node in self._undated:
+            self.sent[node] = self.sent[node]._replace(at=now)
+        self._undated.clear()
 
     @property
     def may_send(self) -> bool:
@@ -49,10 +59,11 @@ class Requests:
         return node not in self.pending and (node not in self._retry_at or self._now > self._retry_at[node])
 
     def send(self, node: str, start: float, end: float) -> Request:
-        self._count += 1
-        request: Request = {"node": node, "id": f"a{self._count}", "from": start, "to": end}
+        self.count += 1
+        request: Request = {"node": node, "id": f"a{self.count}", "from": start, "to": end}
         self.sent[node] = _Sent(request, self._now)
         self.pending.add(node)
+        self._undated.append(node)
         self._last_sent = self._now
         return request
 
@@ -68,3 +79,24 @@ class Requests:
         self.pending.discard(node)
         self._retry_at[node] = self._now + self._timeout * min(2 ** self.failures[node], _MAX_BACK_OFF)
         self.failures[node] += 1
+
+    def checkpoint(self) -> dict[str, Any]:
+        return {
+            "outcomes": dict(self.outcomes),
+            "sent": self.sent,
+            "pending": sorted(self.pending),
+            "undated": self._undated,
+            "failures": dict(self.failures),
+            "retry_at": self._retry_at,
+            "clock": [self._now, self._last_sent, self.count],
+        }
+
+    def restore(self, saved: dict[str, Any], nodes: Container[str]) -> None:
+        """Requests to any but `nodes` are forgotten."""
+        self.outcomes.update(saved["outcomes"])
+        self.sent = {node: _Sent(*sent) for node, sent in saved["sent"].items() if node in nodes}
+        self.pending = set(saved["pending"]) & self.sent.keys()
+        self._undated = [node for node in saved["undated"] if node in nodes]
+        self.failures.update(saved["failures"])
+        self._retry_at = saved["retry_at"]
+        self._now, self._last_sent, self.count = saved["clock"]

@@ -1,8 +1,9 @@
 """Observations, replies, ticks and acknowledgements in; events and requests out."""
 
-import math
 from collections import Counter, deque
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,7 +15,7 @@ from topowatch.arrays import Bools, Floats, Ints
 from topowatch.errors import InputError
 from topowatch.estimate import Estimate
 from topowatch.events import Change, Event, Outcome, Request
-from topowatch.frames import Column, as_frames, as_id, as_reply
+from topowatch.frames import Column, Frames, as_frames, as_id, as_reply
 from topowatch.options import Options, check_positive
 from topowatch.posterior import Posterior
 from topowatch.registry import estimator_for
@@ -25,13 +26,15 @@ from topowatch.tracking.differences import differences
 from topowatch.tracking.estimator import Readings, Shift
 from topowatch.tracking.intake import Intake
 from topowatch.tracking.normal import NormalTopology
+from topowatch.tracking.packing import pack, unpack
+from topowatch.tracking.release import Release
+from topowatch.tracking.renumbering import Renumbering, circuits_of
 from topowatch.tracking.requests import Requests
 from topowatch.tracking.window import Window
 
-_OPEN_FRAMES = 2  # the newest frames may still be arriving node by node
 _MIN_FRAMES_TO_ASK = 3
 _NODES_PER_REPLY = 400  # a larger network takes several replies between solves
-_KEPT_EVENTS = 10_000
+KEPT_EVENTS = 10_000
 
 # The matrix products are small. On a busy machine, threads that wait for each other cost more than they save.
 _one_blas_thread = partial(ThreadpoolController().limit, limits=1, user_api="blas")
@@ -58,27 +61,33 @@ class Tracker:
         )
         self._arrivals = Arrivals(_positive("stale_after", stale_after, 10))
         self._estimator = estimator_for(self.options)
-        self._window = Window(
-            self.options.window, len(self.options.model.state), len(self.options.model.response)
-        )
-        self._intake = Intake(self._window, self._record)
+        self._window = Window(self.options, self._estimator.stepwise)
+        self._intake = Intake(self._window, self._record, self._begin_again)
+        self._normal = NormalTopology() if self.options.network is None else Departures()
+        self._suspects: set[tuple[str, str | None]] = set()
+        self._history: deque[Event] = deque(maxlen=KEPT_EVENTS)
+        self._fresh: list[Event] = []
+        self._event_count = 0
+        self._solves = 0
+        self._revision = 0, (0, 0, False, False)
+        self._begin()
+
+    def _begin(self) -> None:
         network = self.options.network
         if network is not None and self.options.model.electrical:
             self._window.locate([Column(node) for node in network.nodes])
-        self._normal = NormalTopology() if network is None else Departures()
-        self._suspects: set[tuple[str, str | None]] = set()
-        self._history: deque[Event] = deque(maxlen=_KEPT_EVENTS)
-        self._fresh: list[Event] = []
-        self._event_count = 0
-        self._taken = -math.inf  # the position of the newest frame that the estimator has taken
-        self._taken_count = 0
+        self._release = Release(self._window, self._estimator.stepwise)
         self._replied: dict[int, None] = {}  # nodes, in order
         self._unsolved_replies: set[int] = set()
         self._solved_inputs = 0
         self._posterior = Posterior.blank(0)
         self._paying: list[int] = []  # the nodes worth asking, best first
         self._preview = -1, self._posterior
-        self._revision = 0, (0, 0, False, False)
+        self._askable_at = -1, np.zeros(0, bool)
+
+    def _begin_again(self) -> None:
+        self._estimator = estimator_for(self.options)
+        self._begin()
 
     def observe(
         self,
@@ -90,12 +99,17 @@ class Tracker:
         """Take one frame, or part of one, or a block of (frames, nodes) arrays."""
         if t is None:
             raise InputError("t is missing; give the time in seconds")
-        frames, intake = as_frames(self.options, t, fields, nodes, branches), self._intake
+        return self.take(as_frames(self.options, t, fields, nodes, branches))
+
+    def take(self, frames: Frames) -> Outcome:
+        """Like `observe`, for readings that have been checked."""
+        intake = self._intake
         if not frames.values.size:
             raise InputError("there are no readings; give at least one node and one frame")
-        columns, before = self._window.locate(frames.columns), (intake.accepted, intake.frames)
+        before = intake.accepted, intake.frames
         for frame, time in enumerate(frames.t.tolist()):
-            intake.admit(Sample(time, columns, frames.values[:, :, frame]))
+            if (stored := intake.admit(Sample(time, frames.columns, frames.values[:, :, frame]))) is not None:
+                self._release.note(stored)
             self._advance()
         if intake.accepted > before[0]:
             self._arrivals.note(new_frame=intake.frames > before[1])
@@ -119,15 +133,13 @@ class Tracker:
             if answers:
                 self._requests.fail(node, "empty")
             return self._outcome()
-        known = window.t[window.first_open :]
+        known, columns = window.t[window.first_open :], window.locate(reply.columns)
         covered = slice(
             0, window.first_open + int(known.searchsorted(request["to"], "right")) if answers else 0
         )
         if answers or node not in self._requests.pending:
             self._requests.answer(node)
-        self._fill(
-            window.node_index[node], window.locate(reply.columns), covered, frames[frames >= 0], values
-        )
+        self._fill(window.node_index[node], columns, covered, frames[frames >= 0], values)
         return self._outcome()
 
     def tick(self, now: float) -> Outcome:
@@ -135,9 +147,15 @@ class Tracker:
         self._requests.tick(now)
         self._arrivals.tick(now)
         unsolved = self._arrivals.paused and self._solved_inputs != self._intake.accepted
+        if unsolved and self._estimator.stepwise:
+            self._advance(paused=True)
         if unsolved and (self._estimator.stepwise or self._askable().any()):
             self._solve()
         return self._outcome()
+
+    def dispatched(self, now: float) -> None:
+        """Tell when the requests just returned have left. Otherwise their time runs from the next tick."""
+        self._requests.date(now)
 
     def acknowledge(self, ids: Iterable[str], note: str = "") -> Outcome:
         """Make these changes, and no others, part of the normal topology."""
@@ -163,6 +181,94 @@ class Tracker:
             events=list(self._history),
             interrogated=list(self._requests.sent),
         )
+
+    def checkpoint(self) -> bytes:
+        """All that `restore` needs, as MessagePack."""
+        return pack(
+            {
+                "model": self.options.model.name,
+                "circuits": circuits_of(self.options.network),
+                "window": self._window.checkpoint(),
+                "intake": self._intake.checkpoint(),
+                "release": self._release.checkpoint(),
+                "arrivals": self._arrivals.checkpoint(),
+                "requests": self._requests.checkpoint(),
+                "ledger": self.ledger(),
+                "events": list(self._history),
+                "asking": [
+                    [self._window.nodes[node] for node in nodes]
+                    for nodes in (self._replied, sorted(self._unsolved_replies), self._paying)
+                ],
+                "solved": [self._solved_inputs, self._posterior.ripe],
+                "estimator": [type(self._estimator).__name__, pack(self._estimator.memory())],
+            }
+        )
+
+    def restore(self, checkpoint: bytes | bytearray) -> bool:
+        """Go on from a checkpoint, on a new tracker, whose network may have been updated since.
+
+        False if the estimator's memory was of no use, so that it was rebuilt from the window.
+        """
+        saved, window, options = unpack(checkpoint), self._window, self.options
+        if saved["model"] != options.model.name:
+            raise InputError(f"the checkpoint is of the model {saved['model']}; give that model")
+        normal = saved["ledger"]["normal"]
+        if any(normal.get(key) for key in (("departures",) if options.network else ("open", "accepted"))):
+            raise InputError(
+                f"its changes were found {'without' if options.network else 'against'} a network model, "
+                f"and would be lost; {'leave the network out' if options.network else 'give the network'}"
+            )
+        renumbering = Renumbering(saved["circuits"], options.network)
+        rename = renumbering.column if options.model.electrical else Column
+        columns = [rename(*column) for column in saved["window"]["columns"]]
+        places = window.restore(saved["window"], columns)
+        self._intake.restore(saved["intake"], places, same_ids=renumbering.same)
+        self._release.restore(saved["release"])
+        self._arrivals.restore(saved["arrivals"])
+        self._requests.restore(saved["requests"], window.node_index)
+        replied, unsolved, paying = (
+            [window.node_index[node] for node in nodes if node in window.node_index]
+            for nodes in saved["asking"]
+        )
+        self._replied, self._unsolved_replies = dict.fromkeys(replied), set(unsolved)
+        self._paying = [
+            node for node in paying if self._allowed is None or window.nodes[node] in self._allowed
+        ]
+        self._solved_inputs, ripe = saved["solved"]
+        self._posterior = replace(self._posterior, ripe=ripe)
+        recalled = self._recall(*saved["estimator"])
+        self._history.extend(saved["events"])
+        self._adopt(saved["ledger"], renumbering, rebuilt=not recalled)
+        if not renumbering.same:
+            self._solved_inputs = -1
+        return recalled
+
+    def ledger(self) -> dict[str, Any]:
+        """What the events so far have said. It is small enough to be kept with each of them."""
+        suspects = sorted(self._suspects, key=str)
+        return {"normal": self._normal.checkpoint(), "suspects": suspects, "events": self._event_count}
+
+    def adopt(self, ledger: dict[str, Any], events: Iterable[Event]) -> None:
+        """Stand by what was announced, even if replaying the same input has led this release elsewhere."""
+        self._history.clear()
+        self._history.extend(events)
+        if ledger["events"] != self._event_count or pack(ledger) != pack(self.ledger()):
+            network = self.options.network
+            self._adopt(ledger, Renumbering(circuits_of(network), network), rebuilt=True)
+
+    @property
+    def awaited(self) -> list[Request]:
+        """The requests that have neither a reply nor a time-out yet."""
+        return [sent.request for node, sent in self._requests.sent.items() if node in self._requests.pending]
+
+    @property
+    def activity(self) -> tuple[int, ...]:
+        """A tick that leaves this as it was can be left out of a replay, if a tick precedes each input."""
+        return self._solves, self._requests.count, len(self._requests.pending), len(self._paying)
+
+    @property
+    def stale_after(self) -> float:
+        return self._arrivals.stale_after
 
     @property
     def frames(self) -> int:
@@ -202,18 +308,40 @@ class Tracker:
     def _choose_strategy(self) -> Strategy:
         return strategy_for(self.options)
 
-    def _advance(self) -> None:
+    def _recall(self, estimator: str, memory: bytes) -> bool:
+        taken = self._readings(self._release.first_waiting)
+        with _one_blas_thread():
+            # Whatever another release makes of this memory, it is only a cache.
+            with suppress(Exception):
+                if estimator == type(self._estimator).__name__:
+                    self._estimator.recall(unpack(memory), taken)
+                    return True
+            self._estimator = estimator_for(self.options)
+            for frame in range(len(taken)):
+                due = self._estimator.take(taken.span(frame, frame + 1))
+                if (due and self._estimator.stepwise) or frame == len(taken) - 1:
+                    self._estimator.solve(taken.span(0, frame + 1), self._rng())
+        return False
+
+    def _adopt(self, ledger: dict[str, Any], renumbering: Renumbering, rebuilt: bool) -> None:
+        if isinstance(self._normal, NormalTopology):
+            self._normal.restore(ledger["normal"])
+        else:
+            self._normal.restore(ledger["normal"], renumbering, rebuilt=rebuilt)
+        suspects = (renumbering.column(*channel) for channel in ledger["suspects"])
+        self._suspects = {(column.node, column.branch) for column in suspects if column}
+        self._event_count = ledger["events"]
+
+    def _advance(self, paused: bool = False) -> None:
         """Hand the estimator each frame that has become complete, and solve where it says so."""
-        window = self._window
-        if not self._intake.aligned:
+        window, intake = self._window, self._intake
+        if not (intake.aligned or paused):
             return
-        while (frame := int(window.position.searchsorted(self._taken, "right"))) < len(window) - _OPEN_FRAMES:
-            self._taken = window.position[frame]
-            self._taken_count += 1
+        while (frame := self._release.next_frame(intake.period, paused or intake.recorded)) is not None:
             if self._estimator.take(window.view(frame, frame + 1)):
                 self._solve(frame + 1)
-        if len(window) > 1.25 * self.options.held + 2 * _OPEN_FRAMES:
-            self._solve(len(window) - _OPEN_FRAMES)
+        if len(window) > 1.25 * window.held + 4:
+            self._solve(self._release.first_waiting)
 
     def _fill(self, node: int, columns: Ints, covered: slice, frames: Any, values: Floats) -> None:
         for place, column in enumerate(columns.tolist()):
@@ -227,6 +355,7 @@ class Tracker:
 
     def _solve(self, stop: int | None = None) -> None:
         window, rng = self._window, self._rng()
+        self._solves += 1
         with _one_blas_thread():
             self._posterior, shifts = self._estimator.solve(self._readings(stop), rng)
         for kind, change in self._compare(shifts):
@@ -243,10 +372,11 @@ class Tracker:
             self._posterior,
         )
         self._unsolved_replies.clear()
-        if (outdated := min(len(window) - self.options.held, stop or len(window))) > 0:
+        if (outdated := min(len(window) - window.held, stop or len(window))) > 0:
             self._estimator.retire(window.view(0, outdated))
             window.drop(outdated)
-        paying = np.flatnonzero((self._posterior.improvement >= WORTH_ASKING) & self._askable())
+        worth = self._posterior.improvement >= WORTH_ASKING
+        paying = np.flatnonzero(worth & self._askable() if worth.any() else worth)
         self._paying = self._strategy(self._posterior, paying, rng).tolist() if len(paying) else []
 
     def _compare(self, shifts: list[Shift]) -> list[tuple[str, Change]]:
@@ -263,13 +393,15 @@ class Tracker:
         return self._window.view(0, stop, tuple(self._replied))
 
     def _rng(self) -> np.random.Generator:
-        return np.random.default_rng([self.options.seed, self._taken_count, len(self._replied)])
+        return np.random.default_rng([self.options.seed, self._release.count, len(self._replied)])
 
     def _askable(self) -> Bools:
-        askable = ~self._window.streaming()
-        if self._allowed is not None:
-            askable &= np.array([node in self._allowed for node in self._window.nodes], bool)
-        return askable
+        if self._askable_at[0] != self._intake.accepted:
+            askable = ~self._window.streaming()
+            if self._allowed is not None:
+                askable &= np.array([node in self._allowed for node in self._window.nodes], bool)
+            self._askable_at = self._intake.accepted, askable
+        return self._askable_at[1]
 
     @property
     def _may_ask(self) -> bool:

@@ -1,38 +1,37 @@
 """The newest frames, in time order, whatever order their readings came in."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from topowatch.arrays import Bools, Floats, Ints
-from topowatch.errors import InputError
-from topowatch.frames import MAX_COLUMNS, MAX_NODES, Column
+from topowatch.frames import Column
+from topowatch.options import Options
+from topowatch.tracking.columns import Columns, Places
 from topowatch.tracking.estimator import Readings
 
 _STREAMING = 0.6  # a node streams if more of its recent responses than this came unasked
 _RECENT = 60  # frames
+_FULL_WIDTH, _SHORTEST = 4000, 64  # columns, and frames
+_LARGEST_POSITION, _LONGEST_LEAP = 1e11, 1e6  # so that a wrong clock cannot round the steps away
 
 
-class Window:
+class Window(Columns):
     """Takes readings for the newest `length` frames, and holds older ones until they are dropped."""
 
-    def __init__(self, length: int, states: int, responses: int) -> None:
-        self.length = length
-        self.nodes: list[str] = []
-        self.node_index: dict[str, int] = {}
-        self.columns: list[Column] = []
-        self.columns_of: list[list[int]] = []  # per node
-        self._column_index: dict[Column, int] = {}
-        self._owner = np.empty(0, np.int64)  # each column's node
-        self._located: tuple[Sequence[Column], Ints] = (), self._owner
-        self.states = states
-        self._size = 0
-        self._series_start = 0
-        self._offset = 0.0  # position - t in the present series
-        self._series = 0
-        self._times = np.empty((3, 64))  # t, position and series
-        self._values = np.full((states + responses, 16, 64), np.nan)
-        self._requested = np.zeros((16, 64), bool)
+    def __init__(self, options: Options, stepwise: bool = False) -> None:
+        super().__init__()
+        self.states, self._fields = len(options.model.state), len(options.model.fields)
+        self.length, self.held = self._wanted = options.window, options.held
+        # A stepwise estimator reads a frame at a time, and the others a column at a time.
+        self._by_frame, self._elastic = stepwise, stepwise and options.model.electrical
+        self.newest: float | None = None
+        self._size = self._series_start = self._series = 0
+        self._origin = 0.0, 0.0  # a time in the present series, and its position
+        # The arrays are views into the stores, so that dropping frames moves nothing.
+        self._stores = self._allocate(16, 64)
+        self._times, self._values, self._requested, self._reports = self._stores
 
     def __len__(self) -> int:
         return self._size
@@ -46,8 +45,14 @@ class Window:
         return self._times[1, : self._size]
 
     @property
-    def newest(self) -> float | None:
-        return float(self.t[-1]) if self._size else None
+    def reported(self) -> Floats:
+        """Per frame: the sum of `reports`."""
+        return self._times[3, : self._size]
+
+    @property
+    def reports(self) -> Any:
+        """(columns, frames): how many messages have listed a column, with a value or without."""
+        return self._reports[: len(self.columns), : self._size]
 
     @property
     def first_open(self) -> int:
@@ -56,68 +61,48 @@ class Window:
 
     def view(self, start: int = 0, stop: int | None = None, asked: tuple[int, ...] = ()) -> Readings:
         part, count = slice(start, self._size if stop is None else stop), len(self.columns)
-        t, position, series = self._times[:, part]
-        values, requested = self._values[:, :count, part], self._requested[:count, part]
-        return Readings(self.nodes, self.columns, t, position, series, values, requested, asked)
-
-    def locate(self, columns: Sequence[Column]) -> Ints:
-        """Where each column is kept. New ones are appended."""
-        if columns is self._located[0]:
-            return self._located[1]
-        if new := [column for column in columns if column not in self._column_index]:
-            self._append(new)
-        self._located = columns, np.array([self._column_index[column] for column in columns], np.int64)
-        return self._located[1]
+        times, values, requested = self._times, self._values[:, :count, part], self._requested[:count, part]
+        return Readings(
+            self.nodes, self.columns, times[0, part], times[1, part], times[2, part], values, requested, asked
+        )
 
     def begin_series(self, t: float) -> None:
         self._series_start = self._size
         self._series += 1
         self._requested[:, : self._size] |= self._lacks_response(slice(None))  # no request can name them now
-        if self._size:
-            self._offset = max(self._offset, self.position[-1] + 1 - t)
+        if self.newest is not None:
+            self._origin = t, float(self.position[-1]) + min(max(t - self.newest, 1), _LONGEST_LEAP)
 
     def is_late(self, t: float, tolerance: float) -> bool:
         full = self._size - self._series_start >= self.length
-        return full and bool(t < self.t[self.first_open] - tolerance)
+        return full and t < self._times.item(0, self.first_open) - tolerance
 
-    def frame_for(self, t: float, columns: Ints, values: Floats, tolerance: float) -> int:
-        """The frame that these readings belong to, which is inserted if it is new."""
-        frame = self.first_open + int(self.t[self.first_open :].searchsorted(t))
-        near = [
-            k
-            for k in (frame, frame - 1)
-            if self.first_open <= k < self._size and abs(self.t[k] - t) <= tolerance
-        ]
-        for k in sorted(near, key=lambda k: abs(self.t[k] - t)):
-            # A node that reports its state twice at distinct times has made two frames, however close.
-            again = ~np.isnan(self._values[: self.states, columns, k] + values[: self.states])
-            if self.t[k] == t or not again.any():
-                return k
-        self._reserve(len(self.columns), self._size + 1)
-        if frame < self._size:
-            self._move(slice(frame, self._size), frame + 1)
-        self._size += 1
-        self._times[:, frame] = t, t + self._offset, self._series
-        self._values[:, :, frame] = np.nan
-        self._requested[:, frame] = False
+    def put(self, t: float, places: Places, values: Floats, tolerance: float) -> int | None:
+        """Store (fields, columns) values, of which the first stands. Their frame; None if all are repeats."""
+        frame, new = self._frame_for(t, places, values, tolerance)
+        if new:
+            self._insert(frame, t)
+        else:
+            held = self._values[:, places, frame]
+            vacant, given = held != held, values == values
+            if not np.count_nonzero(vacant & given) and given.any():
+                return None
+            values = np.where(vacant, values, held)
+        self._values[:, places, frame] = values
+        self._reports[places, frame] += 1
+        self._times[3, frame] += values.shape[1]
         return frame
 
     def extend(self, t: Floats, columns: Ints, values: Floats) -> None:
         """Append whole (fields, columns, frames) frames, in order and newer than all others."""
+        if not len(t):
+            return
         self._reserve(len(self.columns), self._size + len(t))
-        added = slice(self._size, self._size + len(t))
-        self._times[:, added] = t, t + self._offset, np.full(len(t), self._series)
-        self._values[:, :, added] = np.nan
+        added = self._blank(slice(self._size, self._size + len(t)))
+        self._times[0, added], self._times[1, added] = t, self._position(t)
+        self._times[2, added] = self._series
         self._values[:, columns, added] = values
-        self._requested[:, added] = False
-        self._size += len(t)
-
-    def put(self, frame: int, columns: Ints, values: Floats) -> bool:
-        """Store (fields, columns) values; the first value of a reading stands. False if all were repeats."""
-        held = self._values[:, columns, frame]
-        vacant, given = np.isnan(held), ~np.isnan(values)
-        self._values[:, columns, frame] = np.where(vacant, values, held)
-        return bool((vacant & given).any() or not given.any())
+        self._size, self.newest = self._size + len(t), float(t[-1])
 
     def match(self, t: Floats, tolerance: float) -> Ints:
         """The open frame at each time, or -1."""
@@ -146,54 +131,126 @@ class Window:
         given = ~np.isnan(recent.values)
         unasked = given[self.states :].any(axis=0) & ~recent.requested
         streams = unasked.sum(axis=1) > _STREAMING * given.any(axis=0).sum(axis=1)
-        return np.bincount(self._owner[streams], minlength=len(self.nodes)) > 0
+        return np.bincount(self.owner[streams], minlength=len(self.nodes)) > 0
 
-    def contradicts(self, t: float, columns: Ints, values: Floats, tolerance: float) -> bool:
+    def contradicts(self, t: float, columns: tuple[Column, ...], values: Floats, tolerance: float) -> bool:
         """Whether an open frame at this time has other values for any of these readings."""
-        if self.first_open == self._size or t > self.t[-1] + tolerance:
+        if self.first_open == self._size or (frame := self.match(np.array([t]), tolerance)[0]) < 0:
             return False
-        frame = self.match(np.array([t]), tolerance)[0]
-        return bool(frame >= 0 and (np.abs(self._values[:, columns, frame] - values) > 0).any())
+        if not self.has_placed(columns):
+            known = [column in self.column_index for column in columns]
+            held = self._values[:, self.locate([c for c in columns if c in self.column_index]), frame]
+            return bool((np.abs(held - values[:, known]) > 0).any())
+        return bool((np.abs(self._values[:, self.place(columns), frame] - values) > 0).any())
 
     def drop(self, count: int) -> None:
-        self._move(slice(count, self._size), 0)
+        self._times, self._values, self._requested, self._reports = (a[..., count:] for a in self._arrays)
         self._size -= count
         self._series_start = max(0, self._series_start - count)
+        if not self._size:
+            self.newest, self._origin = None, (0.0, 0.0)
+
+    def checkpoint(self) -> dict[str, Any]:
+        frames = self.view()
+        used = ~np.isnan(frames.values).all(axis=2)
+        return {
+            "columns": self.columns,
+            "times": self._times[:, : self._size],
+            "used": used,
+            "values": frames.values.transpose(2, 0, 1)[:, used],
+            "requested": frames.requested,
+            "reports": self.reports,
+            "series": [self._series, self._series_start, *self._origin],
+        }
+
+    def restore(self, saved: dict[str, Any], columns: Sequence[Column | None]) -> Ints:
+        """`columns` names the saved ones anew, or leaves them out. Returns the place of each, or -1."""
+        kept, places = np.array([column is not None for column in columns], bool), np.full(len(columns), -1)
+        places[kept] = self.locate([column for column in columns if column is not None])
+        self._reserve(len(self.columns), size := saved["times"].shape[1])
+        frames = self._blank(slice(0, size))
+        field, column = np.nonzero(saved["used"])
+        wanted = kept[column]
+        self._values[field[wanted], places[column[wanted]], frames] = saved["values"].T[wanted]
+        self._times[:, frames] = saved["times"]
+        self._requested[places[kept], frames] = saved["requested"][kept]
+        self._reports[places[kept], frames] = saved["reports"][kept]
+        self._series, self._series_start, time, position = saved["series"]
+        self._size, self._origin = size, (time, position)
+        self.newest = float(self.t[-1]) if size else None
+        return places
+
+    def _frame_for(self, t: float, places: Places, values: Floats, tolerance: float) -> tuple[int, bool]:
+        """The frame that these readings belong to, and whether it is yet to be inserted."""
+        first = self.first_open
+        if self.newest is None or first == self._size or t > self.newest + tolerance:
+            return self._size, True
+        if t == self.newest:
+            return self._size - 1, False
+        frame = first + int(self.t[first:].searchsorted(t))
+        near = [(abs(self._times.item(0, k) - t), k) for k in (frame, frame - 1) if first <= k < self._size]
+        for distance, k in sorted(near):
+            # A node that reports its state twice at distinct times has made two frames, however close.
+            if not distance or (
+                distance <= tolerance
+                and np.isnan(self._values[: self.states, places, k] + values[: self.states]).all()
+            ):
+                return k, False
+        return frame, True
+
+    def _insert(self, frame: int, t: float) -> None:
+        self._reserve(len(self.columns), self._size + 1)
+        if frame < self._size:
+            for array in self._arrays:
+                array[..., frame + 1 : self._size + 1] = array[..., frame : self._size]
+        self._times[:, self._blank(frame)] = t, self._position(t), self._series, 0
+        self._size += 1
+        self.newest = self._times.item(0, self._size - 1)
+
+    def _position(self, t: Any) -> Any:
+        if not self._size and abs(first := float(np.min(t))) > _LARGEST_POSITION:
+            self._origin = first, 0.0
+        return self._origin[1] + (t - self._origin[0])
+
+    def _blank(self, frames: Any) -> Any:
+        self._values[:, :, frames] = np.nan
+        self._requested[:, frames] = self._reports[:, frames] = self._times[:, frames] = 0
+        return frames
 
     def _append(self, columns: Sequence[Column]) -> None:
-        nodes = len(self.nodes) + len({column.node for column in columns} - self.node_index.keys())
-        if nodes > MAX_NODES or len(self.columns) + len(columns) > MAX_COLUMNS:
-            raise InputError(
-                f"node {columns[0].node!r} is past the limit of {MAX_NODES:,} nodes or {MAX_COLUMNS:,} "
-                "channels; split the network into areas"
-            )
         self._reserve(len(self.columns) + len(columns), self._size)
-        for column in columns:
-            node = self.node_index.setdefault(column.node, len(self.nodes))
-            if node == len(self.nodes):
-                self.nodes.append(column.node)
-                self.columns_of.append([])
-            self._column_index[column] = len(self.columns)
-            self.columns_of[node].append(len(self.columns))
-            self.columns.append(column)
-        self._owner = np.r_[self._owner, [self.node_index[column.node] for column in columns]]
+        super()._append(columns)
+        if self._elastic:  # the estimator has what it needs of old frames, and memory is bounded
+            share = min(1, _FULL_WIDTH / len(self.columns))
+            self.length, self.held = (min(want, max(int(want * share), _SHORTEST)) for want in self._wanted)
 
     def _lacks_response(self, columns: int | slice | list[int]) -> Bools:
         lacking: Bools = np.isnan(self._values[self.states :, columns, : self._size]).all(axis=0)
         return lacking
 
-    def _move(self, frames: slice, to: int) -> None:
-        for array in (self._times, self._values, self._requested):
-            moved = array[..., frames]
-            array[..., to : to + moved.shape[-1]] = moved
+    @property
+    def _arrays(self) -> tuple[Any, ...]:
+        return self._times, self._values, self._requested, self._reports
+
+    def _allocate(self, columns: int, frames: int) -> tuple[Any, ...]:
+        def store(dtype: type, *shape: int) -> Any:
+            if self._by_frame:
+                return np.moveaxis(np.zeros((frames, *shape), dtype), 0, -1)
+            return np.zeros((*shape, frames), dtype)
+
+        values = store(float, self._fields, columns)
+        return np.zeros((4, frames)), values, store(bool, columns), store(np.uint8, columns)
 
     def _reserve(self, columns: int, frames: int) -> None:
-        room = self._requested.shape
-        if columns > room[0] or frames > room[1]:
-            more = [
-                (0, 0 if want <= have else max(want - have, have // 2))
-                for want, have in zip((columns, frames), room, strict=True)
-            ]
-            self._times = np.pad(self._times, [(0, 0), more[1]])
-            self._values = np.pad(self._values, [(0, 0), *more], constant_values=np.nan)
-            self._requested = np.pad(self._requested, more)
+        width, ahead = self._requested.shape
+        if columns <= width and frames <= ahead:
+            return
+        room, size = self._stores[0].shape[1], self._size
+        if columns > width or 3 * frames > 2 * room:
+            wider = width if columns <= width else max(columns, width + width // 4)
+            longer = max(frames, room if frames <= ahead else 2 * size)
+            self._stores = self._allocate(wider, longer)
+            self._stores[1][:, width:, :size] = np.nan
+        for store, array in zip(self._stores, self._arrays, strict=True):
+            store[(*map(slice, array.shape[:-1]), slice(size))] = array[..., :size]
+        self._times, self._values, self._requested, self._reports = self._stores
