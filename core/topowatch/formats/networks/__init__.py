@@ -1,17 +1,52 @@
 """The user's own model of the network, from the file or object that they have."""
 
+import os
 from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
 
 from topowatch.errors import InputError
 from topowatch.formats.networks.matpower import BUNDLED, bundled, from_case
 from topowatch.network import Network
 
+_READERS = {
+    ".m": "matlab:read_m",
+    ".mat": "matlab:read_mat",
+    ".raw": "psse:read_raw",
+    ".json": "pandapower:read_json",
+}
+_TABLES = (".csv", ".tsv", ".txt", ".gz", ".parquet")
+_CHOICES = (
+    "give a MATPOWER .m or .mat, PSS/E .raw or pandapower .json file, a branch table or edge list in .csv, "
+    f"or one of {', '.join(BUNDLED)}"
+)
+
 
 def read_network(given: object) -> Network:
+    """`given` is a path, a bundled name, a MATPOWER dictionary, a pandapower net or a DataFrame."""
     if isinstance(given, Network):
         return given
     if isinstance(given, Mapping):
-        return from_case("the case", given)
-    if isinstance(given, str) and given in BUNDLED:
-        return bundled(given)
-    raise InputError(f"{given}: give one of {', '.join(BUNDLED)}")
+        return _call("pandapower:from_net", given) if "line" in given else from_case("the case", given)
+    if hasattr(given, "iloc"):
+        return _call("tables:read_branches", given)
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(f"a network cannot be a {type(given).__name__}; {_CHOICES}")
+    if (name := os.fspath(given).lower().replace("-", "")) in BUNDLED:
+        return bundled(name)
+    path = Path(given)
+    try:
+        with path.open("rb"):
+            pass
+    except OSError as error:
+        raise InputError(f"{given}: {error.strerror}; {_CHOICES}") from None
+    if (suffix := path.suffix.lower()) not in (*_READERS, *_TABLES):
+        raise InputError(f"{given}: the name does not end like a network file's; {_CHOICES}")
+    return _call(_READERS.get(suffix, "tables:read_branches"), path)
+
+
+def _call(reader: str, given: object) -> Network:
+    # Imported on demand, since some need pandas or SciPy.
+    module, name = reader.split(":")
+    network: Network = getattr(import_module(f"{__name__}.{module}"), name)(given)
+    return network

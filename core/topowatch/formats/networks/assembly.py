@@ -119,7 +119,7 @@ def positions(where: str, buses: list[str], wanted: Sequence[str], user: str) ->
         return np.array([index[bus] for bus in wanted], np.intp)
     except KeyError as error:
         raise InputError(
-            f"{where}: {user} is at bus {error.args[0]}, which is not among the buses; add it, or correct the id"
+            f"{where}: {user} is at bus {error.args[0]}, which is not listed; add it, or correct the id"
         ) from None
 
 

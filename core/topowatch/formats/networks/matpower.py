@@ -34,6 +34,11 @@ def from_case(where: str, case: Mapping[str, Any]) -> Network:
     at = positions(where, ids, _ids(where, gen[:, 0]), "a generator")
     setpoint = np.full(len(ids), np.nan)
     setpoint[at] = gen[:, 5]
+    generation = totals(len(ids), at, gen[:, 1] + 1j * gen[:, 2])
+    links = _table(where, {"dcline": [], **case}, "dcline", 7)
+    sender, receiver, _, sent, received, q_sender, q_receiver = links[links[:, 2] > 0].T
+    at = positions(where, ids, _ids(where, np.r_[sender, receiver]), "a DC line")
+    generation += totals(len(ids), at, np.r_[1j * q_sender - sent, 1j * q_receiver + received])
     buses = Buses(
         ids,
         _names(case.get("bus_name"), len(ids)),
@@ -41,7 +46,7 @@ def from_case(where: str, case: Mapping[str, Any]) -> Network:
         base_kv=base_kv,
         shunt=(g + 1j * b) / base_mva,
         load=(p + 1j * q) / base_mva,
-        generation=totals(len(ids), at, gen[:, 1] + 1j * gen[:, 2]) / base_mva,
+        generation=generation / base_mva,
         setpoint=np.where(np.isin(kind, (_PV, _SLACK)), setpoint, np.nan),
         slack=kind == _SLACK,
     )
@@ -53,7 +58,6 @@ def from_case(where: str, case: Mapping[str, Any]) -> Network:
         shunt_source=0.5j * charging,
         shunt_target=0.5j * charging,
         tap=turns(ratio, shift),
-        transformer=(ratio != 0) & (ratio != 1),
         in_service=status > 0,
         names=_names(case.get("branch_name"), len(r)),
     )
@@ -67,7 +71,9 @@ def turns(ratio: Floats, shift_deg: Floats) -> np.ndarray:
 
 def _table(where: str, case: Mapping[str, Any], name: str, columns: int) -> Floats:
     if name not in case:
-        raise InputError(f"{where}: there is no {name}; give a whole MATPOWER case, with baseMVA, bus and branch")
+        raise InputError(
+            f"{where}: there is no {name}; give a whole MATPOWER case, with baseMVA, bus and branch"
+        )
     try:
         table = np.atleast_2d(np.asarray(case[name], float))
     except (TypeError, ValueError):
@@ -75,7 +81,9 @@ def _table(where: str, case: Mapping[str, Any], name: str, columns: int) -> Floa
     if not table.size:
         return np.empty((0, columns))
     if table.ndim > 2 or table.shape[1] < columns:
-        raise InputError(f"{where}: {name} has {table.shape[1]} columns; give MATPOWER's first {columns} or more")
+        raise InputError(
+            f"{where}: {name} has {table.shape[1]} columns; give MATPOWER's first {columns} or more"
+        )
     return table[:, :columns]
 
 

@@ -1,0 +1,100 @@
+"""A network built up one element at a time, as PSS/E and pandapower files list them."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from topowatch.errors import InputError
+from topowatch.formats.networks.assembly import Branches, Buses, assemble
+from topowatch.network import Network
+
+# A closed switch must stay a branch, to be found open. This is its reactance, in per unit on 100 MVA.
+_TIE = 1e-5
+
+
+@dataclass
+class Bus:
+    name: str | None
+    base_kv: float
+    in_service: bool = True
+    shunt: complex = 0
+    load: complex = 0
+    generation: complex = 0
+    setpoint: float = math.nan
+    slack: bool = False
+
+
+class Branch(NamedTuple):
+    id: str
+    name: str | None
+    source: str
+    target: str
+    in_service: bool
+    impedance: complex
+    shunt_source: complex = 0
+    shunt_target: complex = 0
+    tap: complex = 1
+    transformer: bool = False
+
+
+class Elements:
+    """Everything is in per unit."""
+
+    def __init__(self, where: str, base_mva: float, frequency_hz: float) -> None:
+        if not 0 < base_mva < math.inf:
+            raise InputError(f"{where}: the base is {base_mva:g} MVA; give a positive number")
+        self.where, self.base_mva, self.frequency_hz = where, base_mva, frequency_hz
+        self.buses: dict[str, Bus] = {}
+        self.branches: list[Branch] = []
+
+    def add_bus(self, id: str, bus: Bus) -> None:
+        if self.buses.setdefault(id, bus) is not bus:
+            raise InputError(f"{self.where}: bus {id} is listed twice; give each its own id")
+
+    def add_branch(self, branch: Branch) -> None:
+        tie = 1j * _TIE * self.base_mva / 100
+        self.branches.append(
+            branch._replace(impedance=tie) if abs(branch.impedance) < 1e-7 * abs(tie) else branch
+        )
+
+    def network(self) -> Network:
+        buses, branches = self.buses.values(), self.branches
+        return assemble(
+            self.where,
+            Buses(
+                list(self.buses),
+                [bus.name for bus in buses],
+                in_service=[bus.in_service for bus in buses],
+                base_kv=[bus.base_kv for bus in buses],
+                shunt=[bus.shunt for bus in buses],
+                load=[bus.load for bus in buses],
+                generation=[bus.generation for bus in buses],
+                setpoint=[bus.setpoint for bus in buses],
+                slack=[bus.slack for bus in buses],
+            ),
+            Branches(
+                [branch.id for branch in branches],
+                [branch.source for branch in branches],
+                [branch.target for branch in branches],
+                impedance=[branch.impedance for branch in branches],
+                shunt_source=[branch.shunt_source for branch in branches],
+                shunt_target=[branch.shunt_target for branch in branches],
+                tap=[branch.tap for branch in branches],
+                transformer=[branch.transformer for branch in branches],
+                in_service=[branch.in_service for branch in branches],
+                names=[branch.name for branch in branches],
+            ),
+            self.base_mva,
+            self.frequency_hz,
+        )
+
+
+def star(first_second: complex, second_third: complex, third_first: complex) -> list[complex]:
+    """A three-winding transformer's impedance from each winding to its star point."""
+    half = (first_second + second_third + third_first) / 2
+    return [half - second_third, half - third_first, half - first_second]
+
+
+def with_size(real: float, size: float) -> complex:
+    """The impedance or admittance with this real part and size. Its imaginary part has the size's sign."""
+    return complex(real, math.copysign(math.sqrt(max(size**2 - real**2, 0)), size))
