@@ -20,7 +20,7 @@ async def refuse_live_feed(broker: Broker) -> None:
     """Made-up readings must not mix with real ones."""
     state: dict[str, dict[str, Any]] = {}
     heard = False
-    async with _visit(broker, (*READINGS, "status", "topology")) as client:
+    async with visit(broker, (*READINGS, "status", "topology")) as client:
         with suppress(TimeoutError):
             async with asyncio.timeout(_LISTEN_S):
                 while not heard:
@@ -40,7 +40,7 @@ async def acknowledge(broker: Broker, changes: Sequence[str] | None, note: str) 
     """Make these changes normal (`None`: all that are open), and return them once that is confirmed."""
     name = broker.topics.name
     state: dict[str, dict[str, Any]] = {}
-    async with _visit(broker, ("status", "topology", "events")) as client:
+    async with visit(broker, ("status", "topology", "events")) as client:
         with suppress(TimeoutError):
             async with asyncio.timeout(2 * _LISTEN_S):
                 while not {"status", "topology"} <= state.keys():
@@ -72,7 +72,7 @@ async def acknowledge(broker: Broker, changes: Sequence[str] | None, note: str) 
 
 
 @asynccontextmanager
-async def _visit(broker: Broker, kinds: Iterable[str]) -> AsyncIterator[aiomqtt.Client]:
+async def visit(broker: Broker, kinds: Iterable[str]) -> AsyncIterator[aiomqtt.Client]:
     try:
         async with broker.connect(kinds) as client:
             yield client

@@ -67,24 +67,44 @@ def _inference_option(name: str, meaning: str, **settings: Any) -> Callable[[Com
     )
 
 
-inference = _together(
+# What it takes to make sense of readings.
+reading = _together(
     click.option("--model", required=True, type=click.Choice(list(MODELS)), help="What the nodes report."),
     _inference_option(
         "network", "Your own model of the network: a file, or a name like ieee118.", metavar="CASE"
     ),
     _inference_option("channels", "A CSV that says which node and field each column is.", metavar="MAP"),
+    _inference_option("payoffs", 'For matrix-game: a row for each own action, like "50,-50;100,0".'),
+    _inference_option("actions", "For matrix-game: the names of the rows, like C,D."),
+)
+
+inference = _together(
+    reading,
     _inference_option("window", "How many frames are kept.", type=int, metavar="FRAMES"),
     _inference_option("method", "The estimator.", type=click.Choice(METHODS)),
     _inference_option("strategy", "How the next node to ask is chosen.", type=click.Choice(STRATEGIES)),
     _inference_option("seed", "The same input and seed give the same answer.", type=int),
     _inference_option("min-probability", "List the pairs at least this likely.", type=float, metavar="P"),
-    _inference_option("payoffs", 'For matrix-game: a row for each own action, like "50,-50;100,0".'),
-    _inference_option("actions", "For matrix-game: the names of the rows, like C,D."),
     _inference_option("lags", "For narx: the longest delay, in frames.  [default: from the data]", type=int),
     _inference_option("basis", "For narx: the functions that links are made of.", type=click.Choice(BASES)),
     _inference_option("inputs", "For narx: nodes that are known inputs.", metavar="A,B"),
     _inference_option("sources", "For narx: the only nodes that may drive others.", metavar="A,B"),
 )
+
+speed = click.option(
+    "--speed",
+    type=Finite(min=0),
+    metavar="X",
+    default=1.0,
+    help="How many times faster than it was recorded; 0 is as fast as possible.",
+)
+seconds = click.option(
+    "--seconds",
+    type=Finite(0, min_open=True),
+    metavar="S",
+    help="Stop after this long.  [default: on Ctrl-C]",
+)
+overwrite = click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
 
 
 def connection(*, required: bool, rival: str = "output") -> Callable[[Command], Command]:

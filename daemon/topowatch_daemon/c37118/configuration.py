@@ -40,7 +40,7 @@ class Configuration:
         self.body = frame[HEADER:-2]
         self.size = HEADER  # of a data frame
         self.phasors: list[Phasor] = []
-        self.statuses: list[str] = []  # columns, one for each station
+        self.statuses: dict[str, int] = {}  # for each station, the place of its status among the columns
         self._columns: list[_Column] = []
         self._bits: dict[int, int] = {}  # by column, the bit of a digital word that it shows
         self._rectangular: list[int] = []  # the first of each pair of columns
@@ -74,7 +74,10 @@ class Configuration:
                 values[:, columns] = np.where(present, numbers, np.nan)
         values = values * self._scale + self._offset
         real, imaginary = values[:, self._pairs], values[:, self._pairs + 1]
-        values[:, self._pairs], values[:, self._pairs + 1] = np.hypot(real, imaginary), np.arctan2(imaginary, real)
+        values[:, self._pairs], values[:, self._pairs + 1] = (
+            np.hypot(real, imaginary),
+            np.arctan2(imaginary, real),
+        )
         values[:, self._magnitudes] += 0 * values[:, self._magnitudes + 1]  # half a phasor is none
         values[:, self._magnitudes + 1] += 0 * values[:, self._magnitudes]
         values[:, list(self._bits)] = values[:, list(self._bits)] // self._bit_values % 2
@@ -112,7 +115,8 @@ class Configuration:
             return self._columns[-1].name
 
         add("stat", _UNSIGNED)
-        self.statuses.append(add("status", _UNSIGNED, again=True))
+        add("status", _UNSIGNED, again=True)
+        self.statuses[station] = len(self._columns)  # time_quality comes first
         for number, unit in enumerate(units, 1):
             name = self._unique(f"{station}.{next(names) or f'phasor{number}'}")[len(station) + 1 :]
             is_current, step = bool(unit >> 24), (unit & 0xFFFFFF) * 1e-5 or np.nan

@@ -21,7 +21,13 @@ _CHUNK = 1 << 18
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 0.1, 3.0
 _ASK_AGAIN_S = 1.0
 _SILENCE_S = 5.0  # or three frames, if that is longer
-_PACKET_CAPTURES = (b"\xd4\xc3\xb2\xa1", b"\xa1\xb2\xc3\xd4", b"\x4d\x3c\xb2\xa1", b"\xa1\xb2\x3c\x4d", b"\n\r\r\n")
+_PACKET_CAPTURES = (
+    b"\xd4\xc3\xb2\xa1",
+    b"\xa1\xb2\xc3\xd4",
+    b"\x4d\x3c\xb2\xa1",
+    b"\xa1\xb2\x3c\x4d",
+    b"\n\r\r\n",
+)
 
 log = logging.getLogger(__name__)
 
@@ -129,7 +135,9 @@ class Device:
             elif now - asked >= _ASK_AGAIN_S:
                 self._order(link, stream, SEND_CFG_2)
                 asked = now
-            if not self.listen and now - heard > max(_SILENCE_S, 3 * (configuration.period_s if configuration else 0)):
+            if not self.listen and now - heard > max(
+                _SILENCE_S, 3 * (configuration.period_s if configuration else 0)
+            ):
                 raise TimeoutError("it sends no data" if configuration else "it sends no configuration")
             try:
                 async with asyncio.timeout(_ASK_AGAIN_S):

@@ -11,7 +11,9 @@ from topowatch_daemon.c37118.framing import CFG_2, CFG_3, DATA, Splitter, id_of,
 _PATIENCE_S = 65  # a device that takes no commands sends its configuration once a minute
 _MAX_HELD_BYTES = 64 << 20
 
-NO_CONFIGURATION = "data frames were dropped, since no configuration frame (CFG-2) describes them"
+NO_CONFIGURATION = (
+    "data frames were dropped, since no configuration frame (CFG-2) describes them; capture it too"
+)
 OTHER_STREAM = "frames of another stream were ignored; choose one with --id-code"
 UNCONFIRMED = "frames announced a change of configuration that never came, and were read with the old one"
 BAD_TIME = "data frames were dropped, since their fraction of a second exceeds the time base"
@@ -34,7 +36,7 @@ class Stream:
         self.other_ids: set[int] = set()
         self._held: deque[bytes] = deque()  # until it is known which configuration they follow
         self._held_bytes = 0
-        self._flags = 0
+        self._flags: int | None = None  # the newest data frame's, since the last configuration frame
         self._superseded: Configuration | None = None  # while the held frames may belong to it
         self._ready: list[tuple[Configuration, list[bytes]]] = []
 
@@ -56,7 +58,7 @@ class Stream:
                 self.problems[ONLY_CFG_3] += 1
         if last:
             self._give_up()
-            self.configuration, self._flags = None, 0  # the device may be set up anew while it is away
+            self.configuration = None  # the device may be set up anew while it is away
         ready, self._ready = self._ready, []
         return [Block(configuration, *configuration.decode(frames)) for configuration, frames in ready]
 
@@ -68,8 +70,11 @@ class Stream:
         before, self._flags = self._flags, configuration.change_flags(frame)
         if self._superseded:
             # Some devices raise the flag before a change, and some after. The latter keep it up.
-            self._release(*((configuration,) if self._flags else (self._superseded, configuration)))
-        elif self._flags != before or self._held:
+            order = (configuration, self._superseded) if self._flags else (self._superseded, configuration)
+            self._release(*order)
+        elif before not in (None, self._flags) or self._held:
+            if before and not self._flags:  # the frames so far only gave notice
+                self._release(configuration)
             self._hold(frame)  # new scales or a new order of channels need not alter the size
             return
         self._accept(configuration, frame)
@@ -88,6 +93,7 @@ class Stream:
             self._superseded = self._superseded or old
         elif not self._superseded:
             self._release(new, old)
+        self._flags = None
 
     def _hold(self, frame: bytes) -> None:
         self._held.append(frame)
@@ -111,8 +117,6 @@ class Stream:
                 self._accept(fitting[0], frame)
             else:
                 self.problems[NO_CONFIGURATION] += 1
-        if self._held and (now := self.configuration) and now.size == len(self._held[-1]):
-            self._flags = self._flags if self._superseded else now.change_flags(self._held[-1])
         self._held.clear()
         self._held_bytes, self._superseded = 0, None
 
