@@ -43,7 +43,8 @@ def host_check(listener: socket.socket, exempt: Collection[str]) -> Middleware:
         if request.path in exempt or (name and (name in known or _is_local(name))):
             return await handler(request)
         return web.Response(
-            status=421, text=f"{name!r} is not a known name of this daemon; if it is one, add it to {_HOSTS}\n"
+            status=421,
+            text=f"{name!r} is not a known name of this daemon; if it is one, add it to {_HOSTS}\n",
         )
 
     return check

@@ -22,7 +22,8 @@ function patch(old, fresh) {
     const there = olds[index];
     if (!there) old.append(child);
     else if (there.isEqualNode(child)) return;
-    else if (there.nodeName === "DETAILS" && child.nodeName === "DETAILS") patch(there, child); // stays open
+    else if (there.nodeName === "DETAILS" && child.nodeName === "DETAILS")
+      patch(there, child); // stays open
     else if (there.cloneNode().isEqualNode(child.cloneNode())) patch(there, child);
     else there.replaceWith(child);
   });

@@ -24,7 +24,13 @@ export class Drawing {
 
   constructor(select) {
     const container = byId("map");
-    const cy = cytoscape({ container, style: style(), maxZoom: 4, autounselectify: true, autoungrabify: true });
+    const cy = cytoscape({
+      container,
+      style: style(),
+      maxZoom: 4,
+      autounselectify: true,
+      autoungrabify: true,
+    });
     this.#cy = cy;
     cy.on("tap", ({ target }) => {
       if (target === cy) select(null);
@@ -44,8 +50,12 @@ export class Drawing {
     const fresh = [...marks.values()].filter(({ data }) => drawn.get(data.id) !== this.#drawn.get(data.id));
     if (!gone.length && !fresh.length) return;
     cy.batch(() => {
-      for (const id of gone) cy.getElementById(id).remove();
-      for (const { data, classes } of fresh) cy.getElementById(data.id).data("label", data.label).classes(classes);
+      for (const id of gone) {
+        cy.getElementById(id).remove();
+        this.#arranged.delete(id);
+      }
+      for (const { data, classes } of fresh)
+        cy.getElementById(data.id).data("label", data.label).classes(classes);
       cy.add(fresh.filter(({ data }) => !this.#drawn.has(data.id)));
       this.#rescale();
     });
@@ -60,7 +70,13 @@ export class Drawing {
     const wanted = new Set(ids.map(nodeKey));
     this.#following = false;
     this.#cy.resize();
-    this.#frame(this.#cy.nodes().filter((node) => wanted.has(node.id())).closedNeighborhood().nodes());
+    this.#frame(
+      this.#cy
+        .nodes()
+        .filter((node) => wanted.has(node.id()))
+        .closedNeighborhood()
+        .nodes(),
+    );
   }
 
   /** Act on a key, and tell whether it was one of the drawing's. */
@@ -69,7 +85,8 @@ export class Drawing {
     const pan = { ArrowLeft: [1, 0], ArrowRight: [-1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] }[key];
     const factor = { "+": 1.4, "=": 1.4, "-": 1 / 1.4 }[key];
     if (pan) cy.panBy({ x: STEP * pan[0], y: STEP * pan[1] });
-    else if (factor) cy.zoom({ level: factor * cy.zoom(), renderedPosition: { x: cy.width() / 2, y: cy.height() / 2 } });
+    else if (factor)
+      cy.zoom({ level: factor * cy.zoom(), renderedPosition: { x: cy.width() / 2, y: cy.height() / 2 } });
     else if (key === "0") this.#frame(cy.nodes());
     else return false;
     this.#following = key === "0";
@@ -78,7 +95,8 @@ export class Drawing {
 
   #rescale() {
     const cy = this.#cy;
-    const resize = (marks, scale) => marks.filter((mark) => (mark.data("scale") ?? 1) !== scale).data("scale", scale);
+    const resize = (marks, scale) =>
+      marks.filter((mark) => (mark.data("scale") ?? 1) !== scale).data("scale", scale);
     for (const urgent of [cy.nodes(URGENT), cy.edges(URGENT)]) {
       const crowding = Math.max(1, Math.sqrt(urgent.length / CROWD));
       resize(urgent, Math.max(1, FARTHEST_MARK / cy.zoom() / crowding));
@@ -106,7 +124,10 @@ export class Drawing {
     const cy = this.#cy;
     const nodes = cy.nodes().map((node) => node.id());
     // A change's mark holds its ends where the line held them, so an outage moves nothing.
-    const pairs = cy.edges().not(".faint").map((edge) => [edge.data("source"), edge.data("target")].sort());
+    const pairs = cy
+      .edges()
+      .not(".faint")
+      .map((edge) => [edge.data("source"), edge.data("target")].sort());
     const links = new Map(pairs.map((ends) => [JSON.stringify(ends), ends]));
     const news = [...nodes, ...links.keys()].filter((key) => !this.#arranged.has(key));
     if (!news.length) return;
@@ -114,7 +135,7 @@ export class Drawing {
     this.#setBusy(true);
     const touched = news.flatMap((key) => links.get(key) ?? key);
     const view = { x: cy.width() || 1, y: cy.height() || 1 };
-    this.#layout.postMessage({ nodes, links: [...links.values()], touched, news: news.length, view });
+    this.#layout.postMessage({ nodes, links: [...links.values()].sort(), touched, news: news.length, view });
   }
 
   #move(places) {

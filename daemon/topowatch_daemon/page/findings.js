@@ -16,7 +16,8 @@ function list(id, title, items, show) {
 }
 
 /** A button that brings these nodes into view. */
-const row = (nodes, ...content) => element("button", { class: "row", "data-show": JSON.stringify(nodes) }, content);
+const row = (nodes, ...content) =>
+  element("button", { class: "row", "data-show": JSON.stringify(nodes) }, content);
 const figure = (probability) => element("span", { class: "figure" }, say.percent(probability));
 const circuit = (link) => (link.branch != null || link.name) && [say.branchName(link), " · "];
 const branch = (link) => link.branch != null && [", branch ", say.quoted(link.branch)];
@@ -32,7 +33,8 @@ function headline(estimate, change) {
 
 function changeRow(estimate, change) {
   const group = candidates(change);
-  const option = (one) => element("small", {}, "? ", say.linkName(estimate, one), branch(one), ` ${one.kind}`);
+  const option = (one) =>
+    element("small", {}, "? ", say.linkName(estimate, one), branch(one), ` ${one.kind}`);
   const weights = `weight ${say.number(change.normal_weight)} → ${say.number(change.weight)} · `;
   return row(
     group.flatMap((one) => [one.source, one.target]),
@@ -83,7 +85,13 @@ export function showFindings(estimate) {
 export function showAsking(estimate, asking) {
   const { interrogated: asked, measure_next: next } = estimate;
   const line = (label, ids) =>
-    ids.length > 0 && element("p", {}, label, say.some(ids, NODES, (id) => say.nodeButton(estimate, id)));
+    ids.length > 0 &&
+    element(
+      "p",
+      {},
+      label,
+      say.some(ids, NODES, (id) => say.nodeButton(estimate, id)),
+    );
   const state = estimate.settled ? "settled" : "not settled yet";
   section(
     "asking",
@@ -97,12 +105,21 @@ export function showAsking(estimate, asking) {
 
 function eventText(estimate, event) {
   if (event.type === "suspect_channel") {
-    return ["Suspect sensor at ", say.nodeName(estimate, event.node), branch(event), `: ${say.words(event.reason)}`];
+    return [
+      "Suspect sensor at ",
+      say.nodeName(estimate, event.node),
+      branch(event),
+      `: ${say.words(event.reason)}`,
+    ];
   }
   if (event.type === "gap") return "Gap in the feed";
   const type = say.capital(say.words(event.type));
   if (!event.change) return type;
-  return [`${type} ${event.change}: `, headline(estimate, event), event.note && [" “", say.quoted(event.note), "”"]];
+  return [
+    `${type} ${event.change}: `,
+    headline(estimate, event),
+    event.note && [" “", say.quoted(event.note), "”"],
+  ];
 }
 
 export function showEvents(estimate, events) {
@@ -111,6 +128,8 @@ export function showEvents(estimate, events) {
   section(
     "events",
     "Latest events",
-    events.length ? element("ul", {}, events.toReversed().map(item)) : element("p", { class: "quiet" }, "None yet."),
+    events.length
+      ? element("ul", {}, events.toReversed().map(item))
+      : element("p", { class: "quiet" }, "None yet."),
   );
 }

@@ -31,7 +31,11 @@ export function showHeader(estimate, alarm) {
   document.body.classList.toggle("outdated", Boolean(alarm));
   document.title = `${alarm ? alarm[0].toUpperCase() : verdict} · topowatch`;
   // The clock ticks with each answer, so that a frozen screen shows too.
-  fill(byId("pulse"), element("strong", {}, alarm ? "Not live" : "● Live"), ` ${say.utc(Date.now()).slice(11)} UTC`);
+  fill(
+    byId("pulse"),
+    element("strong", {}, alarm ? "Not live" : "● Live"),
+    ` ${say.utc(Date.now()).slice(11)} UTC`,
+  );
   if (!estimate) return;
   const facts = [
     `model ${estimate.model}`,

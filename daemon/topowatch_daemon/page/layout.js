@@ -33,7 +33,8 @@ function unfold(nodes) {
     const [radius, angle] = [0.7 * LENGTH * Math.sqrt(before), 2.4 * rank]; // lesser parts spiral outward
     part.forEach((node, index) => {
       node.x = radius * Math.cos(angle) + (LENGTH * (west.get(node) - east.get(node))) / 2 + Math.cos(index);
-      node.y = radius * Math.sin(angle) + (LENGTH * (north.get(node) - south.get(node))) / 2 + Math.sin(index);
+      node.y =
+        radius * Math.sin(angle) + (LENGTH * (north.get(node) - south.get(node))) / 2 + Math.sin(index);
     });
     before += part.length;
   });
@@ -67,7 +68,11 @@ function sidestep(nodes, links) {
         const across = ((node.y - a.y) * dx - (node.x - a.x) * dy) / length;
         if (!(along > 0.1 && along < 0.9 && Math.abs(across) < gap)) continue;
         const push = (0.3 * Math.sign(across) * (gap - Math.abs(across))) / length;
-        for (const [one, share] of [[node, 1], [a, along - 1], [b, -along]]) {
+        for (const [one, share] of [
+          [node, 1],
+          [a, along - 1],
+          [b, -along],
+        ]) {
           one.vx -= share * push * dy;
           one.vy += share * push * dx;
         }

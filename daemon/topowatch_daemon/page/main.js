@@ -74,7 +74,10 @@ function take({ status, estimate, events }) {
 async function poll() {
   const lost = () => {
     const silence = duration((Date.now() - heard) / 1000);
-    showHeader(state.estimate, ["Daemon lost", `No answer for ${silence}. The network may have changed since.`]);
+    showHeader(state.estimate, [
+      "Daemon lost",
+      `No answer for ${silence}. The network may have changed since.`,
+    ]);
   };
   try {
     await refresh().then(take, lost);
@@ -125,7 +128,10 @@ byId("map").addEventListener("pointerup", () => byId("map").focus());
 
 byId("find").addEventListener("focus", () => {
   const nodes = state.estimate?.nodes ?? [];
-  fill(byId("nodes"), nodes.map(({ id, name }) => element("option", { value: id }, name)));
+  fill(
+    byId("nodes"),
+    nodes.map(({ id, name }) => element("option", { value: id }, name)),
+  );
 });
 
 byId("find").addEventListener("input", ({ target }) => target.setCustomValidity(""));
@@ -134,8 +140,12 @@ byId("tools").addEventListener("submit", (event) => {
   event.preventDefault();
   const [field, nodes] = [byId("find"), state.estimate?.nodes ?? []];
   const text = field.value.trim().toLowerCase();
-  const called = (matches) => nodes.find((node) => [node.id, node.name ?? ""].some((name) => matches(name.toLowerCase())));
-  const node = state.estimate?.node.get(field.value) ?? called((name) => name === text) ?? called((name) => name.includes(text));
+  const called = (matches) =>
+    nodes.find((node) => [node.id, node.name ?? ""].some((name) => matches(name.toLowerCase())));
+  const node =
+    state.estimate?.node.get(field.value) ??
+    called((name) => name === text) ??
+    called((name) => name.includes(text));
   if (!text) return;
   if (node) visit(node.id);
   else {

@@ -10,16 +10,22 @@ const LONGEST = 18;
 export const nodeKey = (id) => `node ${id}`;
 
 const classes = (flags) => Object.keys(flags).filter((name) => flags[name]);
-const certainty = (probability) => (probability >= 0.99 ? "sure" : probability >= 0.9 ? "likely" : "doubtful");
+const certainty = (probability) =>
+  probability >= 0.99 ? "sure" : probability >= 0.9 ? "likely" : "doubtful";
 
 function nodeMarks(estimate, { asking, selected }) {
   const [cutOff, asked] = [new Set(estimate.islands.flat()), new Set(estimate.interrogated)];
   const suspects = new Set(estimate.suspect_channels.map((suspect) => suspect.node));
-  const named = estimate.nodes.length > FEW && estimate.nodes.some((node) => (node.name || node.id).length > INSIDE);
+  const named =
+    estimate.nodes.length > FEW && estimate.nodes.some((node) => (node.name || node.id).length > INSIDE);
   return estimate.nodes.map(({ id, name }) => {
     const label = name || id;
     return {
-      data: { id: nodeKey(id), node: id, label: label.length > LONGEST ? `${label.slice(0, LONGEST)}…` : label },
+      data: {
+        id: nodeKey(id),
+        node: id,
+        label: label.length > LONGEST ? `${label.slice(0, LONGEST)}…` : label,
+      },
       classes: classes({
         named,
         asked: asked.has(id),
@@ -46,7 +52,9 @@ function linkMarks(estimate, { selected, faint }) {
   // A change's own mark stands for its link, unless other circuits run beside it.
   const edges = estimate.edges.filter((edge) => !changed.has(pair(edge)) || edge.circuits?.length > 1);
   const edgeMark = (edge) => {
-    const unobserved = edge.circuits?.length ? edge.circuits.every((one) => !one.observed) : unseen.has(pair(edge));
+    const unobserved = edge.circuits?.length
+      ? edge.circuits.every((one) => !one.observed)
+      : unseen.has(pair(edge));
     const level = certainty(edge.probability);
     return mark(`edge ${pair(edge)}`, edge, level === "doubtful" ? percent(edge.probability) : "", {
       [level]: true,
@@ -61,7 +69,11 @@ function linkMarks(estimate, { selected, faint }) {
     candidates(change).map((one, index, group) => {
       const candidate = group.length > 1;
       const label = `${SIGNS[one.kind] ?? "!"} ${change.id}${candidate ? " ?" : ""}`;
-      return mark(`change ${change.id} ${index} ${pair(one)}`, one, label, { change: true, [one.kind]: true, candidate });
+      return mark(`change ${change.id} ${index} ${pair(one)}`, one, label, {
+        change: true,
+        [one.kind]: true,
+        candidate,
+      });
     });
   return [
     ...edges.map(edgeMark),

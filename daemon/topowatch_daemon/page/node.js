@@ -12,9 +12,7 @@ const pair = (link) => JSON.stringify([link.source, link.target]);
 export function linksOf(estimate, id, posterior) {
   const edges = estimate.edges.filter((edge) => edge.source === id || edge.target === id);
   const listed = new Set(edges.map(pair));
-  const least = Math.min(...estimate.edges.map((edge) => edge.probability), 1);
-  // A posterior is renewed apart from the estimate, and must not bring back an edge that has just gone.
-  const faint = (posterior?.links ?? []).filter((link) => !listed.has(pair(link)) && link.probability < least);
+  const faint = (posterior?.links ?? []).filter((link) => !listed.has(pair(link)));
   return { edges, faint };
 }
 

@@ -45,9 +45,21 @@ export function style() {
       "text-outline-color": colour("paper"),
       "text-outline-width": 1.5,
     },
-    "node.asked": { "border-color": colour("ask"), "border-width": 2.5, "background-color": colour("ask-wash") },
-    "node.island, node.suspect, node.asking, node.selected": { ...size(27), "font-size": scaled(13), "z-index": 2 },
-    "node.asking": { "outline-color": colour("ask"), "outline-width": scaled(3), "outline-offset": scaled(6) },
+    "node.asked": {
+      "border-color": colour("ask"),
+      "border-width": 2.5,
+      "background-color": colour("ask-wash"),
+    },
+    "node.island, node.suspect, node.asking, node.selected": {
+      ...size(27),
+      "font-size": scaled(13),
+      "z-index": 2,
+    },
+    "node.asking": {
+      "outline-color": colour("ask"),
+      "outline-width": scaled(3),
+      "outline-offset": scaled(6),
+    },
     "node.island": { shape: "rectangle", "border-color": colour("change"), "border-width": scaled(2.5) },
     ".island": { "underlay-color": colour("island"), "underlay-opacity": 0.8, "underlay-padding": scaled(6) },
     "node.suspect": {
@@ -60,7 +72,13 @@ export function style() {
     "node.selected": { "background-color": colour("ink"), color: colour("panel"), "z-index": 3 },
     "node.selected.named": { color: colour("ink"), "font-weight": "bold" },
 
-    edge: { ...stroke("link"), width: scaled(1.8), "curve-style": "haystack", "haystack-radius": 0, "font-size": 11 },
+    edge: {
+      ...stroke("link"),
+      width: scaled(1.8),
+      "curve-style": "haystack",
+      "haystack-radius": 0,
+      "font-size": 11,
+    },
     "edge.selected": { ...stroke("ink"), width: scaled(3) },
     "edge.likely": dashes(12, 4),
     "edge.doubtful, edge.faint": { ...stroke("caution"), ...dashes(5, 5), ...tag("caution", "paper") },

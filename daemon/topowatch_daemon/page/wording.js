@@ -19,7 +19,9 @@ export function percent(probability) {
 }
 
 export function time(t) {
-  return t >= UNIX_TIMES[0] && t < UNIX_TIMES[1] ? `${utc(1000 * t)} UTC` : `t\u00a0=\u00a0${Number(t.toFixed(2))}`;
+  return t >= UNIX_TIMES[0] && t < UNIX_TIMES[1]
+    ? `${utc(1000 * t)} UTC`
+    : `t\u00a0=\u00a0${Number(t.toFixed(2))}`;
 }
 
 export function duration(seconds) {
@@ -44,7 +46,11 @@ export function linkName(estimate, { source, target }) {
 }
 
 export function branchName({ branch, name }) {
-  return [name && quoted(name), name && branch != null && ", ", branch != null && ["branch ", quoted(branch)]];
+  return [
+    name && quoted(name),
+    name && branch != null && ", ",
+    branch != null && ["branch ", quoted(branch)],
+  ];
 }
 
 /** The first `limit` items as `show` gives them, and how many that leaves out. */
