@@ -1,0 +1,1 @@
+"""The estimator for `ac` with a network model: what has changed from that model."""

@@ -1,0 +1,145 @@
+"""Everything that could explain a misfit: changes to branches, and their rivals.
+
+Most causes are a slab: they add variance to a few rows. Each comes in a few sizes, which makes its tails heavy.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from topowatch.arrays import Floats, Ints
+from topowatch.grid.comparison import Comparison, Doubt, load_size
+from topowatch.inference.compiled import compiled
+
+
+class Kind(IntEnum):
+    OPENED = 0
+    CLOSED = 1
+    ALTERED = 2
+    LOAD = 3
+    GENERATION = 4
+    SETPOINT = 5  # a generator stops holding its voltage
+    TRIP = 6  # a bus loses its generator, or else its load
+    LEAK = 7
+    TAP = 8
+    CLOCK = 9
+    VOLTAGE = 10
+    POWER = 11  # a current or power meter
+    LEVEL = 12  # a whole class of rows is off by more, or less, than is usual
+
+
+BRANCH_KINDS = (Kind.OPENED, Kind.CLOSED, Kind.ALTERED)
+CHANNEL_KINDS = (Kind.CLOCK, Kind.VOLTAGE, Kind.POWER)
+
+# The prior odds of one more of a kind, wherever it is. A level has odds of its own.
+RATES = np.array([0.5, 0.3, 0.03, 1.0, 1.0, 1.0, 1.5, 0.3, 0.7, 0.2, 0.2, 0.3, 1.0])
+_ADDED_RATE = 0.05
+# Multiples of a class's usual variance.
+_LEVELS_WITH_MODEL = {
+    Doubt.LOAD: (0.1, 6, 40),
+    Doubt.GENERATION: (0.1, 10, 100),
+    Doubt.SETPOINT: (0.1, 10, 60),
+    Doubt.SENSOR: (0.01, 0.1, 5),
+    Doubt.MODEL: (0.01, 0.1, 8),
+}
+_LEVELS_WITH_BASELINE = {
+    Doubt.LOAD: (0.1, 8, 80, 800),
+    Doubt.GENERATION: (0.1, 12, 120, 1200),
+    Doubt.SETPOINT: (15, 200, 2000),
+    Doubt.SENSOR: (3, 15),
+    Doubt.MODEL: (8,),
+}
+_LEVEL_ODDS = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Causes:
+    """A table with one entry for each cause. A support is a set of entries."""
+
+    kind: Ints
+    subject: Ints  # a branch, bus, meter row or class of doubt
+    size: Floats
+    log_odds: Floats  # besides that of the count of its kind
+    cells: Ints  # (entries, 2): into the flattened rows
+    variance: Floats  # (entries, 2): added to those cells
+    counts: Ints  # per kind: how many subjects it has
+
+    @classmethod
+    def of(cls, comparison: Comparison) -> "Causes":
+        grid, rows, scale = comparison.grid, comparison.grid.rows, comparison.grid.scale
+        parts: list[tuple[Floats | Ints, ...]] = []
+        counts = np.ones(len(Kind), np.int64)
+
+        def add(kind: Kind, subjects: Ints, cells: Ints, sd: Floats, sizes: tuple[float, ...]) -> None:
+            counts[kind] = max(len(subjects), 1)
+            cells, sd = np.broadcast_to(cells, (len(subjects), 2)), np.broadcast_to(sd, (len(subjects), 2))
+            ones = np.ones(len(subjects))
+            for size in sizes:
+                parts.append(
+                    (kind * ones, subjects, size * ones, -np.log(len(sizes)) * ones, cells, (size * sd) ** 2)
+                )
+
+        def both(row: Ints) -> Ints:
+            return 2 * row[:, None] + np.arange(2)
+
+        closed, buses = comparison.status != 0, np.arange(grid.buses)
+        opening, closing, none = np.flatnonzero(closed), np.flatnonzero(~closed), np.zeros(2, np.int64)
+        add(Kind.OPENED, opening, none, 0.0 * none, (1,))
+        add(Kind.CLOSED, closing, none, 0.0 * none, (1,))
+        # The data chose a spare's ends from all pairs of buses, unless its meters name it.
+        unnamed = np.array([grid.branch_ids[branch] is None for branch in closing.tolist()], bool)
+        parts[-1][3][unnamed] += np.log(_ADDED_RATE * counts[Kind.CLOSED] / (RATES[Kind.CLOSED] * grid.buses**2 / 2))
+        add(Kind.ALTERED, opening, both(rows.error + 2 * opening), np.array([1, 0.15]), (0.4, 1.5))
+
+        load, generation = load_size(comparison.load), load_size(comparison.generation)
+        loaded, regulated = np.flatnonzero(load[:, 1] > 0.02 * scale), np.flatnonzero(grid.regulated)
+        generating = np.flatnonzero(grid.regulated | (grid.generation != 0))
+        output = np.maximum(generation[generating], 0.5 * scale)
+        add(Kind.LOAD, loaded, both(rows.usual_injection + loaded), load[loaded], (0.15, 0.4, 1.2))
+        add(Kind.GENERATION, generating, both(rows.usual_injection + generating), output, (0.1, 0.4, 1.5))
+        add(Kind.SETPOINT, regulated, both(rows.usual_voltage + regulated), np.array([0.0, 1]), (0.005, 0.03))
+        lost = np.where(generation[:, :1] > 0.05 * scale, generation, load)
+        losing = np.flatnonzero(lost[:, 1] > 0.02 * scale)
+        add(Kind.TRIP, losing, both(rows.usual_injection + losing), lost[losing], (1,))
+        add(Kind.LEAK, buses, both(rows.leak + buses), scale * np.array([0.3, 1]), (0.5, 4, 40))
+        tapped = np.flatnonzero(np.r_[grid.electrical.transformer, np.zeros(len(grid.spares), bool)] & closed)
+        shifts = np.angle(grid.wiring.tap[tapped]) != 0
+        add(
+            Kind.TAP,
+            tapped,
+            both(rows.error + 2 * tapped + 1),
+            np.c_[np.ones(len(tapped)), 2 * shifts],
+            (0.012, 0.05),
+        )
+
+        metered = np.flatnonzero(np.isfinite(comparison.fixed[: rows.usual_voltage]).any(axis=1))
+        voltages, powers = metered[metered < grid.buses], metered[metered >= grid.buses]
+        add(Kind.CLOCK, voltages, both(voltages), np.array([1.0, 0]), (0.02, 0.15, 1.5))
+        add(Kind.VOLTAGE, voltages, both(voltages), np.ones(2), (0.02, 0.15, 1.5))
+        read = np.maximum(np.hypot(*comparison.value[powers].T), 0.3 * scale)
+        add(Kind.POWER, powers, both(powers), read[:, None], (0.08, 0.4, 2, 20))
+
+        for doubt, levels in (_LEVELS_WITH_BASELINE if comparison.baseline else _LEVELS_WITH_MODEL).items():
+            add(Kind.LEVEL, np.array([doubt]), none, 0.0 * none, levels)
+            for part in parts[-len(levels) :]:
+                part[3][:] = np.log(_LEVEL_ODDS)
+        kind, subject, size, log_odds, cells, variance = map(np.concatenate, zip(*parts, strict=True))
+        return cls(kind.astype(np.int64), subject, size, log_odds, cells, variance, counts)
+
+    def slab_gains(self, score: Floats, information: Floats) -> Floats:
+        """The gain in log evidence that each entry's variance would bring, as if rows were independent."""
+        return _slab_gains(self.cells, self.variance, score.ravel(), information.ravel())
+
+
+@compiled
+def _slab_gains(cells: Ints, variance: Floats, score: Floats, information: Floats) -> Floats:
+    gains = np.empty(len(cells))
+    for entry in range(len(cells)):
+        explained, volume = 0.0, 1.0
+        for part in range(2):
+            cell, slab = cells[entry, part], variance[entry, part]
+            explained += score[cell] ** 2 * slab / (1 + slab * information[cell])
+            volume *= 1 + slab * information[cell]
+        gains[entry] = (explained - np.log(volume)) / 2
+    return gains

@@ -1,0 +1,92 @@
+"""Changes to branches, each as a group of the options that the data cannot tell apart."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from topowatch.arrays import Complexes
+from topowatch.grid.circuits import Grid
+
+BELIEVED = 0.5
+WORTH_KEEPING = 0.1
+SAME_ADMITTANCE = 0.1  # a smaller change is within the errors of a model
+_LEAST_OPTION, _LEAST_SHARE = 0.02, 0.03
+_EXCLUSIVE = 0.2  # an alternative holds together with the rest of its group less often than this
+
+
+class Option(NamedTuple):
+    branch: int
+    share: complex  # of the model's series admittance; 0 is open
+    probability: float
+
+
+class Group(NamedTuple):
+    options: tuple[Option, ...]  # likeliest first
+    probability: float
+    since: float
+
+    def scaled(self, factor: float) -> "Group":
+        options = tuple(option._replace(probability=option.probability * factor) for option in self.options)
+        return Group(options, self.probability * factor, self.since)
+
+
+def grouped(explanations: Sequence[tuple[float, Mapping[int, complex]]], since: float) -> list[Group]:
+    """From the probability of each explanation and the new shares in it, likeliest first."""
+    holds: defaultdict[tuple[int, bool], set[int]] = defaultdict(set)
+    shares: dict[tuple[int, bool], complex] = {}
+    for index, (_, changed) in enumerate(explanations):
+        for branch, share in changed.items():
+            holds[branch, share == 0].add(index)
+            shares.setdefault((branch, share == 0), share)
+
+    def mass(indices: set[int]) -> float:
+        return min(sum(explanations[index][0] for index in sorted(indices)), 1.0)
+
+    alone = {key: mass(indices) for key, indices in holds.items()}
+    left = sorted((key for key in holds if alone[key] >= _LEAST_OPTION), key=lambda key: -alone[key])
+    groups = []
+    while left:
+        members = [left.pop(0)]
+        covered = set(holds[members[0]])
+        for key in list(left):
+            together = mass(holds[key] & covered)
+            # Two unrelated long shots also exclude each other, but only as often as chance has it.
+            if together <= _EXCLUSIVE * alone[key] * mass(covered) and alone[key] >= _LEAST_SHARE * mass(
+                covered
+            ):
+                members.append(key)
+                left.remove(key)
+                covered |= holds[key]
+        if mass(covered) >= WORTH_KEEPING:
+            options = tuple(Option(key[0], shares[key], alone[key]) for key in members)
+            groups.append(Group(options, mass(covered), since))
+    return groups
+
+
+def folded(grid: Grid, earlier: Sequence[Group], later: Sequence[Group]) -> list[Group]:
+    """The differences from the model, once `later` changes have followed `earlier` ones."""
+    groups = list(earlier)
+    for group in later:
+        named = {option.branch for option in group.options}
+        for place, old in enumerate(groups[: len(earlier)]):
+            if old.options[0].branch in named:
+                undone = sum(o.probability for o in group.options if o.branch == old.options[0].branch)
+                groups[place] = old.scaled(max(1 - undone, 0.0))
+        differing = tuple(option for option in group.options if differs(grid, option))
+        if differing:
+            undoing = sum(option.probability for option in group.options if option not in differing)
+            groups.append(Group(differing, max(group.probability - undoing, 0.0), group.since))
+    return [group for group in groups if group.probability >= WORTH_KEEPING]
+
+
+def differs(grid: Grid, option: Option) -> bool:
+    modelled = grid.as_modelled[option.branch]
+    return bool(abs(option.share - modelled) > SAME_ADMITTANCE * abs(modelled))
+
+
+def status_of(grid: Grid, groups: Sequence[Group]) -> Complexes:
+    status = grid.as_modelled.copy()
+    for group in groups:
+        if group.probability >= BELIEVED:
+            status[group.options[0].branch] = group.options[0].share
+    return status

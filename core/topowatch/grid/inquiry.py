@@ -1,0 +1,164 @@
+"""One search for the causes of a comparison's misfit, and what follows from it."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from topowatch.arrays import Bools, Floats
+from topowatch.grid.causes import BRANCH_KINDS, CHANNEL_KINDS, Kind
+from topowatch.grid.comparison import Baseline, Comparison
+from topowatch.grid.fit import Reference, wrapped
+from topowatch.grid.groups import SAME_ADMITTANCE
+from topowatch.grid.scorer import GridScorer, Support
+from topowatch.grid.screen import Screen
+from topowatch.inference.support_search import SupportSearch
+
+Rival = tuple[int, int, float]  # a cause by its kind, subject and size, which another comparison may share
+
+_MARGIN = 5.0
+_WORK = 200_000  # buses x supports; a large grid's changes lie apart, and need less searching
+_LEAST_BUDGET, _MOST_BUDGET = 60, 1500
+_RUNNERS_UP = 6
+_SEEN = -4.6  # a branch is observed if the data are a hundred to one against its being open
+_POOR_FIT = 4.0  # misfit per reading
+_MOST_FAULTY = 0.3  # of the voltage meters
+
+
+class Fault(NamedTuple):
+    reason: str
+    offset: tuple[float, float]  # of the reading from what it should be
+
+
+class Inquiry:
+    def __init__(self, comparison: Comparison, branch_odds: float, rivals: Iterable[Rival] = ()) -> None:
+        self.comparison, self.grid = comparison, comparison.grid
+        self.scorer = scorer = GridScorer(comparison, branch_odds)
+        self.causes = causes = scorer.causes
+        budget = int(np.clip(_WORK // self.grid.buses, _LEAST_BUDGET, _MOST_BUDGET))
+        search = SupportSearch(scorer, margin=_MARGIN, budget=budget)
+        start = frozenset(
+            entry
+            for kind, subject, size in rivals
+            for entry in np.flatnonzero(
+                (causes.kind == kind) & (causes.subject == subject) & (causes.size == size)
+            ).tolist()
+        )
+        search.climb(start)
+        if branch_odds and len(self._specific(search.best)) > 1:
+            # Greed may have spent rivals on what other branches explain, or the other way round.
+            search.climb(frozenset(scorer.of_kinds(search.best, *BRANCH_KINDS)))
+        if any(
+            scorer.of_kinds(support, *BRANCH_KINDS) for support, p in search.posterior().items() if p > 0.02
+        ):
+            search.widen(_RUNNERS_UP)
+        self.best, self.posterior = search.best, search.posterior()
+
+    @cached_property
+    def screen(self) -> Screen:
+        return self.scorer.screen(self.best)
+
+    @property
+    def rivals(self) -> list[Rival]:
+        causes, entries = (
+            self.causes,
+            sorted(self.best.difference(self.scorer.of_kinds(self.best, *BRANCH_KINDS))),
+        )
+        return list(
+            zip(*(part[entries].tolist() for part in (causes.kind, causes.subject, causes.size)), strict=True)
+        )
+
+    @property
+    def fits(self) -> bool:
+        """Whether anything explains the data well enough to be believed."""
+        faulty = len(self.scorer.of_kinds(self.best, Kind.CLOCK, Kind.VOLTAGE))
+        return (
+            self.scorer.fits[self.best].misfit < _POOR_FIT * (self.scorer.readings + 10)
+            and faulty <= _MOST_FAULTY * self.comparison.metered.sum() + 1
+        )
+
+    def explanations(self) -> list[tuple[float, dict[int, complex]]]:
+        """Each support's probability, and the new share of each branch that it changes."""
+        scorer, causes, found, altered = self.scorer, self.causes, [], dict[int, complex]()
+        for support, probability in self.posterior.items():
+            changed: dict[int, complex] = {}
+            for entry in scorer.of_kinds(support, *BRANCH_KINDS) if probability > 1e-4 else ():
+                branch = int(causes.subject[entry])
+                if causes.kind[entry] != Kind.ALTERED:
+                    changed[branch] = complex(causes.kind[entry] == Kind.CLOSED)
+                    continue
+                if branch not in altered:
+                    altered[branch] = self._alteration(support, entry)
+                if abs(altered[branch] - 1) > SAME_ADMITTANCE:
+                    # With hardly any admittance left, it is open.
+                    gone = abs(altered[branch]) < SAME_ADMITTANCE
+                    changed[branch] = (
+                        0j if gone else complex(self.comparison.status[branch] * altered[branch])
+                    )
+            found.append((probability, changed))
+        return found
+
+    def faults(self) -> dict[int, Fault]:
+        """The meter rows that are more likely wrong than right."""
+        causes, blame, found = self.causes, dict[int, float](), {}
+        for support, probability in self.posterior.items():
+            for row in set(causes.subject[self.scorer.of_kinds(support, *CHANNEL_KINDS)].tolist()):
+                blame[row] = blame.get(row, 0.0) + probability
+        for row in sorted(row for row, probability in blame.items() if probability > 0.5):
+            found[row] = _fault(row < self.grid.buses, self.comparison.value[row], self.screen.fitted[row])
+        return found
+
+    def dead_sensors(self) -> list[int]:
+        rows: list[int] = np.flatnonzero(
+            self.comparison.summary.dark & self.scorer.links(self.best).live
+        ).tolist()
+        return rows
+
+    def observed(self) -> Bools:
+        """Per branch: whether the data, and not just the model, speak to its status."""
+        links, found = self.scorer.links(self.best), self.screen
+        closed = self.scorer.status(self.best) != 0
+        observed: Bools = np.where(
+            closed,
+            links.live[self.grid.wiring.source] & (links.far_metered | (found.opening < _SEEN)),
+            found.through[:, 0] * self.grid.scale**2 > -2 * _SEEN,
+        )
+        return observed
+
+    def baseline(self) -> Baseline:
+        found, system = self.scorer.screen(self.best, afresh=True), self.scorer.system
+        fitted = found.fitted.copy()
+        fitted[: self.grid.buses] = self.scorer.fits[self.best].state
+        offset = fitted[self.grid.rows.flow :].reshape(-1, 4) - system.flow
+        covariance = (found.flow_covariance + found.flow_covariance.transpose(0, 2, 1)) / 2
+        reference = Reference(offset, system.directions[:, 0].copy(), covariance)
+        summary = self.comparison.summary.without(np.array(list(self.faults()), np.int64))
+        return Baseline(summary, fitted, found.fitted_variance, reference)
+
+    def _specific(self, support: Support) -> Support:
+        return support.difference(self.scorer.of_kinds(support, Kind.LEVEL))
+
+    def _alteration(self, support: Support, entry: int) -> complex:
+        """The factor by which the admittance has changed."""
+        score = self.scorer.screen(support).score.ravel()[self.causes.cells[entry]]
+        return 1 - complex(*(score * self.causes.variance[entry]))
+
+
+def offset(is_voltage: bool, read: Floats, due: Floats) -> tuple[float, float]:
+    first, second = (read - due).tolist()
+    return wrapped(first) if is_voltage else first, second
+
+
+def _fault(is_voltage: bool, read: Floats, due: Floats) -> Fault:
+    off = offset(is_voltage, read, due)
+    if is_voltage:
+        return Fault("clock" if abs(off[0]) > abs(off[1]) else "ratio", off)
+    ratio = complex(*read) / (complex(*due) or 1e-12)
+    if abs(ratio) < 0.05:
+        return Fault("zero", off)
+    if abs(ratio + 1) < 0.5:
+        return Fault("reversed", off)
+    return Fault(
+        "ratio" if abs(np.angle(ratio)) < 0.5 * abs(np.log(abs(ratio))) < np.inf else "inconsistent", off
+    )

@@ -1,0 +1,70 @@
+"""When the grid last stepped, and when it is time to look at it."""
+
+import math
+from collections import deque
+from dataclasses import dataclass, field
+
+from topowatch.grid.detector import REACH
+from topowatch.grid.episode import Span
+
+_HOLD_OFF_S = 0.1205  # outlasts a fault of six cycles at 50 Hz
+_LEAST_FRAMES, _FIRST_LOOK = 4, 8
+_MATURE = 32  # frames after a step, from when they can serve as the baseline for the next
+_LONGEST_CHAIN = 32  # frames: steps that follow each other for longer are set against a newer baseline
+
+
+@dataclass
+class Timeline:
+    frames: deque[tuple[float, float]] = field(default_factory=lambda: deque(maxlen=REACH + 2))  # position, t
+    before: Span | None = None  # the steady frames before the step
+    start: tuple[float, float] = (-math.inf, -math.inf)  # the first steady frame since
+    steady: int = 0  # frames
+    chain: int = 0  # frames since `before`
+    young: bool = True  # the step is still being looked at
+    abrupt: bool = True  # its frame is certain
+    looked: int = 0  # how many steady frames there were at the last look
+
+    @property
+    def position(self) -> float:
+        return self.frames[-1][0] if self.frames else -math.inf
+
+    @property
+    def held_s(self) -> float:
+        return self.frames[-1][1] - self.start[1]
+
+    @property
+    def ready(self) -> bool:
+        """Whether the step has lasted too long to be a fault that was cleared."""
+        # Time that runs backward is a new series, and no fault.
+        return self.before is None or (self.steady >= _LEAST_FRAMES and not 0 <= self.held_s <= _HOLD_OFF_S)
+
+    @property
+    def due(self) -> bool:
+        least = _FIRST_LOOK if self.before is None else 0
+        return self.young and self.ready and self.steady >= max(min(2 * self.looked, _MATURE), least)
+
+    def advance(self, position: float, t: float) -> None:
+        if not self.frames:
+            self.start = position, t
+        self.frames.append((position, t))
+        self.steady += 1
+        self.chain += 1
+
+    def step(self, age: int, *, abrupt: bool) -> None:
+        """The last `age` frames differ from those before them."""
+        if age >= min(self.steady, len(self.frames)):
+            return
+        if not self.young or (self.looked and (self.before is None or self.chain > _LONGEST_CHAIN)):
+            self.before, self.chain = (self.start[0], self.frames[-age - 1][0]), age
+        self.start, self.steady, self.looked = self.frames[-age], age, 0
+        self.young, self.abrupt = True, abrupt
+
+    def relocate(self, age: int) -> None:
+        """More frames have placed a faint step better."""
+        if self.before and 0 < age < len(self.frames) and self.frames[-age - 1][0] > self.before[0]:
+            self.before = self.before[0], self.frames[-age - 1][0]
+            self.start, self.steady, self.chain = self.frames[-age], age, age
+
+    def note_look(self) -> None:
+        self.looked = self.steady
+        self.young = self.young and self.steady < _MATURE

@@ -1,0 +1,161 @@
+"""Sparse symmetric systems of 4 x 4 blocks: L D L' on a fixed pattern, and the inverse on that pattern.
+
+Pivoting stays within a block, which is enough for the quasi-definite systems of least squares.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import coo_array, diags_array
+from scipy.sparse.linalg import splu
+
+from topowatch.arrays import Floats, Ints
+from topowatch.inference.compiled import compiled, compiled_step
+
+
+class Pattern(NamedTuple):
+    """Blocks 0 to n - 1 are the diagonal, in the order of elimination. The rest lie below it, by column."""
+
+    place: Ints  # per vertex: its turn
+    start: Ints  # per turn: its column's first block; one more marks the end
+    row: Ints  # per block
+    slot: Ints  # per edge: its block, whose row is the end that is eliminated later
+
+    @classmethod
+    def of(cls, size: int, source: Ints, target: Ints) -> "Pattern":
+        ends = np.r_[source, target], np.r_[target, source]
+        joined = coo_array((np.ones(2 * len(source)), ends), shape=(size, size)).tocsc()
+        # In this matrix nothing cancels, so its factor shows all the fill.
+        dominant = (diags_array(joined.sum(axis=0) + 1e-3) - joined).tocsc()
+        solver = splu(dominant, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+        place, lower = solver.perm_c.astype(np.int64), solver.L.tocoo()
+        below = (lower.row > lower.col) & (lower.data != 0)
+        keys = np.sort(lower.col[below].astype(np.int64) * size + lower.row[below])
+        first, second = np.minimum(place[source], place[target]), np.maximum(place[source], place[target])
+        return cls(
+            place,
+            size + keys.searchsorted(np.arange(size + 1) * size),
+            np.r_[np.arange(size), keys % size],
+            size + keys.searchsorted(first * size + second),
+        )
+
+
+@compiled_step
+def add_product(out: Floats, scale: float, left: Floats, right: Floats) -> None:
+    """out += scale * left @ right, for 4 x 4 matrices."""
+    for i in range(4):
+        a, b, c, d = scale * left[i, 0], scale * left[i, 1], scale * left[i, 2], scale * left[i, 3]
+        for j in range(4):
+            out[i, j] += a * right[0, j] + b * right[1, j] + c * right[2, j] + d * right[3, j]
+
+
+@compiled_step
+def clear(out: Floats) -> None:
+    for i in range(4):
+        for j in range(4):
+            out[i, j] = 0.0
+
+
+@compiled
+def invert(matrix: Floats, out: Floats) -> float:
+    """Put the inverse of a 4 x 4 matrix in `out`, spoiling it. Returns the log of its determinant's size."""
+    determinant = 1.0
+    for i in range(4):
+        for j in range(4):
+            out[i, j] = 1.0 if i == j else 0.0
+    for k in range(4):
+        pivot = k
+        for i in range(k + 1, 4):
+            if abs(matrix[i, k]) > abs(matrix[pivot, k]):
+                pivot = i
+        determinant *= matrix[pivot, k]
+        scale = 1 / matrix[pivot, k]
+        for j in range(4):
+            a, b = matrix[pivot, j] * scale, out[pivot, j] * scale
+            matrix[pivot, j], out[pivot, j] = matrix[k, j], out[k, j]
+            matrix[k, j], out[k, j] = a, b
+        for i in range(4):
+            if i != k:
+                factor = matrix[i, k]
+                for j in range(4):
+                    matrix[i, j] -= factor * matrix[k, j]
+                    out[i, j] -= factor * out[k, j]
+    return float(np.log(abs(determinant)))
+
+
+@compiled
+def factorise(pattern: Pattern, blocks: Floats) -> float:
+    """Overwrite the blocks with L and the inverse of D. Returns the log of the determinant's size."""
+    start, row = pattern.start, pattern.row
+    size, total, tallest = len(start) - 1, 0.0, 0
+    for k in range(size):
+        tallest = max(tallest, start[k + 1] - start[k])
+    pivot, turned, lower = np.empty((4, 4)), np.empty((4, 4)), np.empty((tallest, 4, 4))
+    for k in range(size):
+        first, stop = start[k], start[k + 1]
+        for i in range(4):
+            for j in range(4):
+                pivot[i, j] = (blocks[k, i, j] + blocks[k, j, i]) / 2
+        total += invert(pivot, blocks[k])
+        for a in range(first, stop):
+            clear(lower[a - first])
+            add_product(lower[a - first], 1.0, blocks[a], blocks[k])
+        for b in range(first, stop):
+            for i in range(4):
+                for j in range(4):
+                    turned[j, i], blocks[b, i, j] = blocks[b, i, j], lower[b - first, i, j]
+            add_product(blocks[row[b]], -1.0, lower[b - first], turned)
+            slot = start[row[b]]
+            for a in range(b + 1, stop):
+                while row[slot] != row[a]:
+                    slot += 1
+                add_product(blocks[slot], -1.0, lower[a - first], turned)
+    return total
+
+
+@compiled
+def solve(pattern: Pattern, factor: Floats, vector: Floats) -> None:
+    """In place, on a (vertices, 4) vector in the order of elimination."""
+    start, row = pattern.start, pattern.row
+    size = len(start) - 1
+    for k in range(size):
+        a, b, c, d = vector[k, 0], vector[k, 1], vector[k, 2], vector[k, 3]
+        for e in range(start[k], start[k + 1]):
+            for i in range(4):
+                vector[row[e], i] -= (
+                    factor[e, i, 0] * a + factor[e, i, 1] * b + factor[e, i, 2] * c + factor[e, i, 3] * d
+                )
+        for i in range(4):
+            vector[k, i] = (
+                factor[k, i, 0] * a + factor[k, i, 1] * b + factor[k, i, 2] * c + factor[k, i, 3] * d
+            )
+    for k in range(size - 1, -1, -1):
+        for e in range(start[k], start[k + 1]):
+            a, b, c, d = vector[row[e], 0], vector[row[e], 1], vector[row[e], 2], vector[row[e], 3]
+            for j in range(4):
+                vector[k, j] -= (
+                    factor[e, 0, j] * a + factor[e, 1, j] * b + factor[e, 2, j] * c + factor[e, 3, j] * d
+                )
+
+
+@compiled
+def selected_inverse(pattern: Pattern, factor: Floats) -> Floats:
+    """The inverse's blocks on the pattern, by Takahashi's recurrence."""
+    start, row = pattern.start, pattern.row
+    inverse = np.zeros(factor.shape)
+    for k in range(len(start) - 2, -1, -1):
+        first, stop = start[k], start[k + 1]
+        for b in range(first, stop):
+            add_product(inverse[b], -1.0, inverse[row[b]], factor[b])
+            slot = start[row[b]]
+            for a in range(b + 1, stop):
+                while row[slot] != row[a]:
+                    slot += 1
+                add_product(inverse[a], -1.0, inverse[slot], factor[b])
+                add_product(inverse[b], -1.0, inverse[slot].T, factor[a])
+        for i in range(4):
+            for j in range(4):
+                inverse[k, i, j] = factor[k, i, j]
+        for a in range(first, stop):
+            add_product(inverse[k], -1.0, factor[a].T, inverse[a])
+    return inverse
