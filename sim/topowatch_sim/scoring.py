@@ -47,12 +47,12 @@ def claim_for(change: Mapping[str, Any], claims: Iterable[dict[str, Any]]) -> di
     """The published change that names a true one, alone or in a small group."""
     for claim in claims:
         group = [claim, *claim.get("alternatives", [])]
-        if len(group) <= LARGEST_GROUP and any(same_change(change, one) for one in group):
+        if len(group) <= LARGEST_GROUP and any(_same_change(change, one) for one in group):
             return claim
     return None
 
 
-def same_change(true: Mapping[str, Any], named: Mapping[str, Any]) -> bool:
+def _same_change(true: Mapping[str, Any], named: Mapping[str, Any]) -> bool:
     if true.get("branch") is not None:
         return bool(named.get("branch") == true["branch"] and named["kind"] == true["kind"])
     # With no model, a new link is called closed or added.

@@ -111,8 +111,7 @@ class Flow:
         `network` is the bus admittance with any faulted line in it, and `short` a shunt at each bus.
         """
         rating = np.maximum(grid.capacity, _LEAST_RATING_PU) * ~np.isnan(grid.setpoint)
-        squared = np.where(self.live, np.abs(voltage[:, 0]) ** 2, 1.0)
-        behind = rating / (1j * _TRANSIENT_X) + grid.load.conj() / squared + ~self.live
+        behind = rating / (1j * _TRANSIENT_X) + grid.load.conj() + ~self.live
         sources = self.admittance @ voltage + behind[:, None] * voltage
         during: Complexes = splu(csc_array(network + diags_array(behind + short))).solve(sources)
         return during

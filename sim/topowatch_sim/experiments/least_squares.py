@@ -1,0 +1,161 @@
+"""A weighted-least-squares state estimator's residual test, on power-grid-model."""
+
+from typing import Any
+
+import numpy as np
+from power_grid_model import (
+    CalculationMethod,
+    ComponentType,
+    DatasetType,
+    MeasuredTerminalType,
+    PowerGridModel,
+    initialize_array,
+)
+
+from topowatch.arrays import Bools, Complexes, Floats, Ints
+from topowatch_sim.ac import AcScenario
+
+# Any bases will do, since everything is per unit.
+_VOLTS, _WATTS = 1e5, 1e8
+_OHMS = _VOLTS**2 / _WATTS
+_SENSOR_SD, _SCHEDULE_SD, _LEAST_SD_PU, _UNKNOWN_PU = 0.003, 0.05, 0.005, 3.0
+_CANDIDATES = 25
+_MOST_LINES = 8
+_LEAST_FALL = 1.02
+_HUGE = 1e30
+_VOLTAGE, _POWER = ComponentType.sym_voltage_sensor, ComponentType.sym_power_sensor
+_Readings = tuple[Floats, Floats, Complexes]  # each bus's voltage magnitude, angle and injection
+
+
+def residual_test(scenario: AcScenario, change_at: int, *, baseline: bool) -> dict[int, float]:
+    """The factor by which the weighted residual rises when each suspected branch is closed again.
+
+    The branches that lower it most are opened one at a time, and those that raise it least closed first.
+    Dark buses have the model's schedule as pseudo-measurements. With `baseline`, the residuals from before
+    the event are first taken off the readings, which cancels most steady error.
+    """
+    grid, estimator = scenario.model, _Estimator(scenario)
+    size, angle, power = estimator.mean(slice(change_at, None))
+    if baseline:
+        before = estimator.residuals(estimator.mean(slice(change_at)), grid.closed[None])
+        size, angle, power = size - before[0][0], angle - before[1][0], power - before[2][0]
+    readings, closed, branches = (size, angle, power), grid.closed, np.arange(len(grid.closed))
+    misfit, fall = estimator.misfit(readings, closed[None])[0], np.inf
+    while (closed != grid.closed).sum() < _MOST_LINES and fall > _LEAST_FALL:
+        ranked = np.argsort(-misfit[grid.source] * misfit[grid.target])
+        tried = closed & (branches != ranked[closed[ranked]][:_CANDIDATES, None])
+        tried = tried[[grid.parts(one).max() == 0 for one in tried]]
+        misfits = estimator.misfit(readings, tried)
+        if not np.isfinite(total := misfits[best := misfits.sum(axis=1).argmin()].sum()):
+            break
+        closed, misfit, fall = tried[best], misfits[best], misfit.sum() / total
+    found, rise, total = {}, 0.0, misfit.sum()
+    while len(opened := np.flatnonzero(closed != grid.closed)):
+        tried = closed | (branches == opened[:, None])
+        totals = estimator.misfit(readings, tried).sum(axis=1).clip(max=_HUGE)
+        best = totals.argmin()
+        closed, total, rise = tried[best], totals[best], max(rise, totals[best] / total)
+        found[int(opened[best])] = rise
+    return found
+
+
+class _Estimator:
+    def __init__(self, scenario: AcScenario) -> None:
+        self._fields, self._grid = scenario.fields, (grid := scenario.model)
+        self._lit = lit = np.isin(grid.buses, scenario.metered)
+        self._held = held = ~np.isnan(grid.setpoint)
+        size = np.abs(self.mean(slice(1))[2])
+        spread = (
+            np.where(lit, np.sqrt(2) * _SENSOR_SD * size, _SCHEDULE_SD * np.abs(grid.load)) + _LEAST_SD_PU
+        )
+        self._p_sd = np.where(grid.slack & ~lit, _UNKNOWN_PU, spread)
+        self._q_sd = np.where(held & ~lit, _UNKNOWN_PU, spread)
+        self._seen = np.flatnonzero(lit | held)
+
+    def mean(self, span: slice) -> _Readings:
+        fields, grid, lit = {name: cells[span] for name, cells in self._fields.items()}, self._grid, self._lit
+        voltage = np.ma.masked_invalid(fields["v_mag_pu"] * np.exp(1j * fields["v_ang_rad"]))
+        power = (voltage * fields["i_mag_pu"] * np.exp(-1j * fields["i_ang_rad"])).mean(axis=0).filled(np.nan)
+        voltage = (voltage * np.exp(-1j * np.angle(voltage[:, lit].sum(axis=1)))[:, None]).mean(axis=0)
+        voltage, read = voltage.filled(np.nan), lit & ~np.isnan(power)
+        return (
+            np.where(read, np.abs(voltage), np.nan_to_num(grid.setpoint, nan=1.0)),
+            np.where(read, np.angle(voltage), np.nan),
+            np.where(read, power, grid.generation - grid.load),
+        )
+
+    def misfit(self, readings: _Readings, closed: Bools) -> Floats:
+        """(topologies, buses): the weighted squared residuals; infinite where the estimator fails."""
+        size, angle, power = self.residuals(readings, closed)
+        voltage = (size**2 + np.nan_to_num(angle) ** 2) / _SENSOR_SD**2
+        total: Floats = voltage + (power.real / self._p_sd) ** 2 + (power.imag / self._q_sd) ** 2
+        return np.nan_to_num(total, nan=np.inf, posinf=np.inf)
+
+    def residuals(self, readings: _Readings, closed: Bools) -> _Readings:
+        data = self._input(readings)
+        switches = initialize_array(DatasetType.update, ComponentType.generic_branch, closed.shape)
+        switches["id"] = data[ComponentType.generic_branch]["id"]
+        switches["from_status"] = switches["to_status"] = closed
+        model = PowerGridModel(data)
+        nodes = model.calculate_state_estimation(
+            update_data={ComponentType.generic_branch: switches},
+            calculation_method=CalculationMethod.newton_raphson,
+            error_tolerance=1e-5,
+            max_iterations=30,
+            output_component_types=[ComponentType.node],
+            continue_on_batch_error=True,
+        )[ComponentType.node]
+        size, angle, power = readings
+        power = power - (nodes["p"] + 1j * nodes["q"]) / _WATTS
+        if model.batch_error:
+            power[model.batch_error.failed_scenarios] = np.nan
+        return (size - nodes["u_pu"]) * (self._lit | self._held), angle - nodes["u_angle"], power
+
+    def _input(self, readings: _Readings) -> dict[Any, Any]:
+        grid, seen, data = self._grid, self._seen, {}
+        buses, (size, angle, power) = np.arange(len(grid.buses)), readings
+
+        def add(kind: ComponentType, among: Ints | Bools, **columns: Any) -> None:
+            rows = initialize_array(DatasetType.input, kind, len(among))
+            rows["id"] = sum(map(len, data.values())) + np.arange(len(among))
+            for name, values in columns.items():
+                rows[name] = values
+            data[kind] = rows
+
+        add(ComponentType.node, buses, u_rated=_VOLTS)
+        impedance, legs = grid.impedance * _OHMS, grid.legs.sum(axis=1) / _OHMS
+        add(
+            ComponentType.generic_branch,
+            grid.closed,
+            **{"from_node": grid.source, "to_node": grid.target, "from_status": 1, "to_status": 1},
+            **{"r1": impedance.real, "x1": impedance.imag, "g1": legs.real, "b1": legs.imag},
+            **{"k": np.abs(grid.tap), "theta": np.angle(grid.tap)},
+        )
+        add(
+            ComponentType.shunt,
+            buses,
+            node=buses,
+            status=1,
+            g1=grid.shunt.real / _OHMS,
+            b1=grid.shunt.imag / _OHMS,
+        )
+        # A bus with nothing on it would be taken to inject exactly nothing.
+        add(ComponentType.sym_load, buses, node=buses, status=1, type=0)
+        add(ComponentType.source, slack := buses[grid.slack], node=slack, status=1, u_ref=1.0)
+        add(
+            _VOLTAGE,
+            seen,
+            measured_object=seen,
+            u_sigma=_SENSOR_SD * _VOLTS,
+            u_measured=size[seen].clip(1e-3) * _VOLTS,
+            u_angle_measured=angle[seen],
+        )
+        add(
+            _POWER,
+            buses,
+            measured_object=buses,
+            measured_terminal_type=MeasuredTerminalType.node,
+            **{"p_measured": power.real * _WATTS, "p_sigma": self._p_sd * _WATTS},
+            **{"q_measured": power.imag * _WATTS, "q_sigma": self._q_sd * _WATTS},
+        )
+        return data
