@@ -49,12 +49,12 @@ _SCRIPTS = {
     "attack": _Script(
         (
             "topowatch has a model of the IEEE 118-bus grid, and sees no breaker status.",
-            "41 buses stream their voltage and current. The other 77 are dark until they are asked.",
+            "30 buses stream their voltage and current. The other 88 are dark until they are asked.",
             "The grid is simulated: its lines are 2% off the model, its loads 5%, and its sensors 0.3%.",
         ),
         300,
         0.85,
-        {"metered": 0.35},
+        {"metered": 0.25},
     ),
     "sine": _Script((f"{_UNTOLD} the IEEE 118-bus grid.", _ASKED), 160, 0.6, {"change_at": 80}, 80),
     "ultimatum": _Script(

@@ -95,7 +95,7 @@ class Feed:
         past, series = self.t[: self.sent], self._series[: self.sent]
         frames = np.flatnonzero((past >= start) & (past <= end) & (series == series.max(initial=0)))
         places = self._places[node]
-        cells = np.ix_(frames, list(places.values()))
+        cells = frames[:, None], np.array(list(places.values()))
         buffered = {name: self.recording.fields[name][cells].T for name in self._buffered}
         readings = _readings(buffered, {branch: place for place, branch in enumerate(places)})
         readings = readings or {name: [None] * len(frames) for name in buffered}

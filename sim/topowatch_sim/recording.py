@@ -7,7 +7,7 @@ from typing import Any, Protocol, TextIO
 
 import numpy as np
 
-from topowatch.arrays import Bools, Floats
+from topowatch.arrays import Bools, Floats, Ints
 
 # As docs/mqtt.md has them: the simulator takes nothing from the models under test.
 _RESPONSES = ("payoff", "p_pu", "q_pu", "p_mw", "q_mvar", "i_mag_pu", "i_mag_a", "i_ang_rad", "i_ang_deg")
@@ -34,7 +34,7 @@ class Simulated(Playable, Protocol):
 @dataclass(frozen=True, eq=False)
 class Recording:
     fields: Mapping[str, Floats]  # each (frames, columns)
-    t: Floats
+    t: Floats | Ints
     nodes: list[str]  # of each column
     branches: list[str | None]
     streaming: Bools  # the other columns are dark until they are asked for

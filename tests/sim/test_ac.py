@@ -209,8 +209,9 @@ def test_chunks_join_into_the_run_that_one_call_gives():
 
     whole, simulation = start().advance(60), start()
     chunks = [simulation.advance(10) for _ in range(6)]
-    for name, cells in whole.fields.items():
-        np.testing.assert_allclose(np.vstack([chunk.fields[name] for chunk in chunks]), cells, atol=1e-5)
+    for prefix in "vi":
+        joined = np.vstack([phasor(chunk, prefix) for chunk in chunks])
+        np.testing.assert_allclose(joined, phasor(whole, prefix), atol=1e-6)
     assert chunks[-1].truth_dict() == whole.truth_dict()
 
 

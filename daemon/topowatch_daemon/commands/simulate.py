@@ -9,7 +9,7 @@ from topowatch.errors import InputError
 from topowatch_daemon import flags
 from topowatch_daemon.flags import COUNT, SCENARIOS, WRITABLE, Finite
 
-_METERED_LIVE = 0.35
+_METERED_LIVE = 0.25
 
 
 @click.command()

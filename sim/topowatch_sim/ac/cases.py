@@ -56,8 +56,7 @@ class Grid:
         return self.buses[self.source[branch]], self.buses[self.target[branch]]
 
     def copy(self) -> "Grid":
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return replace(self, **{name: a.copy() for name, a in values.items() if isinstance(a, np.ndarray)})
+        return replace(self, **{field.name: _own(getattr(self, field.name)) for field in fields(self)})
 
     def parts(self, closed: Bools | None = None) -> Ints:
         """The connected part that each bus is in."""
@@ -73,6 +72,10 @@ class Grid:
         section = (series + self.legs[:, :, None] * np.eye(2)) * self.closed[:, None, None]
         ports: Complexes = turns.conj()[:, :, None] * section * turns[:, None, :]
         return ports
+
+
+def _own(value: Any) -> Any:
+    return value.copy() if isinstance(value, np.ndarray) else value
 
 
 Case = str | PathLike[str] | Mapping[str, Any] | Network | Grid

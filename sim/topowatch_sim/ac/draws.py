@@ -41,7 +41,8 @@ def random_trips(
 ) -> list[Open]:
     """Branches to open together. They leave the grid in one piece, or with `islanding` the last splits it."""
     grid, rng = load_case(case), np.random.default_rng([seed, *b"trips"])
-    parts, closed, trips = grid.parts().max(), grid.closed.copy(), []
+    parts, closed = grid.parts().max(), grid.closed.copy()
+    trips: list[Open] = []
     while len(trips) < count:
         splits = islanding and len(trips) == count - 1
         for branch in rng.permutation(np.flatnonzero(closed if among is None else closed & among)):
@@ -79,7 +80,7 @@ def passing_disturbance(
     """A disturbance, and what undoes it `lasting` frames later."""
 
     def pick(names: list[str], among: Bools) -> str:
-        return names[rng.choice(np.flatnonzero(among))]
+        return names[int(rng.choice(np.flatnonzero(among)))]
 
     later, sign, over = frame + lasting, int(rng.choice([-1, 1])), min(lasting, _RAMP_FRAMES)
     output = grid.generation.real

@@ -103,7 +103,8 @@ class Flow:
         power += np.bincount(grid.source, shifted, size) - np.bincount(grid.target, shifted, size)
         angle, free = np.zeros(size), self._p[self._turns]
         angle[free] = splu(csc_array(laplacian[free][:, free])).solve(power[free])
-        return np.exp(1j * angle)
+        voltage: Complexes = np.exp(1j * angle)
+        return voltage
 
     def faulted(self, grid: Grid, voltage: Complexes, network: csr_array, short: Complexes) -> Complexes:
         """The voltages under a fault. Loads become impedances, and generators sources behind a reactance.

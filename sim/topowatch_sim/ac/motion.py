@@ -72,7 +72,10 @@ class Schedule:
             load = load.real * p + 1j * load.imag * q
             generation = follow(generation * output, (load.real - grid.load.real[:, None]).sum(axis=0), grid)
         self.passing = [one for one in self.passing if one.stop > frames[0]]
-        return sum((one.power(frames) for one in self.passing), generation - load)
+        power: Complexes = generation - load
+        for one in self.passing:
+            power = power + one.power(frames)
+        return power
 
 
 def follow(generation: Complexes, more: Floats | float, grid: Grid) -> Complexes:

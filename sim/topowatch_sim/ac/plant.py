@@ -97,7 +97,8 @@ class Plant:
 
     def _at_limits(self, scheduled: Complexes) -> Complexes:
         shed = self.grid.load * (1 - self._served)
-        return scheduled + (shed + 1j * np.nan_to_num(self._limit - self.grid.generation.imag))[:, None]
+        extra: Complexes = shed + 1j * np.nan_to_num(self._limit - self.grid.generation.imag)
+        return scheduled + extra[:, None]
 
     def _swing(self, frame: int, lead: Floats, moved_pu: float) -> None:
         """Generators that lead the rest give up power first."""
@@ -112,7 +113,7 @@ class Plant:
         common_hz = settings.off_nominal_hz + settings.frequency_drift_hz * self._frequency.draw(frames)[:, 0]
         common = 2 * np.pi * np.cumsum(common_hz) / settings.rate
         slip = 2 * np.pi * self._slip_hz[flow.part] * ~flow.main / settings.rate
-        rotation = np.outer(np.exp(1j * self._turned_rad), np.exp(1j * common))
+        rotation: Complexes = np.outer(np.exp(1j * self._turned_rad), np.exp(1j * common))
         rotation[~flow.main] *= np.exp(1j * np.outer(slip[~flow.main], np.arange(1, frames + 1)))
         self._turned_rad += common[-1] + slip * frames
         return rotation

@@ -112,7 +112,8 @@ class _Estimator:
         return (size - nodes["u_pu"]) * (self._lit | self._held), angle - nodes["u_angle"], power
 
     def _input(self, readings: _Readings) -> dict[Any, Any]:
-        grid, seen, data = self._grid, self._seen, {}
+        grid, seen = self._grid, self._seen
+        data: dict[Any, Any] = {}
         buses, (size, angle, power) = np.arange(len(grid.buses)), readings
 
         def add(kind: ComponentType, among: Ints | Bools, **columns: Any) -> None:
