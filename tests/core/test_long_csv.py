@@ -69,7 +69,7 @@ def test_files_as_people_save_them_read_alike(save, text):
         (CLEAN.replace("p_pu", "T"), "2 columns are called 't'"),
         ("title\n" + HEADER + "\n0,a,high,1", "line 4: angle_rad is 'high'; give a plain finite number"),
         (CLEAN + "1,a,1,inf", "line 6: p_pu is inf"),
-        (HEADER + "0,a,1,true", "line 2: p_pu is 'True'"),
+        (HEADER + "0,a,1,true", "line 2: p_pu is 'true'"),
         (CLEAN + "1,a,0,5,1", "line 6: the row has more cells"),
         (CLEAN + "1,a,0,5,1,5", "line 6: the row has more cells"),
         (HEADER + "0,a,0,5,1,5\n1,a,0,5,1,5", "line 2: the row has more cells"),

@@ -10,9 +10,10 @@ import numpy as np
 
 from topowatch.arrays import Floats
 from topowatch.errors import InputError
-from topowatch.formats.cells import labels, numbers
+from topowatch.formats.cells import branch_labels, labels, numbers
+from topowatch.formats.layout import Layout, Table, folded
 from topowatch.formats.phases import ANGLE_OF, PHASES, POWERS, lead_rad, positive_sequence
-from topowatch.formats.tables import Layout, Table, folded, read_table
+from topowatch.formats.tables import read_table
 from topowatch.frames import Column, as_id
 from topowatch.models import MODELS, Model
 
@@ -155,7 +156,12 @@ def read_channel_map(given: Any, model: Model | None) -> ChannelMap:
     if isinstance(given, ChannelMap):
         return given
     table = read_table(given, _LAYOUT)
-    text = [[names[code] for code in codes] for codes, names in (labels(table, name) for name in _TEXT)]
+    text = [
+        [names[code] for code in codes]
+        for codes, names in (
+            branch_labels(table) if name == "branch" else labels(table, name) for name in _TEXT
+        )
+    ]
     scale, offset = (
         numbers(table, name) if name in table.cells else np.full(len(table.cells), np.nan)
         for name in ("scale", "offset")

@@ -1,13 +1,9 @@
-"""Which series a reading belongs to, and how the series of several files meet."""
-
-from collections.abc import Sequence
+"""Which series a reading belongs to, and which frame."""
 
 import numpy as np
 import pandas as pd
 
 from topowatch.arrays import Floats, Ints
-from topowatch.formats.cells import column_order, natural_order
-from topowatch.frames import Frames, join_series
 
 
 def number_series(t: Floats, node: Ints, values: Floats) -> Ints:
@@ -37,27 +33,6 @@ def number_series(t: Floats, node: Ints, values: Floats) -> Ints:
     return turn if series.sum() > turn.max() else series.cumsum()
 
 
-def join_files(files: Sequence[Sequence[tuple[str, Frames]]]) -> Frames:
-    """Join series by label. One with no label joins the first that it does not contradict."""
-    labelled: dict[str, Frames] = {}
-    for label, part in (series for file in files for series in file if series[0]):
-        labelled[label] = _overlay(labelled[label], part)[0] if label in labelled else part
-    order = sorted(labelled, key=lambda label: (labelled[label].t[0], natural_order(label)))
-    joined = [labelled[label] for label in order]
-    for file in files:
-        first = 0  # a file's own series stay apart, and in their order
-        for part in (part for label, part in file if not label):
-            for place in range(first, len(joined)):
-                both, agree = _overlay(joined[place], part)
-                if agree:
-                    joined[place], first = both, place + 1
-                    break
-            else:
-                joined.append(part)
-                first = len(joined)
-    return joined[0] if len(joined) == 1 else join_series(joined)
-
-
 def _repeats(key: Ints, rows: Ints) -> tuple[Ints, Ints]:
     """Those of `rows` whose key came before, and the row where it last came."""
     rows = rows[np.argsort(key[rows], kind="stable")]
@@ -65,37 +40,12 @@ def _repeats(key: Ints, rows: Ints) -> tuple[Ints, Ints]:
     return rows[1:][again], rows[:-1][again]
 
 
-def _overlay(base: Frames, other: Frames) -> tuple[Frames, bool]:
-    """Both on one time axis, with the values of `base` standing, and whether the two agree."""
-    snapped = _snap(other.t, base.t)
-    t = np.union1d(base.t, snapped)
-    columns = tuple(sorted({*base.columns, *other.columns}, key=column_order))
-    place = {column: index for index, column in enumerate(columns)}
-    under, over = np.full((2, len(base.values), len(columns), len(t)), np.nan)
-    for layer, part, times in ((over, base, base.t), (under, other, snapped)):
-        rows = np.array([place[column] for column in part.columns])
-        layer[:, rows[:, None], np.searchsorted(t, times)] = part.values
-    agree = not (np.abs(over - under) > 0).any()
-    np.copyto(over, under, where=np.isnan(over))
-    return Frames(t, np.zeros(len(t), np.int64), columns, over), agree
-
-
-def _snap(t: Floats, grid: Floats) -> Floats:
-    """Move to each time of `grid` the nearest of `t`, if it lies within a quarter of a frame."""
-    frame_s = min((float(np.median(np.diff(times))) for times in (t, grid) if len(times) > 1), default=0.0)
-    nearest = _nearest(t, grid)
-    mutual = _nearest(grid, t)[nearest] == np.arange(len(t))
-    return np.where(mutual & (np.abs(grid[nearest] - t) <= frame_s / 4), grid[nearest], t)
-
-
-def _nearest(t: Floats, grid: Floats) -> Ints:
-    return np.searchsorted(grid[:-1] + np.diff(grid) / 2, t)
-
-
 def settle_jitter(t: Floats, node: Ints, values: Floats) -> Floats:
     """Give the rows of one frame one time, their earliest, where they lie within a quarter of a frame."""
     times, place = np.unique(t, return_inverse=True)
-    if len(times) * len(np.flatnonzero(np.bincount(node))) <= len(t):
+    nodes = np.count_nonzero(np.bincount(node))
+    # A wide table is one node with many fields, whose devices may each have rows of their own.
+    if len(times) * nodes <= len(t) if nodes > 1 else np.isnan(values).mean() < 0.25:
         return t
     order = np.lexsort((place, node))
     # For each field, the places of a node's consecutive readings.

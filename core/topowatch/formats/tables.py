@@ -1,150 +1,141 @@
-"""A delimited file or a DataFrame as named columns, with each row's place kept for messages."""
+"""A file or a DataFrame as named columns, with each row's place kept for messages."""
 
-import csv
+import gzip
 import io
 import os
-import re
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path
-from typing import TypeAlias
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import IO, Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 
 from topowatch.errors import InputError
+from topowatch.formats.delimited import read_delimited
+from topowatch.formats.layout import MISSING, ROW_INDEX, TIME_INDEX, Layout, Selector, Table
+
+__all__ = ["MISSING", "Layout", "Source", "Table", "name_of", "read_table", "read_tables"]
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
-MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "null", "NULL", "None", "<NA>")
-_DELIMITERS = ",;\t|"
-_TITLE_LINES = 50  # how far down the header is looked for
+_EXPORT = "save it as CSV in UTF-8"
+# By their first bytes.
+_OTHER_KINDS = {
+    b"PK\x03\x04": f"an Excel workbook or a zip archive; unpack it, or {_EXPORT}",
+    b"\xd0\xcf\x11\xe0": f"an Excel workbook; {_EXPORT}",
+    b"\xaa\x31": "a capture of a PMU; convert it with `topowatch bridge c37118 FILE --output FILE.csv`",
+    b"\xfd7zXZ": "compressed with xz; unpack it, or use gzip",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it, or use gzip",
+    b"BZh91AY": "compressed with bzip2; unpack it, or use gzip",
+}
 
 
-@dataclass(frozen=True)
-class Layout:
-    """The columns to read, by their own names."""
-
-    headers: Mapping[str, str]  # what each is called in the source
-    required: Collection[str]
-    numeric: Collection[str]  # the others stay text
-    advice: str = ""  # for a column that is not there
-
-    def locate(self, header: list[str]) -> dict[str, list[int]]:
-        cells = [folded(cell) for cell in header]
-        return {
-            name: [index for index, cell in enumerate(cells) if cell == folded(called)]
-            for name, called in self.headers.items()
-            if folded(called) in cells
-        }
-
-
-@dataclass(frozen=True, eq=False)
-class Table:
-    name: str
-    cells: pd.DataFrame  # the index counts rows from the one after the header
-    text: str = ""  # a file's, from its header on
-    header_line: int = 0
-    delimiter: str = ""
-
-    def error(self, row: int, cause: str) -> InputError:
-        """`row` is a position in `cells`."""
-        number = int(self.cells.index[row])
-        if not self.text:
-            return InputError(f"{self.name}, row {number}: {cause}")
-        # A quoted cell may span lines, so rows and lines need not keep step.
-        records = csv.reader(io.StringIO(self.text), delimiter=self.delimiter, skipinitialspace=True)
-        try:
-            lines = max(records.line_num for _ in islice(records, number + 1))
-        except csv.Error:
-            lines = number + 1
-        return InputError(f"{self.name}, line {self.header_line + lines}: {cause}")
-
-
-def read_table(source: Source, layout: Layout) -> Table:
+def name_of(source: Source) -> str:
     if isinstance(source, pd.DataFrame):
-        levels = [level for level in source.index.names if level is not None and level not in source.columns]
-        cells = (source.reset_index(levels) if levels else source).reset_index(drop=True)
-        places = _places("the DataFrame", [str(name) for name in cells.columns], layout)
-        return Table("the DataFrame", pd.DataFrame({name: cells.iloc[:, at] for name, at in places.items()}))
+        return "the DataFrame"
     if not isinstance(source, str | os.PathLike):
-        raise InputError(f"a recording cannot be a {type(source).__name__}; give a path or a DataFrame")
-    return _read_file(os.fspath(source), layout)
+        raise InputError(f"a table cannot be a {type(source).__name__}; give a path or a DataFrame")
+    return os.fspath(source)
 
 
-def _read_file(path: str, layout: Layout) -> Table:
-    try:
-        text = Path(path).read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}; give the path of a CSV file") from None
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: this is not UTF-8 text; save it as CSV in UTF-8") from None
-    if not text or text.isspace():
-        raise InputError(f"{path}: the file is empty; give a header and a row for each node and time")
-
-    title_lines, delimiter, header = _find_header(text, layout)
-    text = text.split("\n", title_lines)[-1]
-    places = _places(f"{path}, line {title_lines + 1}", header, layout)
-    numeric = {at for name, at in places.items() if name in layout.numeric}
-    spare = len(header)  # catches a row that is too long, and forgives a trailing delimiter
-    too_long = f"the row has more cells than the header's {spare}; quote any cell that holds {delimiter!r}"
-    try:
-        cells = pd.read_csv(
-            io.BytesIO(text.encode()),
-            sep=delimiter,
-            skiprows=1,
-            names=range(spare + 1),
-            dtype={at: "category" for at in (*places.values(), spare) if at not in numeric},
-            na_values=dict.fromkeys(numeric, MISSING),
-            keep_default_na=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-            low_memory=False,
-        )
-    except pd.errors.ParserError as error:
-        if found := re.search(r"fields in line (\d+)", str(error)):
-            raise InputError(f"{path}, line {int(found[1]) + title_lines}: {too_long}") from None
-        if found := re.search(r"inside string starting at row (\d+)", str(error)):
-            line = int(found[1]) + title_lines + 1
-            raise InputError(f"{path}, line {line}: a quote is never closed; close or remove it") from None
-        raise InputError(f"{path}: {str(error).strip()}; give every row the header's columns") from None
-    if not isinstance(cells.index, pd.RangeIndex):  # pandas takes a long first row's surplus for an index
-        raise InputError(f"{path}, line {title_lines + 2}: {too_long}")
-    table = Table(
-        path, pd.DataFrame({name: cells[at] for name, at in places.items()}), text, title_lines + 1, delimiter
-    )
-    surplus = (cells[spare].notna() & (cells[spare] != "")).to_numpy()
-    if surplus.any():
-        raise table.error(int(surplus.argmax()), too_long)
+def read_table(source: Source, layout: Selector) -> Table:
+    (table,) = read_tables(source, layout)
     return table
 
 
-def _find_header(text: str, layout: Layout) -> tuple[int, str, list[str]]:
-    """The line and the delimiter that show the most of the wanted columns, or else the most columns."""
-    lines = text[: csv.field_size_limit()].split("\n", _TITLE_LINES)[:_TITLE_LINES]
-    candidates = [
-        (number, delimiter, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
-        for number, line in enumerate(lines)
-        for delimiter in _DELIMITERS
-    ]
-    return max(candidates, key=lambda found: (len(layout.locate(found[2])), len(found[2]) > 1))
+def read_tables(
+    source: Source, layout: Selector, size: int = -1, on_read: Callable[[float], None] = lambda part: None
+) -> Iterator[Table]:
+    """A file in runs of about `size` bytes, or whole. After each, `on_read` is told what part is done."""
+    path = name_of(source)
+    if isinstance(source, pd.DataFrame):
+        yield _from_frame(path, _with_index(source).reset_index(drop=True), layout, "row")
+        return
+    try:
+        with open(path, "rb") as raw:
+            file: Any = gzip.GzipFile(fileobj=raw) if raw.peek().startswith(b"\x1f\x8b") else raw
+            if (head := file.peek(1024)).startswith(b"PAR1"):
+                yield from _read_parquet(
+                    path, file if file is raw else io.BytesIO(file.read()), layout, size, on_read
+                )
+                return
+            for start, kind in _OTHER_KINDS.items():
+                if head.startswith(start):
+                    raise InputError(f"{path}: this is {kind}")
+            with io.TextIOWrapper(file, "utf-8-sig", "surrogateescape", newline="") as text:
+                is_json = head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith((b"{", b"[{", b"[\n"))
+                for table in (_read_json if is_json else read_delimited)(path, text, layout, size):
+                    yield table
+                    if raw.seekable():
+                        on_read(raw.tell() / max(os.fstat(raw.fileno()).st_size, 1))
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise InputError(f"{path}: the gzip file is cut short or damaged; copy it again") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}; give the path of a readable file") from None
 
 
-def _places(where: str, header: list[str], layout: Layout) -> dict[str, int]:
-    found = layout.locate(header)
-    for name in layout.required:
-        if name not in found:
-            shown = ", ".join(repr(cell.strip()[:40]) for cell in header[:12]) + ", ..." * (len(header) > 12)
-            raise InputError(
-                f"{where}: there is no column {layout.headers[name]!r} among {shown}; "
-                + (layout.advice or f"correct the name, or say which it is with columns {name}=NAME")
-            )
-    for name, places in found.items():
-        if len(places) > 1:
-            raise InputError(f"{where}: {len(places)} columns are called {layout.headers[name]!r}; keep one")
-    return {name: places[0] for name, places in found.items()}
+def _read_json(path: str, file: IO[str], layout: Selector, size: int) -> Iterator[Table]:
+    from topowatch.formats.json_lines import read_rows
+
+    for rows in read_rows(path, file, size):
+        yield replace(_from_frame(path, rows, layout, "line"), verbatim=True)
 
 
-def folded(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+def _read_parquet(
+    path: str, file: IO[bytes], layout: Selector, size: int, on_read: Callable[[float], None]
+) -> Iterator[Table]:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        stored = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
+        count, done = stored.metadata.num_rows, 0
+        at_once = max(size // (16 * max(stored.metadata.num_columns, 1)), 1)
+        for batch in [stored.read()] if size < 0 or count <= at_once else stored.iter_batches(at_once):
+            rows = batch.to_pandas(integer_object_nulls=True)
+            if isinstance(rows.index, pd.RangeIndex):
+                rows.index = pd.RangeIndex(done, done + len(rows))
+            rows = _with_index(rows).set_axis(pd.RangeIndex(done, done := done + len(rows)))
+            yield replace(_from_frame(path, rows, layout, "row"), verbatim=True)
+            on_read(done / max(count, 1))
+    except (pyarrow.ArrowException, OSError):
+        raise InputError(f"{path}: the Parquet file is cut short or damaged; copy it again") from None
+
+
+def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
+    if frame.columns.nlevels > 1:
+        raise InputError("the DataFrame has several levels of columns; give it one, or use the long form")
+    if isinstance(frame.index, pd.PeriodIndex):
+        frame = frame.to_timestamp()
+    if levels := [level for level in frame.index.names if level is not None and level not in frame.columns]:
+        return frame.reset_index(levels)
+    if frame.index.nlevels > 1 or frame.index.name is not None or not frame.size:
+        return frame
+    if frame.index.dtype.kind in "mM":
+        return frame.reset_index(names=TIME_INDEX)
+    first = frame.iloc[:, 0]
+    steps = np.diff(first.to_numpy(float, na_value=np.nan)) if first.dtype.kind in "fiu" else np.ones(1)
+    if len(steps) and steps[0] > 0 and np.allclose(steps, steps[0], rtol=0.1, atol=0):
+        return frame  # its first column is a better clock than its row numbers
+    return frame.reset_index(names=ROW_INDEX)
+
+
+def _from_frame(name: str, frame: pd.DataFrame, layout: Selector, unit: str) -> Table:
+    header = [str(column) for column in frame.columns]
+    places, numeric = layout.select(name, header)
+    cells = frame.iloc[:, list(places.values())].set_axis(list(places), axis=1)
+    for column in cells.columns[cells.dtypes == np.dtype(object)]:
+        kind = pd.api.types.infer_dtype(cells[column])
+        if kind == "floating" or (kind in ("integer", "mixed-integer-float", "empty") and column in numeric):
+            try:
+                cells[column] = cells[column].fillna(np.nan).astype(float)
+            except OverflowError:
+                cells[column] = cells[column].map(str, na_action="ignore")
+        elif kind not in (
+            "string",
+            "integer",
+            "mixed-integer-float",
+        ):  # a list cannot be hashed, and True is 1
+            cells[column] = cells[column].map(str, na_action="ignore")
+    return Table(name, cells, header, places, lambda row: f"{unit} {row}")

@@ -9,10 +9,12 @@ import numpy as np
 
 from topowatch.acquisition import Strategy, strategy_for
 from topowatch.arrays import Floats
-from topowatch.frames import Frames
 from topowatch.posterior import Posterior
+from topowatch.recorded import Progress, Recorded, blocks
 from topowatch.tracking.clock import JUMP_FRAMES
 from topowatch.tracking.tracker import Tracker
+
+_PROGRESS_FRAMES = 32
 
 
 class Playback(Tracker):
@@ -23,7 +25,7 @@ class Playback(Tracker):
 
     def __init__(
         self,
-        recording: Frames,
+        recording: Recorded,
         heartbeat: int | None,
         model: str,
         *,
@@ -35,39 +37,41 @@ class Playback(Tracker):
             recorded - set(metered or ()) if heartbeat is not None or metered is not None else set()
         )
         super().__init__(model, ask=self._hidden, **options)
-        self._recording = self._streamed = recording
+        self._recording, self._heartbeat = recording, heartbeat
         self._columns = self._window.locate(recording.columns)
         steps = np.diff(recording.t)
         period = np.sort(steps[steps > 0])[np.count_nonzero(steps > 0) // 2] if (steps > 0).any() else np.inf
         self._breaks = set(
             (np.flatnonzero(np.diff(recording.series) | (steps > JUMP_FRAMES * period)) + 1).tolist()
         )
-        if metered is not None:
-            self._streamed = replace(recording, values=recording.values.copy())
-            self._streamed.values[:, [column.node in self._hidden for column in recording.columns]] = np.nan
-        elif heartbeat is not None:
-            hidden = np.arange(len(recording)) % heartbeat > 0 if heartbeat else np.ones(len(recording), bool)
-            self._streamed = replace(recording, values=recording.values.copy())
-            self._streamed.values[len(self.options.model.state) :, :, hidden] = np.nan
+        self._dark = (
+            None if metered is None else [column.node in self._hidden for column in recording.columns]
+        )
+        self._held = 0, recording.select(slice(0, 0)).values  # from this frame on, with nothing hidden
 
     def load(self) -> bool:
         """Solve the whole recording at once. False if the network changed in it, so that it needs `play`."""
         if self._estimator.stepwise:
             return False
-        for start, stop in pairwise([0, *sorted(self._breaks), len(self._streamed)]):
-            self._append(start, stop)
+        shown = self._shown(self._recording.select(slice(None)).values)
+        for start, stop in pairwise([0, *sorted(self._breaks), len(self._recording)]):
+            self._append(shown[:, :, start:stop])
         self._solve()
         return all(event["type"] == "gap" for event in self._history)
 
-    def play(self, budget: int) -> None:
+    def play(self, budget: int, progress: Progress | None = None) -> None:
         """Go frame by frame as a live feed would, answering the requests of up to `budget` distinct nodes."""
-        for frame in range(len(self._streamed)):
-            self._append(frame, frame + 1)
-            self._advance()
-            while self._paying and self._may_ask:
-                node = self._paying.pop(0)
-                if node in self._replied or len(self._replied) < budget:
-                    self._answer(node)
+        for block in blocks(self._recording):
+            shown = self._shown(block.values)
+            for frame in range(len(block)):
+                self._append(shown[:, :, frame : frame + 1])
+                self._advance()
+                while self._paying and self._may_ask:
+                    node = self._paying.pop(0)
+                    if node in self._replied or len(self._replied) < budget:
+                        self._answer(node)
+                if progress is not None and not self.frames % _PROGRESS_FRAMES:
+                    progress("Inferring", self.frames / len(self._recording))
         if self._estimator.stepwise:
             self._solve()
 
@@ -91,7 +95,12 @@ class Playback(Tracker):
         self._fill(node, self._columns[own], slice(None), np.arange(len(window)), self._in_window()[:, own])
 
     def _in_window(self) -> Floats:
-        return self._recording.values[:, :, self.frames - len(self._window) : self.frames]
+        """The recording's own values for the frames of the window, which only ever moves on."""
+        (first, held), start = self._held, self.frames - len(self._window)
+        if self.frames > first + held.shape[2]:
+            ahead = slice(start, self.frames + len(self._window))
+            first, held = self._held = start, self._recording.select(ahead).values
+        return held[:, :, start - first : self.frames - first]
 
     def _choose_strategy(self) -> Strategy:
         def oracle(posterior: Posterior) -> tuple[Floats, Floats]:
@@ -99,9 +108,20 @@ class Playback(Tracker):
 
         return strategy_for(self.options, oracle)
 
-    def _append(self, start: int, stop: int) -> None:
+    def _shown(self, values: Floats) -> Floats:
+        """What would have streamed of the next frames."""
+        if self._dark is not None:
+            values = values.copy()
+            values[:, self._dark] = np.nan
+        elif self._heartbeat is not None:
+            values, frames = values.copy(), self.frames + np.arange(values.shape[2])
+            hidden = frames % self._heartbeat > 0 if self._heartbeat else slice(None)
+            values[len(self.options.model.state) :, :, hidden] = np.nan
+        return values
+
+    def _append(self, values: Floats) -> None:
+        start = self.frames
+        t = self._recording.t[start : start + values.shape[2]]
         if start in self._breaks:
-            self._intake.begin_series(float(self._streamed.t[start]))
-        self._intake.extend(
-            self._streamed.t[start:stop], self._columns, self._streamed.values[:, :, start:stop]
-        )
+            self._intake.begin_series(float(t[0]))
+        self._intake.extend(t, self._columns, values)

@@ -1,0 +1,91 @@
+"""Which columns of a table are wanted, and the table that holds them."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+import pandas as pd
+
+from topowatch.errors import InputError
+
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "-nan", "NAN", "null", "NULL", "None", "<NA>")
+# What a DataFrame's index is called in its header, if it has no name.
+TIME_INDEX, ROW_INDEX = "(time index)", "(index)"
+
+
+class Selection(NamedTuple):
+    places: Mapping[str, int]  # in the header, by the names that the cells will have
+    numeric: Collection[str]  # the others stay text
+
+
+class Selector(Protocol):
+    def score(self, header: Sequence[str]) -> tuple[int, ...]:
+        """Of the first lines of a file, the highest is its header."""
+
+    def select(self, where: str, header: Sequence[str]) -> Selection: ...
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The columns to read, by their own names."""
+
+    headers: Mapping[str, str]  # what each is called in the source
+    required: Collection[str]
+    numeric: Collection[str]  # the others stay text
+    advice: str = ""  # for a column that is not there
+
+    def locate(self, header: Sequence[str]) -> dict[str, list[int]]:
+        places: dict[str, list[int]] = {}
+        for index, cell in enumerate(header):
+            places.setdefault(folded(cell), []).append(index)
+        return {
+            name: places[folded(called)] for name, called in self.headers.items() if folded(called) in places
+        }
+
+    def score(self, header: Sequence[str]) -> tuple[int, ...]:
+        return len(self.locate(header)), len(header) > 1
+
+    def select(self, where: str, header: Sequence[str]) -> Selection:
+        found = self.locate(header)
+        for name in self.required:
+            if name not in found:
+                raise InputError(
+                    f"{where}: there is no column {self.headers[name]!r} among {listed(header)}; "
+                    + (self.advice or f"correct the name, or say which it is with columns {name}=NAME")
+                )
+        for name, places in found.items():
+            if len(places) > 1:
+                raise InputError(
+                    f"{where}: {len(places)} columns are called {self.headers[name]!r}; keep one"
+                )
+        return Selection({name: places[0] for name, places in found.items()}, self.numeric)
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A source's rows, or a run of them."""
+
+    name: str
+    cells: pd.DataFrame
+    header: Sequence[str]
+    places: Mapping[str, int]  # of the cells' columns in the header
+    place_of: Callable[[int], str]  # from the cells' index to "line 7"
+    delimiter: str = ""  # of a delimited file
+    text: str = ""  # these rows, as that file has them
+    verbatim: bool = False  # whether spaces around text are part of it
+    comma_columns: set[str] = field(default_factory=set)  # known to have decimal commas; one set for a file
+
+    def error(self, row: int, cause: str) -> InputError:
+        """`row` is a position in `cells`."""
+        return InputError(f"{self.name}, {self.place_of(int(self.cells.index[row]))}: {cause}")
+
+
+def folded(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
+
+
+def listed(header: Sequence[str]) -> str:
+    names = [name for name in header if name not in (TIME_INDEX, ROW_INDEX)]
+    return ", ".join(repr(name.strip()[:40]) for name in names[:12]) + ", ..." * (len(names) > 12)
