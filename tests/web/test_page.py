@@ -46,26 +46,28 @@ def test_an_attack_is_drawn_and_listed_and_moves_nothing(page, site, estimate):
 
     group = change("c2", "2", "3", alternatives=[change("c2", "3", "4"), change("c2", "4", "5")])
     after = estimate([*RING, ("0", "spur")], changes=[change("c1", "0", "spur", name="North tie"), group])
+    after["changes"].append(change("c3", "1", "5", kind="added"))
     after["edges"].pop()
     after["edges"][0]["probability"] = 0.699
     after["edges"][1]["circuits"] = [{"branch": "2", "probability": 0.999, "observed": False}]
     suspect = {"node": "6", "branch": None, "reason": "frozen", "since": 3.0}
     after |= {"islands": [["spur"]], "suspect_channels": [suspect], "interrogated": ["5"]}
     events = [
-        after["changes"][0] | {"type": "change", "change": "c1", "t": 1.8e9},
-        suspect | {"type": "suspect_channel", "t": 1.8e9},
-        {"type": "gap", "t": 1.8e9},
+        after["changes"][0] | {"type": "change", "change": "c1", "t": 1.7e9},
+        suspect | {"type": "suspect_channel", "t": 1.7e9},
+        {"type": "gap", "t": 1.7e9},
     ]
     site.publish(after, events, asking=["7"])
 
-    expect(page.locator("#verdict")).to_have_text("2 changes, 1 island")
+    expect(page.locator("#verdict")).to_have_text("3 changes, 1 island, 1 suspect sensor")
     expect(page.locator("#changes")).to_contain_text("North tie, branch 37")
     expect(page.locator("#changes")).to_contain_text("One of 3 links opened")
     expect(page.locator("#islands")).to_contain_text("1 node cut off: spur")
     expect(page.locator("#suspects")).to_contain_text("frozen")
-    expect(page.locator("#events li")).to_contain_text(["2027-01-15 08:00:00", "sensor at 6", "Change c1"])
+    expect(page.locator("#events li")).to_contain_text(["2023-11-14 22:13:20", "sensor at 6", "Change c1"])
     expect(page.locator("#asking")).to_contain_text("Being asked: 7")
     assert drawn(page, ".opened") == ["0,spur", "2,3", "3,4", "4,5"]
+    assert drawn(page, ".added") == ["1,5"]
     assert drawn(page, ".candidate") == ["2,3", "3,4", "4,5"]
     assert drawn(page, ".doubtful[label = '69%']") == ["0,1"]
     marked = [drawn(page, f".{name}") for name in ("unobserved", "island", "suspect", "asked", "asking")]

@@ -12,6 +12,8 @@ const FARTHEST_LINE = 0.4;
 const CROWD = 30; // more urgent marks than this shrink, or they would hide one another
 const GLIDE_MS = 700;
 const LARGE = 500; // nodes; beyond this, a frame takes too long to animate
+const RENEWED = 0.15; // once this share of the network is new, small moves no longer untangle it
+const REST_MS = 3000;
 const STEP = 80;
 
 export class Drawing {
@@ -19,6 +21,9 @@ export class Drawing {
   #drawn = new Map(); // each mark as JSON, by id
   #layout = new Worker(new URL("layout.js", import.meta.url));
   #arranged = new Set(); // the nodes and pairs that the layout has been given
+  #unsorted = 0; // how many of them came after it was last made afresh
+  #untidy = false;
+  #resting;
   #busy = false;
   #following = true; // whether the view fits itself to the network
 
@@ -101,6 +106,7 @@ export class Drawing {
       const crowding = Math.max(1, Math.sqrt(urgent.length / CROWD));
       resize(urgent, Math.max(1, FARTHEST_MARK / cy.zoom() / crowding));
     }
+    resize(cy.nodes().not(URGENT), 1);
     // In steps, since restyling every edge is slow.
     resize(cy.edges().not(URGENT), Math.max(1, 2 ** Math.round(Math.log2(FARTHEST_LINE / cy.zoom()))));
   }
@@ -119,23 +125,30 @@ export class Drawing {
     cy.viewport({ zoom, pan: { x: cy.width() / 2 - zoom * x, y: cy.height() / 2 - zoom * y } });
   }
 
-  #arrange() {
+  #arrange(tidy = false) {
     if (this.#busy) return;
     const cy = this.#cy;
     const nodes = cy.nodes().map((node) => node.id());
-    // A change's mark holds its ends where the line held them, so an outage moves nothing.
-    const pairs = cy
-      .edges()
-      .not(".faint")
-      .map((edge) => [edge.data("source"), edge.data("target")].sort());
-    const links = new Map(pairs.map((ends) => [JSON.stringify(ends), ends]));
-    const news = [...nodes, ...links.keys()].filter((key) => !this.#arranged.has(key));
-    if (!news.length) return;
-    for (const key of news) this.#arranged.add(key);
+    const ends = (edge) => [edge.data("source"), edge.data("target")].sort();
+    const pairs = (edges) => new Map(edges.map((edge) => [JSON.stringify(ends(edge)), ends(edge)]));
+    // The layout is of the normal network, so that a change moves nothing.
+    const links = pairs(cy.edges().not(".faint, .added"));
+    const keys = [...nodes, ...pairs(cy.edges().not(".faint, .change")).keys()];
+    const news = keys.filter((key) => !this.#arranged.has(key));
+    if (!news.length && !tidy) return;
+    for (const key of [...nodes, ...links.keys()]) this.#arranged.add(key);
+    this.#unsorted += news.length;
+    const grown = this.#unsorted > RENEWED * keys.length;
+    if (grown || tidy) this.#unsorted = 0;
+    // Early guesses leave tangles behind, so a network that has grown is laid out once more when it rests.
+    this.#untidy = !tidy && (this.#untidy || (grown && Boolean(cy.container().dataset.placed)));
     this.#setBusy(true);
-    const touched = news.flatMap((key) => links.get(key) ?? key);
-    const view = { x: cy.width() || 1, y: cy.height() || 1 };
-    this.#layout.postMessage({ nodes, links: [...links.values()].sort(), touched, news: news.length, view });
+    this.#layout.postMessage({
+      nodes,
+      links: [...links.values()].sort(),
+      movable: grown || tidy ? null : news.flatMap((key) => links.get(key) ?? key),
+      view: { x: cy.width() || 1, y: cy.height() || 1 },
+    });
   }
 
   #move(places) {
@@ -164,6 +177,8 @@ export class Drawing {
 
   #setBusy(busy) {
     this.#busy = busy;
-    this.#cy.container().setAttribute("aria-busy", busy);
+    clearTimeout(this.#resting);
+    if (!busy && this.#untidy) this.#resting = setTimeout(() => this.#arrange(true), REST_MS);
+    this.#cy.container().setAttribute("aria-busy", busy || this.#untidy);
   }
 }

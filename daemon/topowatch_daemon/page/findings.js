@@ -98,8 +98,8 @@ export function showAsking(estimate, asking) {
     "Interrogation",
     element("p", { class: "quiet" }, `${say.count(asked.length, "node")} asked; ${state}.`),
     line("Being asked: ", asking),
-    line("Asked, newest first: ", asked.slice(-5).reverse()),
-    line("Best to measure next: ", next.slice(0, 5)),
+    line("Last asked: ", asked.slice(-5).reverse()),
+    line("Measure next: ", next.slice(0, 5)),
   );
 }
 

@@ -20,11 +20,17 @@ export function trouble(estimate, status) {
   return estimate.frames ? null : ["No data yet", "The daemon is connected, and waits for the first frame."];
 }
 
+function summary({ changes, islands, suspect_channels: suspects, warnings }) {
+  const tally = (items, noun) => items.length > 0 && say.count(items.length, noun);
+  const found = tally(changes, "change") || "No change found";
+  return [found, tally(islands, "island"), tally(suspects, "suspect sensor"), tally(warnings, "warning")]
+    .filter(Boolean)
+    .join(", ");
+}
+
 export function showHeader(estimate, alarm) {
   const changes = estimate?.changes.length ?? 0;
-  const found = changes ? say.count(changes, "change") : "No change found";
-  const islands = estimate?.islands.length ? `, ${say.count(estimate.islands.length, "island")}` : "";
-  const verdict = estimate?.frames ? `${alarm ? "Last known: " : ""}${found}${islands}` : "No estimate";
+  const verdict = estimate?.frames ? `${alarm ? "Last known: " : ""}${summary(estimate)}` : "No estimate";
   fill(byId("verdict"), verdict);
   byId("verdict").classList.toggle("changed", changes > 0);
   fill(byId("alarm"), alarm && [element("strong", {}, alarm[0]), " ", alarm[1]]);
@@ -34,7 +40,7 @@ export function showHeader(estimate, alarm) {
   fill(
     byId("pulse"),
     element("strong", {}, alarm ? "Not live" : "● Live"),
-    ` ${say.utc(Date.now()).slice(11)} UTC`,
+    ` ${say.time(Date.now() / 1000)}`,
   );
   if (!estimate) return;
   const facts = [

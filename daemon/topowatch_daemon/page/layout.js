@@ -3,10 +3,8 @@
 importScripts(...["dispatch", "quadtree", "timer", "force"].map((name) => `vendor/d3-${name}.min.js`));
 
 const LENGTH = 52; // of a link
-const RENEWED = 0.15; // once this share of the network is new, small moves no longer untangle it
 
 let places = new Map();
-let newSinceUntangled = 0;
 
 function hopsFrom(start) {
   const hops = new Map([[start, 0]]);
@@ -97,7 +95,8 @@ function relax(nodes, links, length, heat) {
     .tick(ticks);
 }
 
-onmessage = ({ data: { nodes: ids, links: pairs, touched, news, view } }) => {
+// `movable` names the only nodes that may move; without it, all are placed afresh.
+onmessage = ({ data: { nodes: ids, links: pairs, movable, view } }) => {
   const byId = new Map(ids.map((id) => [id, { id, next: [], ...places.get(id) }]));
   const nodes = [...byId.values()];
   const links = pairs.map(([a, b]) => ({ source: byId.get(a), target: byId.get(b) }));
@@ -105,14 +104,12 @@ onmessage = ({ data: { nodes: ids, links: pairs, touched, news, view } }) => {
     source.next.push(target);
     target.next.push(source);
   }
-  newSinceUntangled += news;
-  if (newSinceUntangled > RENEWED * (nodes.length + links.length)) {
-    newSinceUntangled = 0;
+  if (!movable) {
     unfold(nodes);
     relax(nodes, links, 0.7 * LENGTH, 1);
     spread(nodes, view);
   } else {
-    const free = new Set(touched);
+    const free = new Set(movable);
     for (const node of nodes) if (!free.has(node.id)) [node.fx, node.fy] = [node.x, node.y];
     relax(nodes, links, 1.5 * LENGTH, 0.3);
   }

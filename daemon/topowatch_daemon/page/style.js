@@ -47,7 +47,7 @@ export function style() {
     },
     "node.asked": {
       "border-color": colour("ask"),
-      "border-width": 2.5,
+      "border-width": 2,
       "background-color": colour("ask-wash"),
     },
     "node.island, node.suspect, node.asking, node.selected": {

@@ -10,7 +10,7 @@ export const count = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? 
 export const number = (value, digits = 3) => (value == null ? "–" : `${Number(value.toPrecision(digits))}`);
 export const words = (code) => code.replaceAll("_", " ");
 export const capital = (text) => text[0].toUpperCase() + text.slice(1);
-export const utc = (milliseconds) => new Date(milliseconds).toISOString().slice(0, 19).replace("T", " ");
+const utc = (milliseconds) => new Date(milliseconds).toISOString().slice(0, 19).replace("T", " ");
 
 /** Rounded down, and never 100%: the page does not claim more than the estimate. */
 export function percent(probability) {
@@ -18,10 +18,10 @@ export function percent(probability) {
   return probability < 0.01 ? "<1%" : `${Math.floor(100 * probability + 1e-9)}%`;
 }
 
+/** Today's date is left out. */
 export function time(t) {
-  return t >= UNIX_TIMES[0] && t < UNIX_TIMES[1]
-    ? `${utc(1000 * t)} UTC`
-    : `t\u00a0=\u00a0${Number(t.toFixed(2))}`;
+  if (t < UNIX_TIMES[0] || t >= UNIX_TIMES[1]) return `t\u00a0=\u00a0${Number(t.toFixed(2))}`;
+  return `${utc(1000 * t).replace(utc(Date.now()).slice(0, 11), "")}\u00a0UTC`;
 }
 
 export function duration(seconds) {
