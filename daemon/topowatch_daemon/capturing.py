@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import signal
 from collections.abc import Coroutine, Iterable
 from pathlib import Path
@@ -9,8 +10,15 @@ from typing import Any
 
 from topowatch.errors import InputError
 
+_FORMS = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
+
 
 def check_output(output: Path, overwrite: bool, inputs: Iterable[Path | None] = ()) -> None:
+    """Before the first frame, which may be long in coming."""
+    if Path(output.name.lower().removesuffix(".gz")).suffix not in _FORMS:
+        raise InputError(f"cannot tell a format from the name {output}; end it in {', '.join(_FORMS)}")
+    if not os.access(output if output.exists() else output.parent, os.W_OK) and output.parent.is_dir():
+        raise InputError(f"cannot write {output}: permission denied; choose another place")
     if not output.parent.is_dir():
         raise InputError(f"cannot write {output}: there is no folder {output.parent}; make it first")
     if not output.exists():

@@ -10,6 +10,7 @@ from paho.mqtt.client import topic_matches_sub
 
 from topowatch.errors import InputError
 from topowatch.formats.channels import ChannelMap
+from topowatch.frames import MAX_NODES
 from topowatch_daemon.foreign_formats import Sample, telegraf_samples, villas_samples
 
 Observation = tuple[float, dict[str, Any], list[str], list[str | None]]
@@ -35,6 +36,10 @@ class ForeignFeeds:
         if both := set(villas) & set(telegraf):
             raise InputError(f"{min(both)!r} is given to both --villas and --telegraf; keep one")
         self._villas, self._channels = tuple(villas), channels
+        self._words = set(channels.columns if channels else ())  # all else in a message is of no account
+        for column in list(self._words):
+            for device, name in _cuts(column):
+                self._words |= {device, *device.split(), name}
         self._route = lru_cache(maxsize=8192)(self._find_route)
         self._widths: defaultdict[str, Counter[int]] = defaultdict(Counter)
         self._latest: dict[str, tuple[Sample, str, Any]] = {}  # by column, with its topic and value
@@ -48,11 +53,11 @@ class ForeignFeeds:
         """The arguments of `Tracker.observe`, for each sample. A bad message raises InputError."""
         villas = any(topic_matches_sub(pattern, topic) for pattern in self._villas)
         samples = villas_samples(payload) if villas else telegraf_samples(payload)
-        routed = [
-            (sample, route)
-            for sample in samples
-            if (route := self._route(topic, sample.labels, tuple(sample.values)))
-        ]
+        routed, words = [], self._words
+        for sample in samples:
+            called = frozenset(words.intersection((topic, *sample.labels)))
+            if route := self._route(called, frozenset(words.intersection(sample.values))):
+                routed.append((sample, route))
         if samples and not routed:
             raise InputError(
                 f"no column of the channel map is in this message, which has "
@@ -65,15 +70,15 @@ class ForeignFeeds:
             self._note_clashes(topic, sample, route)
         return [found for sample, route in routed if (found := self._observation(sample, route))]
 
-    def _find_route(self, topic: str, labels: tuple[str, ...], given: tuple[str, ...]) -> _Route | None:
+    def _find_route(self, called: frozenset[str], own: frozenset[str]) -> _Route | None:
+        """For a device that is `called` these things, and has its `own` names for its values."""
         if self._channels is None:
             return None
-        called, own, names = {topic, *labels}, set(given), {}
+        names = {}
         for column in self._channels.columns:
             if column in own:
                 names[column] = column
-            for cut in re.finditer(":", column):
-                device, name = column[: cut.start()], column[cut.end() :]
+            for device, name in _cuts(column):
                 if name in own and (device in called or called.issuperset(device.split())):
                     names[column] = name
         everything = self._channels.channels
@@ -83,6 +88,8 @@ class ForeignFeeds:
 
     def _check_width(self, topic: str, sample: Sample) -> None:
         """VILLASnode leaves a NaN out of `data`, which moves every later value up a place."""
+        if len(self._widths) > MAX_NODES:
+            self._widths.clear()
         width, widths = int(next(reversed(sample.values)).partition(".")[0]) + 1, self._widths[topic]
         widths[width] += 1
         if width < (usual := max(widths, key=lambda seen: (widths[seen], seen))):
@@ -126,3 +133,8 @@ class ForeignFeeds:
         if not any((block == block).any() for block in fields.values()):
             return None
         return sample.t, {name: block[0] for name, block in fields.items()}, nodes, branches
+
+
+def _cuts(column: str) -> list[tuple[str, str]]:
+    """Each way to read it as DEVICE:NAME, since either part may hold a colon."""
+    return [(column[: cut.start()], column[cut.end() :]) for cut in re.finditer(":", column)]

@@ -3,6 +3,7 @@ import json
 
 import numpy as np
 import pytest
+from paho.mqtt.publish import multiple
 
 from topowatch import InputError, Tracker
 from topowatch.formats.channels import read_channel_map
@@ -136,3 +137,24 @@ def test_a_bad_message_is_refused_with_its_cause(feeds, topic, payload, cause):
 def test_bad_options(topic, cause):
     with pytest.raises(InputError, match=cause):
         ForeignFeeds([topic], [], None)
+
+
+def test_serve_reads_both_formats(serve, mosquitto, eventually, tmp_path):
+    rows = ["lab/north:0,1,angle_deg", "lab/north:1,1,p_pu", "bus=2:angle,2,angle_rad", "bus=2:p,2,p_pu"]
+    (tmp_path / "map.csv").write_text("\n".join(["column,node,field", *rows]))
+    (tmp_path / "a.toml").write_text('villas = "lab/+"\ntelegraf = ["telegraf/#"]\nchannels = "map.csv"')
+    daemon, messages = serve("--config", tmp_path / "a.toml").wait_ready(), []
+    for k, (own, other, noise) in enumerate(np.random.default_rng(0).normal(0, 0.2, (40, 3))):
+        p = 5 * np.sin(own - other)
+        messages.append(("lab/north", [villas(np.degrees(own), p + noise / 100, nanoseconds=k * 20_000_000)]))
+        messages.append(("telegraf/host/pmu", metric(T * 1000 + 20 * k, {"bus": "2"}, angle=other, p=-p)))
+
+    def send(messages):
+        multiple([(to, json.dumps(body), 1, False) for to, body in messages], mosquitto.host, mosquitto.port)
+
+    send(messages)
+    eventually(lambda: daemon.json("/api/topology")["frames"] == 40)
+    (edge,) = eventually(lambda: daemon.json("/api/topology")["edges"])
+    assert edge["weight"] == pytest.approx(5, rel=0.01)
+    send([("telegraf/host/pmu", metric(T + 1, {"bus": "2"}, angle=angle)) for angle in (0.1, 0.2)])
+    eventually(lambda: "json_timestamp_units" in daemon.log)

@@ -60,8 +60,8 @@ class Bridge:
             from topowatch_daemon.recorder import Recorder
 
             self._map = DeviceMap(channels, str(self._source))
-            sink: Recorder | WideCsv = Recorder(output)
-        elif output.suffix.lower() in (".gz", ".parquet", ".jsonl", ".ndjson", ".tsv"):
+            sink: Recorder | WideCsv = Recorder(output, self._map.fields)
+        elif output.suffix.lower() != ".csv":
             raise InputError(f"with no --channels the output is a plain CSV; name {output} so, or give a map")
         else:
             sink = WideCsv(output)
@@ -70,13 +70,16 @@ class Bridge:
             if isinstance(sink, WideCsv):
                 sink.write(block)
             elif self._map:
-                sink.add_block(block.t, *self._map.apply(block))
+                sink.observe(block.t, *self._map.apply(block))
+                sink.flush()
 
         try:
             with closing(sink):
                 asyncio.run(self._carry(write))
         except OSError as error:
             raise InputError(f"cannot write {output}: {error.strerror}; choose another place") from None
+        if not isinstance(sink, WideCsv):
+            self._losses.update({f"frames were left out: {why}": n for why, n in sink.problems.items()})
         self._finish(f"written to {output}")
 
     def to_broker(self, broker: Broker, channels: Path, speed: float) -> None:
@@ -172,7 +175,7 @@ class Bridge:
             raise self._nothing()
         if isinstance(self._source, Capture) and self._stream.splitter.cut_short:
             raise InputError(
-                f"{self._source} is cut short, inside a frame; its {self._frames:,} whole frames were {fate}. "
+                f"{self._source} is cut short; its {self._frames:,} whole frames were {fate}. "
                 "Copy the file again if there should be more"
             )
         self._report()

@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 class DeviceMap:
     def __init__(self, path: Path, source: str) -> None:
         self._channels, self._source = read_channel_map(path, None), source
+        self.fields = list(dict.fromkeys(channel.field for channel in self._channels.channels))
 
     def check(self, configuration: Configuration, *, first: bool) -> None:
         """A mistake in the map stops the start. A device that loses a channel later stops nothing."""
