@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from itertools import islice
 from typing import NamedTuple
@@ -21,8 +21,10 @@ class Publication(NamedTuple):
 
 
 class Outbox:
-    def __init__(self) -> None:
-        self._events: deque[Publication] = deque()
+    def __init__(self, confirm: Callable[[list[int]], None] = lambda _: None) -> None:
+        """`confirm` is given the numbers of the events that the broker has taken."""
+        self._confirm = confirm
+        self._events: deque[tuple[int, Publication]] = deque()
         self._requests: dict[str, bytes] = {}  # only a node's latest request is still awaited
         self._retained: dict[str, bytes] = {}
         self._unsent: dict[str, None] = {}  # retained topics, in order
@@ -31,13 +33,13 @@ class Outbox:
     def __len__(self) -> int:
         return len(self._events) + len(self._requests) + len(self._unsent)
 
-    def add_event(self, topic: str, payload: bytes) -> None:
+    def add_event(self, number: int, topic: str, payload: bytes) -> None:
         if len(self._events) >= MAX_EVENTS:
             log.error(
                 "%d events are waiting for the broker, so this one is only logged: %s", MAX_EVENTS, payload
             )
             return
-        self._events.append(Publication(topic, payload))
+        self._events.append((number, Publication(topic, payload)))
         self._filled.set()
 
     def add_request(self, topic: str, payload: bytes) -> None:
@@ -62,7 +64,7 @@ class Outbox:
         while not self:
             self._filled.clear()
             await self._filled.wait()
-        batch = list(islice(self._events, BATCH))
+        batch = [event for _, event in islice(self._events, BATCH)]
         events = len(batch)
         for topic in list(islice(self._requests, BATCH - len(batch))):
             batch.append(Publication(topic, self._requests.pop(topic)))
@@ -70,5 +72,5 @@ class Outbox:
             del self._unsent[topic]
             batch.append(Publication(topic, self._retained[topic], retain=True))
         yield batch
-        for _ in range(events):
-            self._events.popleft()
+        if events:
+            self._confirm([self._events.popleft()[0] for _ in range(events)])

@@ -8,13 +8,19 @@ import sys
 from collections.abc import Callable, Coroutine
 from typing import Any, NoReturn
 
+from topowatch.errors import InputError
+
 log = logging.getLogger(__name__)
+
+
+def start_logging(level: int) -> None:
+    logging.basicConfig(level=logging.ERROR, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger(__package__).setLevel(level)
 
 
 def run_and_exit(command: Callable[[asyncio.Event], Coroutine[Any, Any, None]], log_level: int) -> NoReturn:
     """`command` gets an event that SIGINT and SIGTERM set."""
-    logging.basicConfig(level=logging.ERROR, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger(__package__).setLevel(log_level)
+    start_logging(log_level)
     loop, stop = asyncio.new_event_loop(), asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, stop.set)
@@ -23,9 +29,14 @@ def run_and_exit(command: Callable[[asyncio.Event], Coroutine[Any, Any, None]], 
         loop.run_until_complete(command(stop))
     except SystemExit:  # rich's answer to a closed pipe
         exit_status = 1
-    except Exception:
-        log.exception("stopped by a fault in topowatch")
-        exit_status = 1
+    except Exception as fault:
+        while isinstance(fault, ExceptionGroup):
+            fault = fault.exceptions[0]
+        if isinstance(fault, InputError):
+            print(f"Error: {fault}", file=sys.stderr, flush=True)
+        else:
+            log.exception("stopped by a fault in topowatch")
+        exit_status = 2 if isinstance(fault, InputError) else 1
     sys.stdout.flush()
     logging.shutdown()
     # A thread may be in the middle of a solve, a compilation or a connection attempt. None can be

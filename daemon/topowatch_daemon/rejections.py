@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 
 from prometheus_client import Counter as CounterMetric
 
-REASONS = ("malformed", "oversize", "overflow", "retained")  # the tracker adds its own
+REASONS = ("malformed", "oversize", "rate", "overflow", "retained", "fault")  # the tracker adds its own
 LINES_PER_PERIOD = 30  # for each reason
 PERIOD_S = 60.0
 

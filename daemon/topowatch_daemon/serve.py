@@ -2,6 +2,9 @@
 
 import asyncio
 import logging
+import os
+import signal
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,24 +12,46 @@ from topowatch.errors import InputError
 from topowatch.tracking.tracker import Tracker
 from topowatch_daemon import web
 from topowatch_daemon.broker import Broker
-from topowatch_daemon.process import run_and_exit
+from topowatch_daemon.foreign import ForeignFeeds
+from topowatch_daemon.journal.opening import default_folder, resume
+from topowatch_daemon.journal.store import Journal
+from topowatch_daemon.process import run_and_exit, start_logging
 from topowatch_daemon.service import Service
 
 log = logging.getLogger(__name__)
 
 
-def run(broker: Broker, model: str, http: str, ask: str, quiet: bool, options: dict[str, Any]) -> None:
+def run(
+    broker: Broker,
+    model: str,
+    *,
+    http: str,
+    state_dir: Path | None,
+    ask: str,
+    villas: Sequence[str],
+    telegraf: Sequence[str],
+    quiet: bool,
+    **options: Any,
+) -> None:
+    # Until the service runs there is nothing to finish, and the journal is safe at every moment.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    start_logging(level := logging.WARNING if quiet else logging.INFO)
     tracker = Tracker(model, ask=ask if ask in ("all", "none") else _read_ids(Path(ask)), **options)
+    foreign = ForeignFeeds(villas, telegraf, tracker.options.channels)
+    journal = Journal(state_dir or default_folder(broker.topics.name))
     listener = web.listen(http)
+    resume(journal, tracker)
+    log.info("the journal is in %s", journal.folder)
 
     async def serve(stop: asyncio.Event) -> None:
-        service = Service(tracker, broker)
+        service = Service(tracker, broker, journal, foreign)
         async with web.serving(service, listener), service.running():
-            log.info("metrics and the API are at %s", web.url(listener))
+            log.info("the live page, metrics and the API are at %s", web.url(listener))
             await stop.wait()
+        journal.close()
         log.info("stopped")
 
-    run_and_exit(serve, logging.WARNING if quiet else logging.INFO)
+    run_and_exit(serve, level)
 
 
 def _read_ids(path: Path) -> list[str]:

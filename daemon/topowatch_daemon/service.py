@@ -10,37 +10,53 @@ from contextlib import asynccontextmanager, suppress
 
 import msgspec
 
-from topowatch.events import Outcome
+from topowatch.events import Event, Outcome
 from topowatch.tracking.tracker import Tracker
 from topowatch_daemon.broker import Broker
+from topowatch_daemon.door import Door
+from topowatch_daemon.foreign import ForeignFeeds
 from topowatch_daemon.inbox import Inbox
+from topowatch_daemon.journal.store import Journal, number_of
+from topowatch_daemon.messages import SAMPLES
 from topowatch_daemon.metrics import Metrics
 from topowatch_daemon.outbox import Outbox
 from topowatch_daemon.rejections import PERIOD_S, Rejections
 from topowatch_daemon.session import Session, status
-from topowatch_daemon.worker import Snapshot, Worker
+from topowatch_daemon.snapshots import Posteriors, Snapshot
+from topowatch_daemon.worker import Result, Worker
 
 _STATUS_S = 10.0
 _STUCK_S = 600.0
-_DRAIN_S = 1.0
+_DRAIN_S = 1.5
 
 log = logging.getLogger(__name__)
 
 
 class Service:
-    def __init__(self, tracker: Tracker, broker: Broker) -> None:
+    def __init__(
+        self,
+        tracker: Tracker,
+        broker: Broker,
+        journal: Journal | None = None,
+        foreign: ForeignFeeds | None = None,
+    ) -> None:
+        """With a journal, the tracker has been resumed from it. With none, no state is kept."""
         self._topics = broker.topics
         self.metrics = Metrics(tracker.options.model.name)
         self.snapshot: Snapshot | None = None  # until the worker is warm
         self._rejections = Rejections(self.metrics.rejected)
-        self._inbox, self._outbox = Inbox(self._rejections), Outbox()
-        self._session = Session(broker, self._inbox, self._outbox, self._rejections, self._announce)
+        self._inbox = Inbox(self._rejections, journal)
+        self._outbox = Outbox(journal.confirm) if journal else Outbox()
+        for event in journal.events(unpublished=True) if journal else ():
+            self._publish_event(event)
+        door = Door(self._topics, foreign, self._inbox, self._rejections)
+        self._session = Session(broker, door, self._inbox, self._outbox, self._announce)
         loop = asyncio.get_running_loop()
 
-        def report(result: Outcome | Snapshot) -> None:
+        def report(result: Result) -> None:
             loop.call_soon_threadsafe(self._publish, result)
 
-        self._worker = Worker(tracker, self._inbox, self._rejections, self.metrics, report)
+        self._worker = Worker(tracker, journal, self._inbox, self._rejections, self.metrics, report)
         self.metrics.connected.set_function(lambda: self._session.connected)
         self.metrics.backlog.set_function(self._backlog_frames)
 
@@ -62,6 +78,7 @@ class Service:
             tasks = [
                 working,
                 group.create_task(self._session.run()),
+                group.create_task(self._session.commit_input()),
                 group.create_task(_every(_STATUS_S, self._announce)),
                 group.create_task(_every(PERIOD_S, self._rejections.end_period)),
             ]
@@ -74,28 +91,34 @@ class Service:
                     await working
                     while self._outbox and self._session.connected:
                         await asyncio.sleep(0.01)
+            self._session.commit()
             for task in tasks:
                 task.cancel()
         self._rejections.end_period()
 
-    def _publish(self, result: Outcome | Snapshot) -> None:
+    def _publish(self, result: Result) -> None:
         topics, outbox = self._topics, self._outbox
         if isinstance(result, Outcome):
             for event in result.events:
-                payload = msgspec.json.encode(event)
-                log.info("event %s", payload.decode())
-                outbox.add_event(topics.of("events"), payload)
+                self._publish_event(event)
             for request in result.requests:
                 body = {key: value for key, value in request.items() if key != "node"}
                 outbox.add_request(topics.of("interrogate", request["node"]), msgspec.json.encode(body))
             return
+        if isinstance(result, Posteriors):
+            for node, posterior in result.moved.items():
+                outbox.retain(topics.of("posterior", node), posterior)
+            return
         first, self.snapshot = self.snapshot is None, result
         outbox.retain(topics.of("topology"), result.topology, urgent=True)
-        for node, posterior in result.posteriors.items():
-            outbox.retain(topics.of("posterior", node), posterior)
         if first:
             log.info("the sampler is warm")
             self._announce()
+
+    def _publish_event(self, event: Event) -> None:
+        payload = msgspec.json.encode(event)
+        log.info("event %s", payload.decode())
+        self._outbox.add_event(number_of(event), self._topics.of("events"), payload)
 
     def _announce(self) -> None:
         # Repeated, since a broker killed outright can keep an "online" whose daemon has gone.
@@ -103,7 +126,8 @@ class Service:
 
     def _backlog_frames(self) -> float:
         nodes = self.snapshot.nodes if self.snapshot else 0
-        return self._inbox.waiting["frames"] + self._inbox.waiting["obs"] / max(nodes, 1)
+        waiting = self._inbox.waiting
+        return waiting["frames"] + waiting[SAMPLES] + waiting["obs"] / max(nodes, 1)
 
 
 async def _every(period_s: float, action: Callable[[], None]) -> None:

@@ -8,18 +8,21 @@ from typing import Any
 
 import aiomqtt
 import msgspec
+from paho.mqtt.client import MQTTMessage
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
+from paho.mqtt.reasoncodes import ReasonCode
 
 from topowatch_daemon.broker import ADVICE, Broker
+from topowatch_daemon.door import Door
 from topowatch_daemon.inbox import Inbox
-from topowatch_daemon.messages import Message
+from topowatch_daemon.link import Link
 from topowatch_daemon.outbox import BATCH, Outbox
-from topowatch_daemon.rejections import Rejections
 from topowatch_daemon.topics import INPUTS
 
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 0.1, 3.0
 _FAREWELL_S = 1.0
+_GATHER_S = 0.004  # between commits
 _UNSUPPORTED_VERSION = 0x84
 
 log = logging.getLogger(__name__)
@@ -51,14 +54,17 @@ class Session:
     def __init__(
         self,
         broker: Broker,
+        door: Door,
         inbox: Inbox,
         outbox: Outbox,
-        rejections: Rejections,
         on_connect: Callable[[], None],
     ) -> None:
-        self._broker, self._inbox, self._outbox, self._rejections = broker, inbox, outbox, rejections
+        self._broker, self._door, self._inbox, self._outbox = broker, door, inbox, outbox
         self._on_connect = on_connect
         self._mqtt_5 = broker.mqtt_5
+        self._link: Link | None = None
+        self._unacknowledged: list[int] = []
+        self._received = asyncio.Event()
         self.connected = False  # and subscribed
 
     async def run(self) -> None:
@@ -79,6 +85,7 @@ class Session:
                     log.warning("cannot use the broker at %s: %s; %s. Retrying", self._broker, error, ADVICE)
                     last_cause = str(error)
             finally:
+                self._link, self._unacknowledged = None, []  # the broker will deliver these again
                 lasted, self.connected = self.connected and time.monotonic() - began > _LONGEST_RETRY_S, False
             if (task := asyncio.current_task()) and task.cancelling():
                 raise asyncio.CancelledError  # a failed disconnection took its place
@@ -86,21 +93,21 @@ class Session:
             await asyncio.sleep(retry_s)
 
     async def _converse(self) -> None:
-        topics, receive = self._broker.topics, self._receive
-
-        class Handover(asyncio.Queue[aiomqtt.Message]):
-            """aiomqtt's own queue has no counted bound, and loses what it holds when the connection drops."""
-
-            def put_nowait(self, item: aiomqtt.Message) -> None:
-                receive(item)
-
-        async with self._broker.connect(
-            INPUTS,
+        topics = self._broker.topics
+        link = self._link = Link(
+            self._broker,
+            self._receive,
             identifier=f"topowatch-{topics.name}",
             will=aiomqtt.Will(topics.of("status"), status(False, None), qos=1, retain=True),
-            queue_type=Handover,
             **_persistent_session(self._mqtt_5),
-        ) as client:
+        )
+        async with link as client:
+            wanted = [*map(topics.of, INPUTS), *self._door.filters]
+            for topic, code in zip(
+                wanted, await client.subscribe([(one, 1) for one in wanted]), strict=False
+            ):
+                if isinstance(code, ReasonCode) and code.is_failure:
+                    raise aiomqtt.MqttError(f"its access list refuses a subscription to {topic}")
             client.pending_calls_threshold = 2 * BATCH
             self.connected = True
             log.info("subscribed under %s at %s", topics.of(""), self._broker)
@@ -120,15 +127,26 @@ class Session:
                     farewell = status(False, time.time())
                     await client.publish(topics.of("status"), farewell, 1, retain=True, timeout=_FAREWELL_S)
 
-    def _receive(self, received: aiomqtt.Message) -> None:
-        kind, node = self._broker.topics.split(received.topic.value)
-        message = Message(kind, node, received.payload, time.monotonic())
-        if received.retain:
-            self._rejections.add(
-                "retained", message.topic, "it may be old; publish input without the retain flag"
-            )
-        else:
-            self._inbox.put(message)
+    async def commit_input(self) -> None:
+        """Until cancelled: journal what has come, and only then acknowledge it."""
+        while True:
+            await self._received.wait()
+            self.commit()
+            await asyncio.sleep(_GATHER_S)
+
+    def commit(self) -> None:
+        # The event loop waits for the disk, and so a feed that outruns the disk waits in the broker.
+        self._received.clear()
+        self._inbox.commit()
+        packets, self._unacknowledged = self._unacknowledged, []
+        if packets and self._link:
+            self._link.acknowledge(packets)
+
+    def _receive(self, received: MQTTMessage) -> None:
+        self._door.receive(received)
+        if received.qos:
+            self._unacknowledged.append(received.mid)
+        self._received.set()
 
     async def _send(self, client: aiomqtt.Client) -> None:
         while True:

@@ -15,7 +15,7 @@ class Topics:
     name: str
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"[\w.-]{1,64}", self.name):
+        if not re.fullmatch(r"[\w.-]{1,64}", self.name) or not self.name.strip("."):  # it names a folder
             raise InputError(f"{self.name!r} cannot be a name; use 1 to 64 letters, digits, '.', '-' or '_'")
 
     def of(self, kind: str, node: str | None = None) -> str:

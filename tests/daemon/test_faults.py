@@ -27,7 +27,7 @@ MALFORMED = [
     ("obs/new", b'{"t": 1e9, "branches": {"7": {"p_pu": 1.0}}}', "no readings per branch"),
     ("obs/%ff", b'{"t": 1e9, "angle_rad": 0.1}', "UTF-8"),
     ("obs/", b'{"t": 1e9, "angle_rad": 0.1}', "not a node id"),
-    ("reply/0", b'{"id": "a1", "t": [0.0, 1.0], "p_pu": [0.1]}', "2 values"),
+    ("reply/0", b'{"id": "a1", "t": [0.0, 1.0], "p_pu": [0.1]}', "one value for each time"),
     ("acknowledge", b'{"changes": "c1"}', "Expected `array`"),
 ]
 
@@ -46,7 +46,7 @@ def test_a_malformed_message_is_counted_and_logged_once_and_changes_nothing(serv
 
     for topic, payload, _ in MALFORMED * 2:
         client.publish(topic, payload)
-    client.publish("frames", b" " * (4 * 2**20 + 1))
+    client.publish("frames", b" " * (16 * 2**20 + 1))
     eventually(lambda: daemon.metric("messages_rejected_total", reason="malformed") == 2 * len(MALFORMED))
     eventually(lambda: daemon.metric("messages_rejected_total", reason="oversize") == 1)
 

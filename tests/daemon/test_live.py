@@ -135,7 +135,7 @@ def test_simulate_answers_and_refuses_a_live_name(serve, topowatch, mosquitto, t
 
 
 def test_demo_tells_the_whole_story(topowatch):
-    result = topowatch("demo", "--seconds", 4, "--http", ":0")
+    result = topowatch("demo", "sine", "--seconds", 4, "--http", ":0")
     assert (result.returncode, result.stderr) == (0, "")
     assert "nodes asked (asking)" in result.stdout
     assert "10 edges were cut and 3 added" in result.stdout

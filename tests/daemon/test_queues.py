@@ -20,7 +20,9 @@ def test_a_flood_is_bounded_and_counted_and_does_not_flood_the_log(caplog):
     for message in flood:
         inbox.put(message)
 
-    kept = list(iter(lambda: inbox.take(0), None))
+    assert inbox.take(0) is None
+    inbox.commit()
+    kept = inbox.take(0).messages
     assert 50 < len(kept) < 100 and kept == flood[: len(kept)]
     dropped = metrics.registry.get_sample_value("topowatch_messages_rejected_total", {"reason": "overflow"})
     assert dropped == len(flood) - len(kept)
@@ -29,22 +31,25 @@ def test_a_flood_is_bounded_and_counted_and_does_not_flood_the_log(caplog):
     assert caplog.messages[-1].startswith(f"{dropped - LINES_PER_PERIOD:.0f} more rejected (overflow)")
 
     inbox.put(flood[0])
-    assert inbox.take(0) == flood[0]
+    inbox.commit()
+    assert inbox.take(0).messages == flood[:1]
 
 
 def test_events_wait_for_a_connection_that_delivers_them():
     async def exchange():
-        outbox = Outbox()
+        confirmed = []
+        outbox = Outbox(confirmed.extend)
         outbox.retain("topology", b"old")
-        outbox.add_event("events", b"e1")
+        outbox.add_event(1, "events", b"e1")
         with pytest.raises(ConnectionError):
             async with outbox.batch():
                 raise ConnectionError
-        outbox.add_event("events", b"e2")
+        assert not confirmed
+        outbox.add_event(2, "events", b"e2")
         outbox.retain("topology", b"new")
         async with outbox.batch() as batch:
             assert [one.payload for one in batch] == [b"e1", b"e2", b"new"]
-        assert len(outbox) == 0
+        assert (len(outbox), confirmed) == (0, [1, 2])
 
     asyncio.run(exchange())
 

@@ -27,8 +27,7 @@ class Departures:
     def update(self, findings: Sequence[Finding], t: float) -> list[tuple[str, Change]]:
         """Open and clear changes, given every difference from the model. Returns the events' types too."""
         left, news = [finding for finding in findings if finding.probability >= CLEARS_BELOW], []
-        sure = [finding for finding in left if finding.probability >= OPENS_AT]
-        self._inherited = [old for old in self._inherited if _take(sure, old, same_weight=False) is None]
+        self.confirm(left)
         for old in self._inherited:
             _take(left, old, same_weight=False)
         left += self._inherited
@@ -56,6 +55,11 @@ class Departures:
                 self._undone[name] = undoes
             news.append(("change", _change(name, finding)))
         return news
+
+    def confirm(self, findings: Sequence[Finding]) -> None:
+        """What the estimator has found again, it may clear from now on."""
+        sure = [finding for finding in findings if finding.probability >= OPENS_AT]
+        self._inherited = [old for old in self._inherited if _take(sure, old, same_weight=False) is None]
 
     def acknowledge(self, ids: Sequence[str]) -> list[Change]:
         """Make these changes normal. One that has cleared, or was acknowledged before, is passed over."""

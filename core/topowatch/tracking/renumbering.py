@@ -1,4 +1,4 @@
-"""What the branches of an earlier network model are in the present one. Circuits are matched by their ends."""
+"""What the branches of an earlier network model are in the present one, going by their ends."""
 
 import math
 from collections import Counter, defaultdict

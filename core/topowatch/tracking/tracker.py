@@ -17,7 +17,7 @@ from topowatch.estimate import Estimate
 from topowatch.events import Change, Event, Outcome, Request
 from topowatch.frames import Column, Frames, as_frames, as_id, as_reply
 from topowatch.options import Options, check_positive
-from topowatch.posterior import Posterior
+from topowatch.posterior import Finding, Posterior
 from topowatch.registry import estimator_for
 from topowatch.tracking.arrivals import Arrivals
 from topowatch.tracking.clock import Sample
@@ -328,6 +328,8 @@ class Tracker:
             self._normal.restore(ledger["normal"])
         else:
             self._normal.restore(ledger["normal"], renumbering, rebuilt=rebuilt)
+            if rebuilt:
+                self._normal.confirm(self._findings(self.estimate().posterior, []))
         suspects = (renumbering.column(*channel) for channel in ledger["suspects"])
         self._suspects = {(column.node, column.branch) for column in suspects if column}
         self._event_count = ledger["events"]
@@ -356,8 +358,11 @@ class Tracker:
     def _solve(self, stop: int | None = None) -> None:
         window, rng = self._window, self._rng()
         self._solves += 1
+        # A stepwise estimator would take the frames that are still filling, and never see the rest of them.
+        live = self._estimator.stepwise and not self._intake.recorded
+        readings = self._readings(self._release.first_waiting if live else stop)
         with _one_blas_thread():
-            self._posterior, shifts = self._estimator.solve(self._readings(stop), rng)
+            self._posterior, shifts = self._estimator.solve(readings, rng)
         for kind, change in self._compare(shifts):
             self._announce(kind, change)
         suspects = {(suspect["node"], suspect["branch"]): suspect for suspect in self._posterior.suspects}
@@ -372,7 +377,7 @@ class Tracker:
             self._posterior,
         )
         self._unsolved_replies.clear()
-        if (outdated := min(len(window) - window.held, stop or len(window))) > 0:
+        if (outdated := min(len(window) - window.held, len(readings))) > 0:
             self._estimator.retire(window.view(0, outdated))
             window.drop(outdated)
         worth = self._posterior.improvement >= WORTH_ASKING
@@ -384,10 +389,12 @@ class Tracker:
         posterior, window = self._posterior, self._window
         if isinstance(self._normal, NormalTopology):
             return self._normal.update(posterior, shifts, window.nodes)
-        findings = posterior.findings
-        if findings is None:
-            findings = differences(self.options, posterior, shifts, self._readings())
-        return self._normal.update(findings, window.newest or 0.0)
+        return self._normal.update(self._findings(posterior, shifts), window.newest or 0.0)
+
+    def _findings(self, posterior: Posterior, shifts: list[Shift]) -> list[Finding]:
+        if posterior.findings is not None:
+            return posterior.findings
+        return differences(self.options, posterior, shifts, self._readings())
 
     def _readings(self, stop: int | None = None) -> Readings:
         return self._window.view(0, stop, tuple(self._replied))

@@ -26,11 +26,17 @@ from topowatch_daemon.flags import HTTP
 @click.option(
     "--stale-after", type=float, metavar="S", default=10.0, help="Seconds of silence that make it stale."
 )
+@click.option(
+    "--villas", metavar="TOPIC", multiple=True, help="Read VILLASnode JSON here, through --channels."
+)
+@click.option(
+    "--telegraf", metavar="TOPIC", multiple=True, help="Read Telegraf JSON here, through --channels."
+)
 @click.option("--quiet", is_flag=True, help="Log only warnings and errors.")
-def serve(model: str, http: str, ask: str, quiet: bool, state_dir: Path | None, **options: Any) -> None:
+def serve(**options: Any) -> None:
     """Watch a live feed, and publish its network."""
     from topowatch_daemon import serve
     from topowatch_daemon.broker import Broker
 
     broker = Broker.parse(**flags.take_connection(options))
-    serve.run(broker, model, http, ask, quiet, options)
+    serve.run(broker, **options)
