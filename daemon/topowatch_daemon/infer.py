@@ -1,38 +1,64 @@
 """`topowatch infer`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
 import click
-import msgspec
 
 from topowatch.errors import InputError
+from topowatch.formats.plot import as_picture, check_plot
+from topowatch.formats.results import Document, as_csv, as_graphml, as_json
+from topowatch.models import find_model
 from topowatch.offline import infer, infer_by
-from topowatch_daemon.files import write_json
-from topowatch_daemon.table import print_estimate
+from topowatch_daemon.cluster import dask_executor
+from topowatch_daemon.files import check_outputs, write_all
+from topowatch_daemon.meter import meter
+
+_DELIMITERS = {".csv": ",", ".tsv": "\t"}
+# Any other name gets JSON, but these promise something else.
+_OTHER_FORMATS = (".dot", ".gexf", ".gml", ".gz", ".parquet", ".pdf", ".png", ".svg", ".xls", ".xlsx")
 
 
 def run(
     files: Sequence[Path],
     form: Literal["table", "json", "events"],
     output: Path | None,
+    plot: Path | None,
     by: str | None,
+    scheduler: str | None,
     **options: Any,
 ) -> None:
-    if output and any(output.resolve() == file.resolve() for file in files):
-        raise InputError(f"--output would overwrite the recording {output}; choose another file")
-    estimates = infer_by(list(files), by, **options) if by else {"": infer(list(files), **options)}
+    check_outputs({"--output": output, "--plot": plot}, [*files, options["network"], options["channels"]])
+    suffix, picture = output.suffix.lower() if output else "", check_plot(plot) if plot else ""
+    if suffix in _OTHER_FORMATS:
+        raise InputError(f"--output cannot write {suffix}; end the name in .json, .csv, .tsv or .graphml")
+    if by and (plot or suffix == ".graphml"):
+        raise InputError("--by gives several graphs, and a plot or GraphML holds one; write JSON or CSV")
+    if scheduler and not find_model(options["model"]).directed:
+        raise InputError(f"--scheduler does not fit the model {options['model']!r}; leave it out")
+
+    with dask_executor(scheduler) if scheduler else nullcontext() as executor, meter(files) as progress:
+        options |= {"executor": executor, "progress": progress}
+        estimates = infer_by(list(files), by, **options) if by else {"": infer(list(files), **options)}
     documents = {group: estimate.to_dict() for group, estimate in estimates.items()}
-    answer = documents if by else documents[""]
-    if output:
-        write_json(answer, output)
+    contents = {output: _encoded(documents, suffix)} if output else {}
+    write_all(contents | ({plot: as_picture(estimates[""].plot(), picture)} if plot else {}))
     if form == "json":
-        click.echo(msgspec.json.encode(answer))
+        click.echo(_encoded(documents, ".json"), nl=False)
     elif form == "events":
         for group, estimate in estimates.items():
             for event in estimate.events:
-                click.echo(msgspec.json.encode(event | {"group": group} if by else event))
+                click.echo(as_json(event | {"group": group} if by else event), nl=False)
     else:
+        from topowatch_daemon.table import print_estimate
+
         for group, document in documents.items():
             print_estimate(document, f"{by} {group}" if by else None)
+
+
+def _encoded(documents: Mapping[str, Document], suffix: str) -> bytes:
+    if suffix in _DELIMITERS:
+        return as_csv(documents, _DELIMITERS[suffix])
+    return as_graphml(documents[""]) if suffix == ".graphml" else as_json(documents.get("", documents))

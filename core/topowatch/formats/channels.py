@@ -181,7 +181,7 @@ def read_channel_map(given: Any, model: Model | None) -> ChannelMap:
     if not found:
         raise InputError(f"{table.name}: there are no channels; give each column a node and a field")
     _check_together(table, found)
-    return ChannelMap(list(found.values()), table.name)
+    return ChannelMap(list(found.values()), table.name if table.delimiter else "the channel map")
 
 
 def _is_angle(field: str) -> bool:

@@ -131,7 +131,7 @@ def _parse_ragged(
     if rows and not text.endswith(("\n", "\r")) and "".join(rows[-1]).strip():
         narrowest = min((len(row) for row in rows[:-1] if "".join(row).strip()), default=width)
         if len(rows[-1]) < min(narrowest, width):
-            raise error(len(rows) - 1, "the last line is cut short; copy the file again, or remove that line")
+            raise error(len(rows) - 1, "the last line is cut short; copy the file again, or remove it")
     columns = list(islice(zip_longest(*rows, fillvalue=""), width))
     columns += [("",) * len(rows)] * (width - len(columns))
     return pd.DataFrame({name: columns[at] for name, at in selection.places.items()}, dtype=object)

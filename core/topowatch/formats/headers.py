@@ -136,7 +136,9 @@ def _times(header: Sequence[str]) -> list[int]:
 
 def _time_places(names: Sequence[str], free: Sequence[int]) -> dict[str, int]:
     """The first column, unless it only numbers the rows or is not called a time, and a later one is."""
-    first, times = free[0], [at for at in _times(names) if at in free]
+    first = free[0]
+    free = [first, *(at for at in free[1:] if names[at] != "T")]  # more likely a temperature, or a gene
+    times = [at for at in _times(names) if at in free]
     dates = [at for at in free if folded(names[at]) == "date"]
     if (
         dates
@@ -146,8 +148,8 @@ def _time_places(names: Sequence[str], free: Sequence[int]) -> dict[str, int]:
     ):
         return {"t": times[0], "date": dates[0]}
     if folded(names[first]) in _ROW_NUMBERS:
-        later = [at for at in free[1:2] if names[at] and is_time_name(names[at])]
-        return {"t": [*later, *(at for at in times if names[at] != "T"), first][0]}
+        later = [at for at in free[1:2] if at == first + 1 and names[at] and is_time_name(names[at])]
+        return {"t": [*later, *times, first][0]}
     return {"t": first if is_time_name(names[first]) or not times else times[0]}
 
 

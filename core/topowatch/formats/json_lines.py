@@ -32,7 +32,7 @@ def read_rows(path: str, file: IO[str], size: int) -> Iterator[pd.DataFrame]:
             except (ValueError, RecursionError):
                 cut = line > 1 and not text.endswith(("\n", "\r"))
                 raise InputError(
-                    f"{path}, line {line}: the last line is cut short; copy the file again, or remove that line"
+                    f"{path}, line {line}: the last line is cut short; copy the file again, or remove it"
                     if cut
                     else f"{path}, line {line}: this is not JSON Lines; give one whole object on each line"
                 ) from None

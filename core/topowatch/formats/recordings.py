@@ -176,7 +176,7 @@ def _check_channels(names: str, channels: ChannelMap, found: set[str]) -> None:
             r"(?:.*/)?([^/]+\.(?:csv|tsv|txt|jsonl|parquet))(?:\.gz)?:", channel.column.casefold()
         )
         if channel.column in found or not file or file[1] in given or f"{file[1]}.gz" in given:
-            for column in {channel.column, channel.status} - found - {""}:
+            for column in (name for name in (channel.column, channel.status) if name and name not in found):
                 raise InputError(
                     f"{names}: there is no column {column!r}, which {channels.name} names; "
                     "correct it there, or remove its row"

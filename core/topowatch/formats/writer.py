@@ -35,7 +35,8 @@ class RecordingWriter:
         self._suffix = Path(name.removesuffix(".gz")).suffix
         if self._suffix not in _SUFFIXES:
             raise InputError(
-                f"cannot tell a format from the name {path}; end it in {', '.join(_SUFFIXES)}, with or without .gz"
+                f"cannot tell a format from the name {path}; end it in {', '.join(_SUFFIXES)}, "
+                "with or without .gz"
             )
         self._fields, self._actions = tuple(fields), np.array([*actions, None], object)
         self._header = ("t", "node", *fields, "branch", "series")

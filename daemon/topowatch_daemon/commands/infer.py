@@ -15,7 +15,8 @@ from topowatch_daemon.flags import WRITABLE, Time
 @flags.inference
 @click.option("--json", "as_json", is_flag=True, help="Print the estimate as JSON, and nothing else.")
 @click.option("--events", is_flag=True, help="Print the history of events as JSON Lines.")
-@click.option("--output", type=WRITABLE, help="Also write the estimate to this file, as JSON.")
+@click.option("--output", type=WRITABLE, help="Also write the estimate: .json, .csv, .tsv or .graphml.")
+@click.option("--plot", type=WRITABLE, help="Also draw the graph: .png, .svg or .pdf.")
 @click.option("--from", "start", type=Time(), metavar="T", help="Skip the frames before this time.")
 @click.option("--until", type=Time(), metavar="T", help="Skip the frames after this time.")
 @click.option("--budget", type=int, metavar="K", help="Act out interrogation, asking at most K nodes.")
@@ -25,8 +26,9 @@ from topowatch_daemon.flags import WRITABLE, Time
     "--columns", metavar="NAME=COLUMN,...", help="The file's own column names, like t=round,node=player."
 )
 @click.option("--by", metavar="COLUMN", help="Give one estimate for each value of this column.")
+@click.option("--scheduler", metavar="ADDRESS", help="For narx: share the work on this Dask cluster.")
 def infer(files: tuple[Path, ...], as_json: bool, events: bool, output: Path | None, **options: Any) -> None:
-    """Find the network in a recording (long CSV)."""
+    """Find the network in recordings: CSV, TSV, JSON Lines or Parquet, gzipped or not."""
     if as_json and events:
         raise InputError("--json and --events both use standard output; keep --events, and add --output FILE")
     from topowatch_daemon import infer

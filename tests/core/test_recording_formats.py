@@ -1,0 +1,165 @@
+import gzip
+import io
+import json
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+from topowatch import InputError
+from topowatch.formats.recordings import read_groups, read_recording
+from topowatch.frames import Column
+from topowatch.options import Options
+
+NARX, SINE, AC = map(Options.parse, ("narx", "sine", "ac"))
+WIDE = "t,b,T\n0,0.1,1.5\n1,0.2,\n2,0.3,2.5\n"
+VALUES = [[[1.5, np.nan, 2.5], [0.1, 0.2, 0.3]]]
+TABLE = pd.read_csv(io.StringIO(WIDE))
+LONG = TABLE.melt("t", var_name="node")
+NOON = 1704110400
+
+
+@pytest.fixture
+def read(tmp_path):
+    def save_and_read(content, options=NARX, **keywords):
+        if not isinstance(content, pd.DataFrame):
+            (tmp_path / "a").write_bytes(content if isinstance(content, bytes) else content.encode())
+        source = content if isinstance(content, pd.DataFrame) else tmp_path / "a"
+        return read_recording([source], options, **keywords)
+
+    return save_and_read
+
+
+def lines(*messages):
+    return "".join(json.dumps(message) + "\n" for message in messages)
+
+
+def workbook():
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr("xl/workbook.xml", "<workbook/>")
+    return file.getvalue()
+
+
+SAME = {
+    "wide": WIDE,
+    "gzip": gzip.compress(WIDE.encode()),
+    "tabs and bare returns": WIDE.replace(",", "\t").replace("\n", "\r"),
+    "semicolons": WIDE.replace(",", ";").replace(".", ","),
+    "an unknown time column": WIDE.replace("t,", "k,").replace(",", ";").replace(".", ",").replace("T", "T "),
+    "titles": "Exported, by hand, on Monday, at noon\nDate,2024-01-01\n,,\n" + WIDE,
+    "numpy": "# " + WIDE,
+    "trailing delimiters": WIDE.replace("\n", ",\n"),
+    "row numbers first": TABLE.to_csv(),
+    "an unnamed index": TABLE.set_index("t").rename_axis(None).to_csv(),
+    "long": LONG.to_csv(index=False),
+    "long, with another name for t": LONG.rename(columns={"t": "Timestamp"}).to_csv(index=False),
+    "wide parquet": TABLE.to_parquet(),
+    "long parquet": LONG.set_index(["t", "node"]).to_parquet(),
+    "gzipped parquet": gzip.compress(LONG.to_parquet()),
+    "wide json": TABLE.to_json(orient="records", lines=True),
+    "long json": "\ufeff" + lines(*LONG.to_dict("records")).replace("\n", "\r\n\r\n"),
+    "frames": lines(
+        *({"t": t, "nodes": ["b", "T"], "value": pair} for t, *pair in TABLE.to_numpy().tolist())
+    ),
+    "topics": lines(
+        {"topic": "topowatch/default/status", "payload": {"state": "online", "t": 7}},
+        {"topic": "topowatch/default/reply/%54", "payload": '{"t": [0, 2], "value": [1.5, 2.5]}'},
+        *({"topic": "topowatch/x/obs/b", "payload": {"t": t, "value": (t + 1) / 10}} for t in range(3)),
+    ),
+    "a wide frame": TABLE,
+    "a frame with a named index": TABLE.set_index("t"),
+    "a frame with no time": TABLE[["T", "b"]].iloc[::-1],
+    "a frame with dates": TABLE[["T", "b"]].set_axis(pd.to_datetime([0, 1, 2], unit="s", utc=True)),
+    "a long frame with dates": LONG.set_axis(pd.to_datetime(LONG.t.to_numpy(), unit="s")).drop(columns="t"),
+    "parquet with dates": TABLE[["b", "T"]].set_axis(pd.to_datetime([0, 1, 2], unit="s")).to_parquet(),
+}
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_every_form_gives_the_same_frames(read, form):
+    frames = read(SAME[form])
+    assert frames.columns == (Column("T"), Column("b"))
+    assert_array_equal(frames.t, [0, 1, 2])
+    assert_array_equal(frames.values, VALUES)
+
+
+BAD = {
+    "gzip file is cut short": gzip.compress(WIDE.encode())[:-12],
+    "Parquet file is cut short": TABLE.to_parquet()[:-20],
+    "line 4: the last line is cut short": WIDE[:-5],
+    "line 2: the last line is cut short": lines(*LONG[:2].to_dict("records"))[:-9],
+    "line 5: this is not UTF-8": WIDE + "\0" * 100,
+    "this is not UTF-8": np.random.default_rng(0).bytes(2000),
+    "an Excel workbook": workbook(),
+    "line 1: this is not JSON Lines": json.dumps(LONG.to_dict("records"), indent=1),
+    "line 1: value has 1 values for 2": lines({"t": 0, "nodes": ["a", "b"], "value": [1]}),
+    "line 2: value is 'True'": lines({"t": 0, "node": "a", "value": 1}, {"t": 0, "node": "b", "value": True}),
+    r"line 1: value is '\[1\]'": lines({"t": 0, "node": "a", "value": [1]}),
+    "line 3: column 'b' is 'high'": WIDE.replace("0.2", "high"),
+    "line 3: column 'b' is inf": WIDE.replace("0.2", "inf"),
+    "2 columns are called 'b'": WIDE.replace("T", "b"),
+    "there is no header": WIDE.partition("\n")[2],
+    "'x', does not look like time": "x,y,z\n0.3,1,1\n0.1,2,2\n0.9,3,3\n0.25,4,4\n",
+    "no column 'node' among 't', 'gene'": "t,gene,value\n0,1,0.5\n0,2,0.7\n",
+    "line 2: a quote is never closed": 't,node,value,note\n0,a,1,"5 inch\n0,b,2,\n',
+    "line 2: column 'a' is '1.234'; the point may mark thousands": "t;a;b\n0;1.234;0,5\n1;987;0,25\n",
+}
+
+
+@pytest.mark.parametrize("message", BAD)
+def test_a_cut_or_wrong_file_is_refused(read, message):
+    with pytest.raises(InputError, match=message):
+        read(BAD[message])
+
+
+@pytest.mark.parametrize(
+    ("header", "time"),
+    [
+        ("time", "2024-01-01T13:00:00.25+01:00"),
+        ("Timestamp", "2024-01-01 12:00:00,25 UTC"),
+        ("Time (UTC)", "1-Jan-2024 12:00:00.2500000"),
+        ("when", "01.01.2024 12:00:00.25"),
+        ("Date;Time", "2024-01-01;12:00:00.250"),
+    ],
+)
+def test_the_times_of_historians(read, header, time):
+    assert_array_equal(read(f"{header};a;b\n{time};1;2\n").t, [NOON + 0.25])
+
+
+def test_a_wide_file_has_series_and_groups(read, tmp_path):
+    assert_array_equal(read(WIDE + "0,0.1,1.5\n1,7,7\n").series, [0, 0, 0, 1, 1])
+    table = pd.concat([TABLE.assign(dish=dish, series=run) for dish in "xy" for run in (1, 2)])
+    groups = read_groups([table], NARX, "dish")
+    assert list(groups) == ["x", "y"]
+    assert_array_equal(groups["y"].series, [0, 0, 0, 1, 1, 1])
+    assert_array_equal(groups["y"].values[:, :, 3:], VALUES)
+
+
+def test_devices_with_rows_of_their_own_share_frames(read):
+    frames = read("t,a,b\n0,1,\n0.01,,2\n1.01,3,\n1,,4\n2,5,\n2.02,,6\n")
+    assert_array_equal(frames.t, [0, 1, 2])
+    assert_array_equal(frames.values, [[[1, 3, 5], [2, 4, 6]]])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "t,node,branch,v_mag_pu,v_ang_deg,p_pu\n0,1,,1,0,\n0,1,37,,,0.5\n0,2,,0.9,180,\n",
+        "t,node,branch,v_mag_pu,v_ang_deg,p_pu\n0,1,NA,1,0,NA\n0,1,37.0,NA,NA,0.5\n0,2,NA,0.9,180,NA\n",
+        lines(
+            {"t": 0, "node": 1, "v_mag_pu": 1, "v_ang_deg": 0, "branches": {"37": {"p_pu": 0.5}}},
+            {"t": 0, "nodes": ["2"], "branches": [None], "v_mag_pu": [0.9], "v_ang_rad": [np.pi]},
+        ),
+    ],
+)
+def test_readings_of_a_branch(read, content):
+    frames = read(content, AC)
+    assert frames.columns == (Column("1"), Column("1", "37"), Column("2"))
+    assert_array_equal(frames.values[[1, 4], :, 0], [[0, np.nan, np.pi], [np.nan, 0.5, np.nan]])
+
+
+def test_a_wide_file_of_several_fields_is_pointed_to_channels(read):
+    with pytest.raises(InputError, match="give channels"):
+        read("time,a1,a2,p1,p2\n0,1,2,3,4\n", SINE)
