@@ -51,6 +51,8 @@ def from_broker(broker: Broker, output: Path, model: str | None, seconds: float 
 
 
 async def _listen(broker: Broker, tape: Tape, seconds: float | None) -> None:
+    subscribed = False
+
     class Handover(asyncio.Queue[aiomqtt.Message]):
         """aiomqtt's own queue loses what it holds when the connection drops."""
 
@@ -89,7 +91,6 @@ async def _listen(broker: Broker, tape: Tape, seconds: float | None) -> None:
                 last_cause = str(error)
                 await asyncio.sleep(_RETRY_S)
 
-    subscribed = False
     await until_stopped(keep_following(), seconds)
 
 

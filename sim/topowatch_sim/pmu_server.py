@@ -63,8 +63,11 @@ class Server:
         due: float | None = None  # the next frame's time, while they flow
         client = None
 
-        def send(data: bytes) -> object:
-            return link.sendto(data, client) if client else link.sendall(data)
+        def send(data: bytes) -> None:
+            if client:
+                link.sendto(data, client)
+            else:
+                link.sendall(data)
 
         while not self._closing.is_set():
             wait_s = _LOOK_S if due is None else min(_LOOK_S, max(0.0, due - time.monotonic()))

@@ -9,7 +9,11 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from topowatch.formats.recordings import read_recording
+from topowatch.options import Options
 from topowatch_daemon.cli import main
+from topowatch_sim import pmu
+from topowatch_sim.ac import simulate
 from topowatch_sim.pmu_frames import Channel, Encoder, Reading, Station
 from topowatch_sim.pmu_server import Server
 
@@ -143,6 +147,7 @@ def test_it_outlives_the_device_and_the_broker(start, mosquitto, connect, eventu
         ("absent.bin --output out.csv", "cannot read absent.bin"),
         ("map.csv --output out.csv", "no IEEE C37.118 data"),
         ("bare.bin --output out.csv", "no configuration frame"),
+        ("test.bin --output out.csv --channels map.csv", "test mode"),
         ("a.pcap --output out.csv", "tshark"),
         ("http://DEAF --output out.csv", "tcp://HOST:PORT"),
         ("tcp://DEAF --output out.csv --seconds 0.2", "check its address"),
@@ -151,9 +156,24 @@ def test_it_outlives_the_device_and_the_broker(start, mosquitto, connect, eventu
 def test_bad_input_gets_one_message_and_leaves_no_file(bridge, tmp_path, line, cause):
     (tmp_path / "wrong.csv").write_text("column,node,field\nA.V.mag,1,v_mag_pu\n")
     (tmp_path / "bare.bin").write_bytes(b"".join(frames(1, 5)))
+    (tmp_path / "test.bin").write_bytes(b"".join([PMU.configuration(T), *frames(1, 5, stat=0x8000)]))
     (tmp_path / "a.pcap").write_bytes(b"\xd4\xc3\xb2\xa1" + bytes(20))
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))  # ours, and refuses connections
         result = bridge(line.replace("DEAF", f"127.0.0.1:{deaf.getsockname()[1]}"), status=2)
     assert cause in result.stderr and result.stderr.count("Error:") == 1
     assert not (tmp_path / "out.csv").exists()
+
+
+@pytest.mark.parametrize("form", ["", "--three-phase --integer --rectangular"])
+def test_the_simulated_device_gives_back_its_scenario(bridge, tmp_path, form):
+    assert CliRunner().invoke(pmu.main, f"grid.bin --metered 2 --frames 20 --seed 3 {form}").exit_code == 0
+    starter = bridge("grid.bin --print-map").stdout
+    (tmp_path / "map.csv").write_text(starter.replace(",BUS ", ",").replace(",LINE ", ","))
+    bridge("grid.bin --channels map.csv --output out.csv")
+    found = read_recording([tmp_path / "out.csv"], Options.parse("ac", network="ieee39"))
+    grid = simulate("ieee39", seed=3, frames=20, metered=["2"], response="circuits")
+    own = [list(zip(grid.nodes, grid.branches, strict=True)).index(column) for column in found.columns]
+    wanted = [grid.fields[name][:, own].T for name in ("v_mag_pu", "v_ang_rad", "i_mag_pu", "i_ang_rad")]
+    assert len(own) == 5
+    np.testing.assert_allclose(found.values[:4], wanted, atol=1e-3)

@@ -39,7 +39,7 @@ def test_a_recorded_feed_replays_to_the_same_changes(
 ):
     source, broker = tmp_path / "source.csv", ("--broker", mosquitto.url)
     first, second = (
-        serve("--state-dir", tmp_path / "state", model="ultimatum"),
+        serve("--state-dir", tmp_path / "state", "--stale-after", 600, model="ultimatum"),
         serve("--name", "again", model="ultimatum"),
     )
     story = "--nodes 12 --frames 260 --change-at 160 --cut 2 --add 0 --truth"
@@ -58,6 +58,7 @@ def test_a_recorded_feed_replays_to_the_same_changes(
     assert played.returncode == 0 and "260/260" in played.stderr and "Answered 0 " not in played.stderr
     wanted = changes(json.loads((tmp_path / "truth.json").read_text()))
     assert len(wanted) == 2 and eventually(lambda: outcome(first) == wanted)
+    assert "already has a live feed" in replay(source).stderr
     recording.send_signal(signal.SIGINT)
     assert "Wrote 260 frames" in recording.communicate(timeout=30)[1] and recording.returncode == 0
 

@@ -38,7 +38,7 @@ class Bridge:
         self._source, self._stream, self._seconds = source, Stream(id_code), seconds
         self._configuration: Configuration | None = None
         self._map: DeviceMap | None = None
-        self._frames = 0
+        self._frames = 0  # that have reached the sink
         self._losses: Counter[str] = Counter()  # besides the stream's
         self._told: dict[str, tuple[int, float]] = {}
         start_log()
@@ -69,6 +69,7 @@ class Bridge:
         async def write(block: Block) -> None:
             if isinstance(sink, WideCsv):
                 sink.write(block)
+                self._frames += len(block.t)
             elif self._map:
                 sink.observe(block.t, *self._map.apply(block))
                 sink.flush()
@@ -79,6 +80,7 @@ class Bridge:
         except OSError as error:
             raise InputError(f"cannot write {output}: {error.strerror}; choose another place") from None
         if not isinstance(sink, WideCsv):
+            self._frames = sink.frames
             self._losses.update({f"frames were left out: {why}": n for why, n in sink.problems.items()})
         self._finish(f"written to {output}")
 
@@ -109,6 +111,7 @@ class Bridge:
                 rows = {name: cells[frame].tolist() for name, cells in fields.items()}
                 if not all(np.isnan(cells[frame]).all() for cells in fields.values()):
                     publisher.add(msgspec.json.encode({"t": t, **header, **rows}))
+                    self._frames += 1
             self._losses["frames were dropped while the broker was away"] = publisher.dropped
 
         sending = asyncio.create_task(publisher.run())
@@ -122,6 +125,7 @@ class Bridge:
         finally:
             sending.cancel()
             await asyncio.wait([sending])
+        self._frames -= publisher.dropped
         if publisher:
             raise InputError(f"{len(publisher):,} frames never reached the broker at {broker}; {ADVICE}")
 
@@ -130,7 +134,8 @@ class Bridge:
             async with aclosing(self._blocks()) as blocks:
                 async for block in blocks:
                     await sink(block)
-                    self._report(every_s=_REPORT_S)
+                    if isinstance(self._source, Device):
+                        self._report(every_s=_REPORT_S)
 
         if not await until_stopped(carry(), self._seconds) and isinstance(self._source, Device):
             for block in self._stream.feed(b"", last=True):  # those that waited for a configuration
@@ -146,15 +151,10 @@ class Bridge:
         if self._configuration is None or self._configuration.body != configuration.body:
             if self._map:
                 self._map.check(configuration, first=self._configuration is None)
-            counts = len(configuration.statuses), len(configuration.phasors)
-            log.info(
-                "%s is stream %d (stations: %d, phasors: %d)",
-                self._source,
-                self._stream.id_code,
-                *counts,
-            )
+            if isinstance(self._source, Device):
+                counts = self._stream.id_code, len(configuration.statuses), len(configuration.phasors)
+                log.info("%s is stream %d (stations: %d, phasors: %d)", self._source, *counts)
         self._configuration = configuration
-        self._frames += len(block.t)
         flagged = np.count_nonzero(block.values[:, list(configuration.statuses.values())], axis=0)
         for station, count in zip(configuration.statuses, flagged.tolist(), strict=True):
             if count:
@@ -183,12 +183,14 @@ class Bridge:
 
     def _nothing(self) -> InputError:
         stream = self._stream
-        if stream.other_ids:
+        if stream.other_ids and self._configuration is None:
             cause = f"it is stream {min(stream.other_ids)}; give --id-code {min(stream.other_ids)}"
-        elif stream.problems:
-            cause = "; ".join(f"{count:,} {problem}" for problem, count in stream.problems.items())
+        elif problems := stream.problems + self._losses:
+            cause = "; ".join(f"{count:,} {problem}" for problem, count in problems.items())
+        elif self._configuration:
+            cause = "every channel in the map is empty; look at them with --output and no map"
         elif isinstance(self._source, Device):
             cause = f"{self._source.failure or 'no answer'}; check its address and --id-code"
         else:
             cause = "it holds no IEEE C37.118 data; give the bytes that a device sent"
-        return InputError(f"no frames came from {self._source}: {cause}")
+        return InputError(f"no usable frames came from {self._source}: {cause}")

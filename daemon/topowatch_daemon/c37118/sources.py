@@ -87,7 +87,9 @@ class Device:
                         with suppress(OSError):  # over UDP it would go on sending to nobody
                             self._order(link, stream, STOP)
             except OSError as error:
-                cause = os.strerror(error.errno) if (error.errno or 0) > 0 else str(error) or "no answer"
+                cause = (
+                    os.strerror(error.errno) if error.errno and error.errno > 0 else str(error) or "no answer"
+                )
                 if cause != self.failure:
                     log.warning("%s: %s; check its address and --id-code. Retrying", self, cause)
                 self.failure = cause

@@ -36,7 +36,8 @@ def starter_map(configuration: Configuration) -> str:
 
 def _groups(phasors: list[Phasor]) -> dict[str, list[Phasor]]:
     """Sets of three whose names differ only in the phase's letter, and then the rest, singly."""
-    left, groups = {phasor.name.upper(): phasor for phasor in phasors}, {}
+    left = {phasor.name.upper(): phasor for phasor in phasors}
+    groups: dict[str, list[Phasor]] = {}
     for name in list(left):
         for letters in _LETTERINGS:
             for found in re.finditer(letters[0], name):
