@@ -41,7 +41,7 @@ class Story(Live):
         self._early = 0  # changes raised before the attack
 
     def show(self, progress: Progress) -> None:
-        news = [*self._happened(), *self._requests(), *self._announced()]
+        news = [*self._happened(), *self._requests(max(progress.frames - 1, 0)), *self._announced()]
         for frame, (who, what, style) in sorted(news, key=lambda item: item[0]):
             self.console.print(Text.assemble(f"frame {frame:3}  {who:9}  ", (what, style)), soft_wrap=True)
         if self.console.is_interactive:
@@ -85,11 +85,11 @@ class Story(Live):
             lines = ", ".join(f"{change['source']}-{change['target']}" for change in self._scenario.changes)
             yield self._attack_at, ("grid", f"Attack: lines {lines} are opened.", "bold red")
 
-    def _requests(self) -> Iterator[tuple[int, _Line]]:
+    def _requests(self, frame: int) -> Iterator[tuple[int, _Line]]:
         if new := [bus for bus in dict.fromkeys(list(self._feed.asked)) if bus not in self._asked]:
             self._asked.update(new)
             text = f"Asks {'bus' if len(new) == 1 else 'buses'} {', '.join(new)}."
-            yield self._frames, ("topowatch", text, "cyan")
+            yield frame, ("topowatch", text, "cyan")
 
     def _announced(self) -> Iterator[tuple[int, _Line]]:
         fresh = self._events[self._told :]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import count
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from topowatch_sim.ac.cases import Case, load_case
 from topowatch_sim.ac.draws import DISTURBANCES, passing_disturbance, random_metered
 from topowatch_sim.ac.events import Alter, Event, Fault, Id, Open
+from topowatch_sim.ac.flow import Collapse
 from topowatch_sim.ac.plant import Plant
 from topowatch_sim.ac.scenario import AcScenario, Topology
 from topowatch_sim.ac.sensors import SensorFailure, Sensors
@@ -18,6 +20,7 @@ from topowatch_sim.ac.settings import Settings
 Metered = float | Iterable[Id]  # a share of the buses, drawn at random, or their ids
 _BATCH_CELLS = 30_000  # buses times frames solved at once, which then stay in the processor's cache
 _STEP_BEFORE_END = 12  # frames: where drift takes its step if there is no event
+_REHEARSED = 45  # frames, which hold a swing's first peak
 _RESTLESS = {
     "drift_kind": "walk",
     "swing": 0.5,
@@ -136,6 +139,21 @@ def stream(
         frames = min(chunk, total - simulation.frame)
         while kinds and start < simulation.frame + frames:
             kind, lasting = kinds[rng.integers(len(kinds))], round(gap * rng.uniform(0.2, 0.5)) + 1
-            simulation.schedule(passing_disturbance(simulation.model, kind, start, lasting, rng))
+            events = passing_disturbance(simulation.model, kind, start, lasting, rng)
+            if _bearable(simulation, seed, events[0]):
+                simulation.schedule(events)
             start = next(starts)
         yield simulation.advance(frames)
+
+
+def _bearable(simulation: Simulation, seed: int, event: Event) -> bool:
+    """Operators keep clear of what would bring the grid down, with a margin."""
+    at_once: dict[str, Any] = {"frame": 0, "over": 0} if hasattr(event, "over") else {"frame": 0}
+    settings = vars(simulation.settings) | {"swing": 2 * simulation.settings.swing}
+    try:
+        simulate(
+            simulation.model, seed=seed, frames=_REHEARSED, events=[replace(event, **at_once)], **settings
+        )
+    except Collapse:
+        return False
+    return True
