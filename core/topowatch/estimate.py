@@ -1,6 +1,7 @@
 """The answer: the network as of one frame."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import repeat
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from topowatch.arrays import Floats
+from topowatch.errors import InputError
 from topowatch.events import Change, Event
 from topowatch.models import MODELS
 from topowatch.posterior import Caveat, Posterior
@@ -21,9 +23,15 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from scipy.sparse import csr_array
 
+    from topowatch.narx.dynamics import Dynamics
+
 SCHEMA = 1
 _RANKED = 10  # the length of measure_next
 _LINK_KEYS = ("source", "target", "probability", "weight", "weight_sd")
+
+
+class NoDynamics(InputError, AttributeError):
+    """Also an AttributeError, so that `hasattr` and inspectors can look at any estimate."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +59,39 @@ class Estimate:
     @cached_property
     def weight_sd(self) -> "csr_array":
         return self._matrix(self.posterior.weight_sd)
+
+    @cached_property
+    def sign(self) -> "csr_array":
+        """+1 where the source activates the target and -1 where it represses it, given that the edge exists."""
+        return self._matrix(self._dynamics("sign").sign)
+
+    @property
+    def equations(self) -> dict[str, str]:
+        """By node. Inputs have none, nor has a node with too few frames."""
+        equations = self._dynamics("equations").equations
+        return {self.nodes[node]: equation.text(node, self.nodes) for node, equation in equations.items()}
+
+    def predict(self, values: Any = None) -> Floats:
+        """Each of (frames, nodes) `values` from the frames before it; with none, the recording's next frame.
+
+        NaN stands where a node has no equation, or a value that it needs is missing.
+        """
+        return self._dynamics("predict").predict(values)
+
+    def simulate(
+        self,
+        frames: int,
+        start: Any = None,
+        *,
+        inputs: Mapping[str, Any] | None = None,
+        noise: bool = False,
+        seed: int = 0,
+    ) -> Floats:
+        """The (frames, nodes) values that follow `start`, which is by default the recording's end.
+
+        `inputs` sets any node to a number, or to one for each frame. Other inputs keep their last value.
+        """
+        return self._dynamics("simulate").simulate(frames, start, inputs, noise, seed)
 
     @property
     def directed(self) -> bool:
@@ -127,13 +168,21 @@ class Estimate:
         """One row per edge."""
         import pandas
 
-        return pandas.DataFrame(self.edges, columns=list(_LINK_KEYS))
+        return pandas.DataFrame(self.edges, columns=[*_LINK_KEYS, *["sign"] * self.directed])
 
     def plot(self, path: "str | PathLike[str] | None" = None) -> "Figure":
         """Draw the graph with its doubts and changes, and save it if a path is given."""
         from topowatch.formats.plot import draw
 
         return draw(self, path)
+
+    def _dynamics(self, wanted: str) -> "Dynamics":
+        if not self.directed:
+            raise NoDynamics(f"{wanted} is for the model narx, and this estimate is of {self.model}")
+        if self.posterior.dynamics is None:
+            raise NoDynamics(f"{wanted} needs some frames, and none has come yet")
+        dynamics: Dynamics = self.posterior.dynamics
+        return dynamics
 
     def _node_entries(self) -> list[dict[str, Any]]:
         rows = zip(self.nodes, self._noise(), self.posterior.node_details or repeat({}), strict=False)

@@ -1,0 +1,149 @@
+"""The candidate terms, and the prior odds against each."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from topowatch.arrays import Floats, Ints
+from topowatch.inference.subsets import EARLIER, GROUP, LATER, PARTNER
+from topowatch.narx.prior import P, lag_cost, lag_saving
+from topowatch.narx.record import Record
+from topowatch.narx.terms import HILL, LINEAR, Shape, Term, offset
+
+_MOST_LAGS = 10
+_FRAMES_PER_LAG = 7
+_FEW = 30  # sources: up to this many, their products and later nonlinear terms are tried too
+_THRESHOLDS = (0.25, 1.0, 2.0)  # times a source's median
+
+
+@dataclass(frozen=True, eq=False)
+class Dictionary:
+    terms: list[Term]
+    columns: Floats  # (terms, frames)
+    cost: Floats  # the log prior odds against each, once its source is in
+
+    @cached_property
+    def index(self) -> dict[Term, int]:
+        return {term: place for place, term in enumerate(self.terms)}
+
+    @cached_property
+    def links(self) -> Ints:
+        """As `subsets` takes them. Offsets, and the terms of links that have since changed, are group -1."""
+        links = np.full((4, len(self.terms)), -1)
+        links[GROUP] = [term.source if term.current else -1 for term in self.terms]
+        links[PARTNER] = [term.partner if term.current else -1 for term in self.terms]
+        links[PARTNER] = np.where(links[PARTNER] < 0, links[GROUP], links[PARTNER])
+        for place, term in enumerate(self.terms):
+            if term.lag > 1 and term.linear:
+                links[EARLIER, place] = self.index.get(Term(term.source, term.lag - 1, *term[2:]), -1)
+        (chained,) = np.nonzero(links[EARLIER] >= 0)
+        links[LATER, links[EARLIER, chained]] = chained
+        return links
+
+    @cached_property
+    def saving(self) -> Floats:
+        return np.array([lag_saving(term.lag) if term.lag > 1 else 0.0 for term in self.terms])
+
+    @cached_property
+    def filters(self) -> Ints:
+        """(nodes, lags): where each node's linear terms are, or -1."""
+        linear = [(t.source, t.lag - 1, k) for k, t in enumerate(self.terms) if t.linear and t.current]
+        source, lag, place = np.array(linear).T
+        filters = np.full((source.max() + 1, lag.max() + 1), -1)
+        filters[source, lag] = place
+        return filters
+
+    def plus(self, terms: Sequence[Term], columns: Floats, cost: Floats | float) -> "Dictionary":
+        costs = np.concatenate([self.cost, np.broadcast_to(cost, len(terms))])
+        return Dictionary([*self.terms, *terms], np.concatenate([self.columns, columns]), costs)
+
+    def only(self, kept: Ints) -> "Dictionary":
+        return Dictionary([self.terms[k] for k in kept.tolist()], self.columns[kept], self.cost[kept])
+
+
+class _Family(NamedTuple):
+    shape: Shape
+    sources: Ints
+    scale: Floats  # per source
+    cost: float
+
+
+def lag_bound(record: Record) -> int:
+    """Only a node that needs a long lag gives up the frames that lack it, so the bound can be generous."""
+    frames = sorted(stop - start for start, stop in record.spans)[-1]
+    return min(max(frames // _FRAMES_PER_LAG, 1), _MOST_LAGS, max(int(record.depth.max()), 1))
+
+
+def build(record: Record, basis: str, lags: int | None, inputs: Ints) -> Dictionary:
+    """`basis` is "own" for the user's functions."""
+    nodes = np.arange(len(record.values))
+    bound = lags or lag_bound(record)
+    nonlinear = lags or min(bound, 2 if len(nodes) <= _FEW else 1)
+    terms: list[Term] = []
+    columns, cost = [], []
+    earlier = [record.earlier(lag) for lag in range(bound + 1)]
+    for shape, sources, scale, price in _families(record, basis, nodes, inputs):
+        values = shape(record.filled[sources], scale[:, None], record.own)
+        for lag in range(1, (bound if shape == LINEAR else nonlinear) + 1):
+            terms += [
+                Term(*made)
+                for made in zip(
+                    sources.tolist(),
+                    [lag] * len(sources),
+                    [shape] * len(sources),
+                    scale.tolist(),
+                    strict=True,
+                )
+            ]
+            columns.append(values[:, earlier[lag]])
+            cost.append(np.full(len(sources), price + lag_cost(lag)))
+    found = Dictionary(terms, np.concatenate(columns), np.concatenate(cost))
+    if basis in ("auto", "polynomial") and 1 < len(nodes) <= _FEW:
+        one, other = np.array(list(combinations(nodes.tolist(), 2))).T
+        products = [
+            Term(source, partner=partner)
+            for source, partner in zip(one.tolist(), other.tolist(), strict=True)
+        ]
+        values = (record.filled[one] * record.filled[other])[:, earlier[1]]
+        found = found.plus(products, values, math.log(len(nodes)) + P["auto"] * (basis == "auto"))
+    if pushes := list(_perturbations(record)):
+        found = found.plus(pushes, record.columns(pushes), P["off"] + np.resize([0.0, 2.0], len(pushes)))
+    usable = (np.abs(found.columns) < 1e150).all(axis=1)
+    return found if usable.all() else found.only(np.flatnonzero(usable))
+
+
+def _families(record: Record, basis: str, nodes: Ints, inputs: Ints) -> Iterator[_Family]:
+    ones = np.ones(len(nodes))
+    yield _Family(LINEAR, nodes, ones, 0.0)
+    for name in record.own:
+        yield _Family(Shape("own", 1, name), nodes, ones, math.log(len(record.own)))
+    if basis in ("auto", "polynomial"):
+        for power in (2, 3):
+            yield _Family(Shape(power=power), nodes, ones, power - 1 + P["auto"] * (basis == "auto"))
+    if basis == "hill":
+        states = np.setdiff1d(nodes, inputs)
+        for shape in (Shape(kind, power) for power in range(1, 5) for kind in HILL):
+            yield _Family(shape, states, np.ones(len(states)), P["nonlin"])
+    if basis == "auto":
+        ordered = np.sort(record.filled[nodes], axis=1)
+        low, middle, high = ordered[:, [0, len(record) // 2, -1]].T
+        # Concentrations, but for noise. A source that rests at zero takes its threshold from its peak.
+        positive, typical = (low > -high / 4) & (high > 0), np.maximum(middle, high / 10)
+        for power, factor in ((power, factor) for power in (1, 2, 4) for factor in _THRESHOLDS):
+            fits = positive & ((power > 1) | (factor * typical > -2 * low))
+            shape = Shape("repression", power)
+            yield _Family(shape, nodes[fits], factor * typical[fits], P["nonlin"] + P["auto"])
+
+
+def _perturbations(record: Record) -> Iterator[Term]:
+    """An experiment may push a node that it does not name, for the first half of a series or all of it."""
+    for start, stop in record.spans if len(record.spans) > 1 else ():
+        if stop - start > 3:
+            first, half, last = record.position[[start, (start + stop) // 2, stop - 1]]
+            yield offset(first, np.nextafter(half, math.inf))
+            yield offset(first, np.nextafter(last, math.inf))

@@ -1,0 +1,87 @@
+"""How strongly, and which way, each source drives a node."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from topowatch.arrays import Bools, Floats, Ints
+from topowatch.inference.subsets import GROUP
+from topowatch.narx.design import Design, standardised
+from topowatch.narx.equation import Equation
+from topowatch.narx.record import Record
+from topowatch.narx.terms import HILL, LINEAR, Term
+
+
+class Effects(NamedTuple):
+    """Per source, given that it drives the target."""
+
+    weight: Floats  # the deviation of its contribution, over its own
+    weight_sd: Floats
+    sign: Floats
+    terms: list[list[tuple[Term, float]]]
+
+    def packed(self) -> list[Any]:
+        return [*self[:3], [[[term.packed(), weight] for term, weight in terms] for terms in self.terms]]
+
+    @classmethod
+    def unpacked(cls, packed: list[Any]) -> "Effects":
+        weight, weight_sd, sign = map(np.array, packed[:3])
+        terms = [[(Term.unpacked(term), size) for term, size in terms] for terms in packed[3]]
+        return cls(weight, weight_sd, sign, terms)
+
+
+def effects(record: Record, design: Design, target: int, equation: Equation, scores: Floats) -> Effects:
+    """A source that is not in the equation is described by its column of highest score, were that added."""
+    nodes, rows, dictionary = len(record.values), design.rows, design.dictionary
+    order = np.lexsort((-np.where(design.varies, np.maximum(scores, -1e300), -np.inf), design.links[GROUP]))
+    groups, first = np.unique(design.links[GROUP, order], return_index=True)
+    groups, best = groups[groups >= 0], order[first][groups >= 0]
+    used = record.columns(equation.terms)[:, rows]
+    centred, _, norm = standardised(used)
+    basis, extra = np.linalg.qr(centred.T)[0], design.columns[best]
+    apart = np.maximum(1 - ((extra @ basis) ** 2).sum(axis=1), 1e-9)
+    added = extra @ (record.values[target, rows] - equation.coefficients @ used - equation.intercept) / apart
+
+    terms = [*equation.terms, *(dictionary.terms[column] for column in best.tolist())]
+    sources = np.array([term.source for term in terms], int)
+    slope = _slopes(record, rows, terms, sources, np.concatenate([centred, extra]))
+    spread = record.spread * np.sqrt(len(basis))
+    found = Effects(np.zeros(nodes), np.zeros(nodes), np.ones(nodes), [[] for _ in range(nodes)])
+    found.weight[groups] = np.abs(added) / spread[groups]
+    found.weight_sd[groups] = equation.noise_sd / np.sqrt(apart) / spread[groups]
+    found.sign[groups] = np.where(added * slope[len(used) :] < 0, -1, 1)
+    for group, *pair in zip(
+        groups.tolist(), terms[len(used) :], (added / design.norm[best]).tolist(), strict=True
+    ):
+        found.terms[group] = [tuple(pair)]
+
+    norm[np.isinf(norm)] = 0
+    for source in {node for term in equation.terms if term.current for node in term.sources} - {target}:
+        part = [k for k, term in enumerate(equation.terms) if term.current and source in term.sources]
+        weights, own = equation.coefficients[part], [equation.terms[k] for k in part]
+        if (sources[part] != source).any():
+            slope[part] = _slopes(record, rows, own, np.full(len(part), source), centred[part])
+        share = weights * norm[part] @ centred[part]
+        size = max(np.linalg.norm(share), 1e-300)
+        gradient = centred[part] @ share * norm[part] / size
+        acted = np.sqrt(max(record.acts(own[0])[rows].mean(), 1e-9))
+        found.weight[source] = size / spread[source] / acted
+        found.weight_sd[source] = (
+            np.sqrt(abs(gradient @ equation.covariance[part][:, part] @ gradient)) / spread[source] / acted
+        )
+        found.sign[source] = -1 if weights * norm[part] @ slope[part] < 0 else 1
+        found.terms[source] = list(zip(own, weights.tolist(), strict=True))
+    return found
+
+
+def _slopes(record: Record, rows: Bools, terms: list[Term], sources: Ints, columns: Floats) -> Floats:
+    """How each standardised column goes with its source. A Hill function's direction is known."""
+    slopes = np.ones(len(terms))
+    for k, term in enumerate(terms):
+        if term.source >= 0 and (term.shape != LINEAR or term.partner >= 0):
+            x = record.filled[sources[k], record.earlier(term.lag)][rows]
+            x = x - x.mean()
+            slopes[k] = columns[k] @ x / (np.sqrt(x @ x) or 1)
+            if term.shape.kind in HILL:
+                slopes[k] = abs(slopes[k]) * (-1 if term.shape.kind == "repression" else 1)
+    return slopes

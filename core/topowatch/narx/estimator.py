@@ -1,0 +1,153 @@
+"""The estimator for narx: it keeps the frames, and decides which nodes to fit again."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from topowatch.arrays import Floats
+from topowatch.errors import InputError
+from topowatch.frames import Column
+from topowatch.narx.belief import belief
+from topowatch.narx.detector import accumulate
+from topowatch.narx.fit import Fit
+from topowatch.narx.problem import Problem
+from topowatch.narx.record import Record
+from topowatch.narx.refit import Node, refit
+from topowatch.narx.scan import AFTER, BEFORE
+from topowatch.options import MAX_LAGS, Options
+from topowatch.posterior import Posterior
+from topowatch.tracking.estimator import Readings, Shift
+
+MAX_NODES = 1000
+_TIMES = 3  # rows of a table of frames: t, position and series, and then the nodes' values
+_KEPT_VALUES, _KEPT_FRAMES = 400_000, 20_000  # beyond the window
+_BLOCK = 6  # frames that the detector takes at once
+_GROWTH = 0.5  # of a node's frames, after which it is fitted again although its residual has not moved
+_PREVIEWS = 32  # in a doubling of a feed that is longer than the window
+
+
+class Narx:
+    stepwise = False
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._own = options.basis if isinstance(options.basis, Mapping) else {}
+        self._nodes: dict[int, Node] = {}
+        self._archive = np.empty((_TIMES, 0))  # whole frames, since the dictionary follows the data
+        self._recent = np.empty((_TIMES, 0))
+        self._retired = self._taken = self._solved = 0  # frames
+        self._sums = np.zeros(0)
+        self._due: dict[int, int] = {}  # per node: the frame at which to fit it
+        self._preview: tuple[int, dict[int, Node]] = -1, {}
+
+    def take(self, frame: Readings) -> bool:
+        self._taken += 1
+        self._recent = _joined(self._recent[:, -MAX_LAGS - _BLOCK :], _table(frame))
+        if self._taken % _BLOCK:
+            return False
+        self._sums = np.pad(self._sums, (0, len(frame.nodes) - len(self._sums)))
+        new = min(_BLOCK, self._recent.shape[1])
+        for node in accumulate(self._sums, _fits(self._nodes), self._record(self._recent), new):
+            self._due[node] = min(self._due.get(node, np.iinfo(int).max), self._taken + AFTER)
+        return any(self._due.get(node, BEFORE) <= self._taken for node in self._targets(frame.nodes))
+
+    def solve(self, readings: Readings, rng: np.random.Generator) -> tuple[Posterior, list[Shift]]:
+        if not len(readings):
+            return Posterior.blank(len(readings.nodes)), []
+        frames, targets = self._retired + len(readings), self._targets(readings.nodes)
+        now, problem = max(frames, self._taken), self._problem(readings, frames)
+        due = [node for node in targets if self._due.get(node, 0) <= now]
+        self._nodes, shifts = refit(problem, self._nodes, due, frames, self._options.executor, watch=True)
+        for node in due:
+            self._due[node] = now + self._wait(self._nodes[node], problem.record)
+        self._sums[[node for node in due if node < len(self._sums)]] = 0.0
+        if due:
+            self._solved, self._preview = frames, (-1, {})
+        posterior = belief(problem, list(readings.nodes), _fits(self._nodes), self._options)
+        return replace(posterior, provisional=len(due) < len(targets)), shifts
+
+    def preview(self, readings: Readings, rng: np.random.Generator) -> Posterior:
+        if not len(readings):
+            return Posterior.blank(len(readings.nodes))
+        frames = fitted = self._retired + len(readings)
+        problem = self._problem(readings, frames)
+        if self._retired:  # a few more frames hardly move a long feed's answer, and a fit of it is slow
+            step = max(2 ** int(np.log2(frames)) // _PREVIEWS, 1)
+            fitted = min(max(frames - frames % step, self._solved, self._retired + 1), frames)
+        if self._preview[0] != fitted or not self._retired:
+            part = problem if fitted == frames else self._problem(readings, fitted)
+            targets, executor = self._targets(readings.nodes), self._options.executor
+            self._preview = fitted, refit(part, self._nodes, targets, fitted, executor, watch=False)[0]
+        return belief(problem, list(readings.nodes), _fits(self._preview[1]), self._options)
+
+    def retire(self, readings: Readings) -> None:
+        kept = min(_KEPT_VALUES // len(readings.nodes), _KEPT_FRAMES)
+        self._archive = _joined(self._archive, _table(readings))[:, -kept:]
+        self._retired += len(readings)
+
+    def misfit(self, readings: Readings, posterior: Posterior) -> tuple[Floats, Floats]:
+        """Every value streams, so there is no node to ask."""
+        return np.zeros(len(readings.nodes)), np.zeros(len(readings.nodes))
+
+    def memory(self) -> dict[str, Any]:
+        return {
+            "nodes": [[target, node.packed()] for target, node in self._nodes.items()],
+            "archive": self._archive,
+            "recent": self._recent,
+            "frames": [self._retired, self._taken, self._solved],
+            "sums": self._sums.copy(),
+            "due": [list(pair) for pair in self._due.items()],
+        }
+
+    def recall(self, memory: dict[str, Any], readings: Readings) -> None:
+        self._nodes = {target: Node.unpacked(packed) for target, packed in memory["nodes"]}
+        self._archive, self._recent, self._sums = (np.array(memory[k]) for k in ("archive", "recent", "sums"))
+        self._retired, self._taken, self._solved = memory["frames"]
+        self._due = dict(memory["due"])
+
+    def warm_up(self) -> None:
+        rng, nodes, t = np.random.default_rng(0), ["a", "b", "c"], np.arange(40.0)
+        values, asked = rng.normal(size=(1, len(nodes), len(t))), np.zeros((len(nodes), len(t)), bool)
+        Narx(Options(self._options.model)).solve(
+            Readings(nodes, list(map(Column, nodes)), t, t, 0 * t, values, asked), rng
+        )
+
+    def _targets(self, nodes: list[str]) -> list[int]:
+        if len(nodes) > MAX_NODES:
+            raise InputError(f"there are {len(nodes):,} nodes, and narx takes {MAX_NODES:,}; give fewer")
+        return [index for index, node in enumerate(nodes) if node not in self._options.inputs]
+
+    def _wait(self, node: Node, record: Record) -> int:
+        """Frames until a node's next fit, unless its residual moves."""
+        changed = max((position for _, position in node.history.breaks), default=-np.inf)
+        settled = node.doubted or int((record.position >= changed).sum())
+        return max(int(_GROWTH * settled), _BLOCK)
+
+    def _record(self, table: Floats) -> Record:
+        return Record(table[_TIMES:], table[0], table[1], table[2], self._own)
+
+    def _problem(self, readings: Readings, frames: int) -> Problem:
+        """On the feed's first `frames` frames."""
+        options, nodes = self._options, readings.nodes
+        record = self._record(_joined(self._archive, _table(readings.span(0, frames - self._retired))))
+        inputs = np.flatnonzero([node in options.inputs for node in nodes])
+        allowed = {*options.sources, *options.inputs} if options.sources else set(nodes)
+        drivers = np.array([node in allowed for node in nodes])
+        basis = "own" if self._own else options.basis
+        return Problem(record, basis, options.lags, options.method, options.seed, inputs, drivers)
+
+
+def _fits(nodes: Mapping[int, Node]) -> dict[int, Fit]:
+    return {target: node.fit for target, node in nodes.items() if node.fit}
+
+
+def _table(readings: Readings) -> Floats:
+    return np.concatenate([[readings.t, readings.position, readings.series], readings.values[0]])
+
+
+def _joined(old: Floats, new: Floats) -> Floats:
+    """`new` may have more nodes."""
+    unheard = np.full((len(new) - len(old), old.shape[1]), np.nan)
+    return np.concatenate([np.concatenate([old, unheard]), new], axis=1)

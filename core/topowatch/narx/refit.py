@@ -1,0 +1,102 @@
+"""Fitting some of the nodes, here or through an executor."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from topowatch.arrays import Floats
+from topowatch.narx.changes import review
+from topowatch.narx.fit import Fit, by_em, by_sampling
+from topowatch.narx.history import History
+from topowatch.narx.prior import FLAT, count_costs
+from topowatch.narx.problem import Problem
+from topowatch.narx.search import Draft, blank, search
+from topowatch.tracking.estimator import Shift
+
+Result = TypeVar("Result")
+_MAX_CHANGES = 3  # of one node in one solve
+_MAX_TASKS = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """What is known of one target."""
+
+    history: History = History()
+    fit: Fit | None = None
+    degree: Floats | None = None  # the likelihood of each number of sources
+    frames: int = 0  # of the feed, when it was fitted
+    doubted: int = 0  # frames since a change that was suspected then
+
+    def packed(self) -> list[Any]:
+        return [self.history.packed(), self.fit and self.fit.packed(), self.degree, self.frames, self.doubted]
+
+    @classmethod
+    def unpacked(cls, packed: list[Any]) -> "Node":
+        history, fit, degree, frames, doubted = packed
+        likelihood = None if degree is None else np.array(degree)
+        return cls(History.unpacked(history), fit and Fit.unpacked(fit), likelihood, frames, doubted)
+
+
+def refit(
+    problem: Problem,
+    nodes: Mapping[int, Node],
+    targets: Sequence[int],
+    frames: int,
+    executor: Executor | None,
+    *,
+    watch: bool,
+) -> tuple[dict[int, Node], list[Shift]]:
+    """All nodes, with `targets` fitted anew. With `watch`, these are also searched for changes."""
+    found, drafts, shifts = dict(nodes), [], []
+    tasks = [(target, nodes.get(target, Node()).history, watch) for target in targets]
+    for target, (node, draft, news) in zip(targets, _each(_draft, problem, tasks, executor), strict=True):
+        found[target] = replace(node, frames=frames)
+        drafts += [draft] if draft and not node.fit else []
+        shifts += news
+    costs = count_costs({target: node.degree for target, node in found.items() if node.degree is not None})
+    # A node whose link has vanished is not expected to have as many as the others.
+    finals = [(draft, FLAT if draft.history.breaks else costs[draft.target]) for draft in drafts]
+    for draft, fit in zip(drafts, _each(by_sampling, problem, finals, executor), strict=True):
+        found[draft.target] = replace(found[draft.target], fit=fit)
+    return found, shifts
+
+
+def _draft(
+    problem: Problem, target: int, history: History, watch: bool
+) -> tuple[Node, Draft | None, list[Shift]]:
+    shifts, passes = list[Shift](), 0
+    while draft := blank(problem, target, history):
+        if problem.method == "auto":
+            draft, scorer = search(problem, draft)
+            node = Node(history, degree=scorer.degrees(scorer.support(draft.terms)))
+        else:
+            draft, fit = by_em(problem, draft)
+            node = Node(history, fit)
+        if not watch or passes == _MAX_CHANGES:
+            return node, draft, shifts
+        found = review(problem, draft if problem.method == "auto" else replace(draft, terms=draft.terms[:12]))
+        if found.history == history:
+            return replace(node, doubted=found.doubted), draft, shifts
+        history, shifts, passes = found.history, shifts + found.shifts, passes + 1
+    return Node(history), None, shifts
+
+
+def _each(
+    work: Callable[..., Result], problem: Problem, tasks: Sequence[tuple[Any, ...]], executor: Executor | None
+) -> list[Result]:
+    if executor is None or not tasks:
+        return _all(work, problem, tasks)
+    size, record = -(-len(tasks) // _MAX_TASKS), problem.record.portable()
+    futures = [
+        executor.submit(_all, work, replace(problem, record=record), tasks[start : start + size])
+        for start in range(0, len(tasks), size)
+    ]
+    return [result for future in futures for result in future.result()]
+
+
+def _all(work: Callable[..., Result], problem: Problem, tasks: Sequence[tuple[Any, ...]]) -> list[Result]:
+    return [work(problem, *task) for task in tasks]

@@ -1,0 +1,100 @@
+"""The functions of the past that an equation is a sum of."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from topowatch.arrays import Floats
+from topowatch.errors import InputError
+
+Functions = Mapping[str, Callable[[Floats], Any]]
+HILL = ("repression", "activation")
+
+
+class Shape(NamedTuple):
+    """A function of one value: a `power`, a Hill `repression` or `activation`, or the user's `own`."""
+
+    kind: str = "power"
+    power: float = 1
+    name: str = ""
+
+    def __call__(self, x: Floats, scale: Any = 1.0, own: Functions | None = None) -> Floats:
+        with np.errstate(all="ignore"):
+            if self.kind == "own":
+                return _own(self.name, (own or {})[self.name], x)
+            raised: Floats = ((np.maximum(x, 0) if self.power % 1 else x) / scale) ** self.power
+            if self.kind == "power":
+                return raised
+            return (raised if self.kind == "activation" else 1.0) / (1 + raised)
+
+
+LINEAR = Shape()
+
+
+class Term(NamedTuple):
+    """`shape` of `source` at `lag` frames ago, times `partner` then. With no source, it is an offset."""
+
+    source: int
+    lag: int = 1
+    shape: Shape = LINEAR
+    scale: float = 1.0  # a Hill function's threshold
+    partner: int = -1
+    start: float = -math.inf  # it acts from this position in the feed
+    stop: float = math.inf  # until just before this one
+
+    @property
+    def sources(self) -> tuple[int, ...]:
+        return tuple(node for node in (self.source, self.partner) if node >= 0)
+
+    @property
+    def current(self) -> bool:
+        return self.stop == math.inf
+
+    @property
+    def linear(self) -> bool:
+        return self.shape == LINEAR and self.partner < 0 <= self.source
+
+    def of(self, past: Floats, own: Functions) -> Floats:
+        """Its value, where `past[node]` is a node's value `lag` frames ago."""
+        if self.source < 0:
+            return np.ones(past.shape[1:])
+        value = self.shape(past[self.source], self.scale, own)
+        return value * past[self.partner] if self.partner >= 0 else value
+
+    def text(self, x: str, other: str = "") -> str:
+        """The formula, given how to write its source and its partner."""
+        kind, power, name = self.shape
+        if kind == "own":
+            return name if x == "x" else f"{name}({x})"
+        if self.partner >= 0:
+            return f"{x}*{other}"
+        base = x if self.scale == 1 else f"({x}/{self.scale:.4g})"
+        raised = base if power == 1 else f"{base}^{power:.3g}"
+        return raised if kind == "power" else f"{raised if kind == 'activation' else 1}/(1+{raised})"
+
+    def packed(self) -> list[Any]:
+        """As text and finite numbers, for a restart."""
+        span = [end if math.isfinite(end) else None for end in (self.start, self.stop)]
+        return [self.source, self.lag, list(self.shape), self.scale, self.partner, *span]
+
+    @classmethod
+    def unpacked(cls, packed: Sequence[Any]) -> "Term":
+        source, lag, shape, scale, partner, start, stop = packed
+        span = -math.inf if start is None else start, math.inf if stop is None else stop
+        return cls(source, lag, Shape(*shape), scale, partner, *span)
+
+
+def offset(start: float, stop: float) -> Term:
+    return Term(-1, 0, start=float(start), stop=float(stop))
+
+
+def _own(name: str, function: Callable[[Floats], Any], x: Floats) -> Floats:
+    try:
+        return np.asarray(function(x.flatten()), float).reshape(x.shape)
+    except Exception as error:
+        raise InputError(
+            f"the basis function {name!r} failed ({error}); it must take an array of one node's values, "
+            "and return as many numbers"
+        ) from error
