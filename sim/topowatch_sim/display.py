@@ -35,7 +35,7 @@ def _screen(progress: Progress) -> RenderableType:
     rows = [
         ("Edges found", progress.found, progress.edges, f", {progress.false} false"),
         ("Nodes asked", asked, nodes, f", last node {progress.asked[-1]}" if progress.asked else ""),
-    ]
+    ][: 2 if progress.askable else 1]
     if progress.changes:
         rows.append(
             ("Changes found", progress.reported, len(progress.changes), f", {progress.false_changes} false")
@@ -84,8 +84,8 @@ def summary(before: Progress, after: Progress) -> str:
 
 
 def _tally(progress: Progress) -> str:
-    asked = f"{len(set(progress.asked))} of {len(progress.nodes)} nodes asked"
-    return f"{progress.found} of {progress.edges} edges, {progress.false} false, {asked}"
+    asked = f", {len(set(progress.asked))} of {len(progress.nodes)} nodes asked" if progress.askable else ""
+    return f"{progress.found} of {progress.edges} edges, {progress.false} false{asked}"
 
 
 def _phase(progress: Progress) -> str:

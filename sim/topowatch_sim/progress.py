@@ -24,6 +24,7 @@ class Progress:
     edges: int  # in the truth
     found: int
     false: int
+    askable: bool  # the nodes have responses to give
     asked: list[str]  # in order, with repeats
     wrong_nodes: set[str]  # the ends of missed and false edges
     changes: list[TrueChange]
@@ -57,6 +58,7 @@ class Progress:
             edges=len(real),
             found=len(real & found),
             false=len(found - real),
+            askable=bool(feed.recording.responses),
             asked=list(feed.asked),
             wrong_nodes={node for pair in real ^ found for node in pair},
             changes=changes,

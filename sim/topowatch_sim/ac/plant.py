@@ -121,7 +121,8 @@ class Plant:
     def _circuit_current(self, ports: Complexes, voltage: Complexes) -> Complexes:
         """Into both ends of each branch of the model."""
         ends = np.stack([self.grid.source, self.grid.target], axis=1)[: self._modelled]
-        return (ports[: self._modelled] @ voltage[ends]).reshape(2 * self._modelled, -1)
+        current: Complexes = ports[: self._modelled] @ voltage[ends]
+        return current.reshape(2 * self._modelled, -1)
 
     def _circuit_power(self, flow: Flow, voltage: Complexes) -> Floats:
         current = self._circuit_current(flow.ports, voltage[:, None])[::2, 0]
