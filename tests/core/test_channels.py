@@ -75,6 +75,7 @@ def test_powers_add_and_a_lone_phase_is_turned():
         ("I,1,i_mag_pu,,,,,\nJ,1,i_mag_a,,,,,\n", "row 1: 'I' already gives i_mag_pu of node '1'"),
         ("A,1,v_mag_pu,,,,a,\nB,1,v_mag_pu,,,,b,\n", "lacks phase c"),
         ("A,1,v_mag_pu,,,,a,\nB,1,v_ang_rad,,,,b,\n", "different phases"),
+        ("V,n,v_mag_pu\nA,N,v_ang_rad\n", "row 1: node 'N' looks like 'n'"),
         ("V,,,,,,,\n", "there are no channels"),
     ],
 )
@@ -90,7 +91,8 @@ def test_each_device_has_its_file_its_clock_and_its_status(read, prefixes):
         for file, node in zip(prefixes, "ab", strict=True)
     )
     files = {
-        "n.csv": "time,PMU:ANG,MW,STAT\n2024-01-01T01:00:00+01:00,1,100,0x0000\n2024-01-01T00:00:01Z,Bad,200,0x8000\n",
+        "n.csv": "time,PMU:ANG,MW,STAT\n2024-01-01T01:00:00+01:00,1,100,0x0000\n"
+        "2024-01-01T00:00:01Z,Bad,200,0x8000\n",
         "s.csv": "Unit 2\nTime;pmu:ang;MW;STAT;note\n1704067200,1;3,5;;Good;x\n1704067200,9;4;400;;y\n",
     }
     frames = read(rows + "w.csv:MW,c,p_pu,,,,,\n", files)

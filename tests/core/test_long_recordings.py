@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 import topowatch
 from topowatch import InputError, recorded
-from topowatch.formats import recordings, spool
+from topowatch.formats import file_series, spool
 from topowatch.formats.recordings import open_recordings, read_recording
 from topowatch.options import Options
 
@@ -28,7 +28,7 @@ def ring(frames=150, nodes=6):
 
 @pytest.fixture(autouse=True)
 def small_runs(monkeypatch):
-    monkeypatch.setattr(recordings, "RUN_BYTES", 9000)
+    monkeypatch.setattr(file_series, "RUN_BYTES", 9000)
     monkeypatch.setattr(spool, "_IN_MEMORY", 1000)
     monkeypatch.setattr(recorded, "_BLOCK_READINGS", 100)
 
@@ -83,7 +83,7 @@ def test_a_bad_cell_far_down_has_its_line(tmp_path):
 
 
 def test_memory_does_not_follow_the_size_of_the_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(recordings, "RUN_BYTES", 100_000)
+    monkeypatch.setattr(file_series, "RUN_BYTES", 100_000)
     ring(1000, 100).to_csv(path := tmp_path / "ring.csv", index=False)
     tracemalloc.start()
     recording = open_recordings([path], SINE)[""]

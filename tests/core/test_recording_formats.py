@@ -99,6 +99,8 @@ BAD = {
     r"line 1: value is '\[1\]'": lines({"t": 0, "node": "a", "value": [1]}),
     "line 3: column 'b' is 'high'": WIDE.replace("0.2", "high"),
     "line 3: column 'b' is inf": WIDE.replace("0.2", "inf"),
+    "the day and the month could be either way": "t,a,b\n01/02/2024 12:00,1,2\n",
+    "column 'note' is 'ok'.*remove the column": "t,a,note\n0,1,ok\n1,2,\n",
     "2 columns are called 'b'": WIDE.replace("T", "b"),
     "there is no header": WIDE.partition("\n")[2],
     "'x', does not look like time": "x,y,z\n0.3,1,1\n0.1,2,2\n0.9,3,3\n0.25,4,4\n",
@@ -126,6 +128,16 @@ def test_a_cut_or_wrong_file_is_refused(read, message):
 )
 def test_the_times_of_historians(read, header, time):
     assert_array_equal(read(f"{header};a;b\n{time};1;2\n").t, [NOON + 0.25])
+
+
+@pytest.mark.parametrize("time", ["1/13/2024 12:00:01 PM", "13/01/2024 12:00:01", "2024-01-13 12:00:01 PM"])
+def test_a_date_whose_day_cannot_be_a_month(read, time):
+    assert_array_equal(read(f"t,a,b\n{time},1,2\n").t, [NOON + 12 * 86400 + 1])
+
+
+@pytest.mark.parametrize("cells", [("1,200.5", "1,300"), ("1.200,5", "1.300"), ("1\xa0200,5", "1 300")])
+def test_thousands_that_cannot_be_decimals(read, cells):
+    assert_array_equal(read("t;a\n0;{}\n1;{}\n".format(*cells)).values, [[[1200.5, 1300]]])
 
 
 def test_a_wide_file_has_series_and_groups(read, tmp_path):

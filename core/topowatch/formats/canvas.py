@@ -11,6 +11,11 @@ from matplotlib.lines import Line2D
 from topowatch.formats.placement import place_nodes
 
 _NAMED = 2500  # nodes; beyond this, only those that matter have their names shown
+_HEADS = {
+    1: ("raises its target", ">", "black"),
+    -1: ("lowers its target", "|", "black"),
+    0: ("drives its target, with no clear sign", ">", "white"),
+}
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # a name is never markup
 
 
@@ -29,6 +34,7 @@ class Canvas:
         points *= min((self._width - 2 * margin) / max(points.max(), 1), 150)
         self._height = points[:, 1].max()
         self._spots = points[:, 0] + (self._width - points[:, 0].max()) / 2 + 1j * points[:, 1]
+        self._ends = np.r_[ends, ends[:, ::-1]]
         self._size = float(np.interp(np.log(count), np.log([20, 150, 2000]), [10, 7, 4.5]))  # of text
         self._directed, self._key = directed, dict[str, Line2D]()
         self._figure = Figure(dpi=150, facecolor="white")
@@ -47,14 +53,7 @@ class Canvas:
         )
         self._key[called] = Line2D([], [], color=colour, lw=width * self._zoom, ls=style)
         if self._directed:
-            head, lowers = way * self._size, np.array([(edge.get("sign") or 0) < 0 for edge in edges])
-            bars = _xy(stop + 0.55j * head, stop - 0.55j * head)[lowers]
-            arrows = _xy(stop + 0.2 * head, stop - (0.8 + 0.35j) * head, stop - (0.8 - 0.35j) * head)[~lowers]
-            self._axes.add_collection(LineCollection(bars, colors=colour, lw=2 * width))
-            self._axes.add_collection(PolyCollection(arrows, facecolors=colour, lw=0))
-            for marks, meaning, marker in ((arrows, "raises", ">"), (bars, "lowers", "|")):
-                if len(marks):
-                    self._key[f"{meaning} its target"] = self._sample("black", marker, "black")
+            self._heads(stop, way * self._size, np.sign([edge.get("sign") or 0 for edge in edges]), colour)
 
     def nodes(
         self, ids: Sequence[str], called: str, colour: str, marker: str, scale: float, fill: str
@@ -69,13 +68,12 @@ class Canvas:
     def names(self, names: Mapping[str, str], stressed: Collection[str]) -> None:
         for node, name in names.items():
             if node in stressed or len(names) <= _NAMED:
-                spot = self._spots[self._index[node]] + 0.5j * self._size
+                way = self._clearest_way(self._index[node])
+                spot = self._spots[self._index[node]] + way * self._size * (0.9 if node in stressed else 0.6)
                 bold = node in stressed
                 style = {"weight": "bold", "bbox": _box("none")} if bold else {}
                 size = self._size * (1.25 if bold and len(names) > 20 else 1)
-                self._write(
-                    spot, _printable(name, 28), size, ha="center", va="bottom", zorder=5 + bold, **style
-                )
+                self._write(spot, _printable(name, 28), size, zorder=5 + bold, **_away(way), **style)
 
     def tag(self, ends: tuple[str, str], text: str, colour: str) -> None:
         (start,), (stop,), _ = self._course([ends])
@@ -123,6 +121,17 @@ class Canvas:
         self._figure.set_size_inches(self._width / 72, (top - bottom + line) / 72)
         return self._figure
 
+    def _heads(self, stop: Any, head: Any, sign: Any, colour: str) -> None:
+        bars = _xy(stop + 0.55j * head, stop - 0.55j * head)
+        arrows = _xy(stop + 0.2 * head, stop - (0.8 + 0.35j) * head, stop - (0.8 - 0.35j) * head)
+        self._axes.add_collection(LineCollection(bars[sign < 0], colors=colour, lw=self._size / 4))
+        for kept, fill in ((sign > 0, colour), (sign == 0, "white")):
+            heads = PolyCollection(arrows[kept], facecolors=fill, edgecolors=colour, lw=0.7, zorder=2.2)
+            self._axes.add_collection(heads)
+        for value in set(sign.tolist()):
+            meaning, marker, fill = _HEADS[value]
+            self._key[meaning] = self._sample("black", marker, fill)
+
     def _course(self, pairs: Sequence[tuple[str, str]]) -> tuple[Any, Any, Any]:
         """Each link's start, end and direction. Directed ones keep to their right, and stop short."""
         start, stop = self._spots[[[self._index[end] for end in pair] for pair in pairs]].T
@@ -131,6 +140,14 @@ class Canvas:
             return start, stop, way
         gap = np.minimum(1.9 * self._size, np.abs(stop - start) / 3)
         return start + way * (gap / 3 - 0.3j * self._size), stop - way * (gap + 0.3j * self._size), way
+
+    def _clearest_way(self, node: int) -> complex:
+        """The middle of the widest angle between a node's links."""
+        angles = np.sort(np.angle(self._spots[self._ends[self._ends[:, 0] == node, 1]] - self._spots[node]))
+        if len(angles) < 2:
+            return -1j if len(angles) and angles[0] > 0 else 1j
+        gaps = np.diff(angles, append=angles[0] + 2 * np.pi)
+        return complex(np.exp(1j * (angles + gaps / 2)[gaps.argmax()]))
 
     def _sample(self, colour: str, marker: str, fill: str) -> Line2D:
         return Line2D([], [], ls="", marker=marker, ms=8 * self._zoom, mec=colour, mfc=fill, mew=1.3)
@@ -143,6 +160,12 @@ def _xy(*spots: Any) -> Any:
     """(shapes, corners, 2) from each corner's complex positions."""
     corners = np.stack(spots, axis=-1)
     return np.stack([corners.real, corners.imag], axis=-1)
+
+
+def _away(way: complex) -> dict[str, str]:
+    """The alignment of text that reaches out in this direction."""
+    x, y = (int(part > 0.4) - int(part < -0.4) for part in (way.real, way.imag))
+    return {"ha": ("center", "left", "right")[x], "va": ("center", "bottom", "top")[y]}
 
 
 def _box(edge: str) -> dict[str, Any]:

@@ -1,6 +1,8 @@
-"""A table's columns as numbers, times and ids."""
+"""A table's columns as numbers and ids."""
 
 import re
+import unicodedata
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +13,10 @@ from topowatch.formats.layout import MISSING, Table
 from topowatch.formats.spreadsheet import unguarded
 from topowatch.frames import Column
 
-_NUMBER = r"[+-]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?"
+NUMBER = r"[+-]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?"
 _MAYBE_THOUSANDS = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_GOOD = re.compile(r"(0x)?0+([.,]0*)?|good|ok|false", re.IGNORECASE)
+_BAD = re.compile(rf"{NUMBER}|0x[0-9a-f]+|bad|true|invalid|suspect|questionable|uncertain", re.IGNORECASE)
 
 
 class Labels(NamedTuple):
@@ -33,6 +36,13 @@ def natural_order(name: str) -> tuple[list[Any], str]:
 
 def column_order(column: Column) -> tuple[Any, ...]:
     return natural_order(column.node), natural_order(column.branch or "")
+
+
+def alike(nodes: Iterable[str]) -> Iterator[tuple[str, str]]:
+    seen: dict[str, str] = {}
+    for node in nodes:
+        if (other := seen.setdefault(unicodedata.normalize("NFKC", node).casefold(), node)) != node:
+            yield other, node
 
 
 def labels(table: Table, column: str) -> Labels:
@@ -60,16 +70,16 @@ def text_of(table: Table, cell: Any) -> str:
     return cell if table.verbatim else unguarded(cell.strip()) if table.delimiter else cell.strip()
 
 
-def flags(table: Table, column: str) -> Floats:
-    """A column of status words, as 1 where the value is bad and 0 elsewhere."""
-    codes, text = _distinct_text(table.cells[column])
-    words = text.str.casefold()
-    good = text.isin(MISSING) | words.str.fullmatch(r"(0x)?0+([.,]0*)?|good|ok|false")
-    known = good | words.str.fullmatch(
-        rf"{_NUMBER}|0x[0-9a-f]+|bad|true|invalid|suspect|questionable|uncertain"
-    )
-    _refuse(table, column, codes, text, ~known, "give 0 for a good value, and another number for a bad one")
-    bad: Floats = (~good).to_numpy(float)[codes]
+def flags(table: Table, column: str) -> Bools:
+    """A column of status words, as whether each row's value is bad."""
+    codes, distinct = pd.factorize(table.cells[column], use_na_sentinel=False)
+    words = [text_of(table, cell).strip() for cell in distinct.tolist()]
+    good = [word in MISSING or bool(_GOOD.fullmatch(word)) for word in words]
+    for code, word in enumerate(words):
+        if not good[code] and not _BAD.fullmatch(word):
+            cause = f"{column} is {word[:40]!r}; give 0 for a good value, and another number for a bad one"
+            raise table.error(int((codes == code).argmax()), cause)
+    bad: Bools = ~np.array(good, bool)[codes]
     return bad
 
 
@@ -78,14 +88,16 @@ def numbers(table: Table, column: str) -> Floats:
     cells = table.cells[column]
     if cells.dtype.kind in "fiu":
         return np.asarray(cells.to_numpy(float, na_value=np.nan))
-    codes, text = _distinct_text(cells)
-    text = text.str.replace("\N{MINUS SIGN}", "-")
+    codes, text = distinct_text(cells)
+    text = _ungrouped(text.str.replace("\N{MINUS SIGN}", "-"))
     missing = text.isin(MISSING)
 
     def refuse(bad: "pd.Series[bool]", advice: str) -> None:
-        _refuse(table, column, codes, text, bad, advice)
+        refuse_text(table, column, codes, text, bad, advice)
 
-    refuse(~missing & ~text.str.fullmatch(_NUMBER), "give a plain finite number, or leave the cell empty")
+    wrong = ~missing & ~text.str.fullmatch(NUMBER)
+    otherwise = "remove the column" if (wrong | missing).all() else "leave the cell empty"
+    refuse(wrong, f"give a plain finite number, or {otherwise}")
     comma = text.str.contains(",", regex=False)
     point = text.str.contains(".", regex=False)
     if comma.any():
@@ -104,47 +116,17 @@ def numbers(table: Table, column: str) -> Floats:
     return values[codes]
 
 
-def seconds(table: Table, column: str) -> Floats:
-    """A column of numbers or of ISO 8601 times, which are UTC by default; NaN where missing."""
-    cells = table.cells[column]
-    if cells.dtype.kind == "m":
-        return np.asarray(cells.dt.total_seconds())
-    if "date" in table.cells:
-        day, hour = (part.astype("string").fillna("").str.strip() for part in (table.cells["date"], cells))
-        cells = (day + " " + hour).where(hour.str.match("[0-9]{1,2}:"), hour)
-    elif cells.dtype.kind in "fiu":
-        return numbers(table, column)
-    codes, text = _distinct_text(cells)
-    missing = text.isin(MISSING)
-    if text[~missing].head(1).str.fullmatch(_NUMBER).all():
-        return numbers(table, column)
-    # Without the date's dashes pandas would take a stray number for a year.
-    iso = _as_iso(text)
-    dated = iso.where(iso.str.match(r"[0-9]{4}[-/][0-9]|[0-9]{8}T"))
-    times = pd.to_datetime(dated, format="ISO8601", utc=True, errors="coerce")
-    advice = "give every time in seconds, or every time in ISO 8601, like 2024-01-31T12:00:00Z"
-    _refuse(table, column, codes, text, times.isna() & ~missing, advice)
-    elapsed = times - pd.Timestamp(0, tz="UTC")
-    # Whole seconds apart, because a float cannot hold the nanoseconds since 1970.
-    whole, fraction = divmod(elapsed, pd.Timedelta(seconds=1))
-    unix_s: Floats = (whole + fraction / pd.Timedelta(seconds=1)).to_numpy(float)
-    return unix_s[codes]
-
-
-def _as_iso(text: "pd.Series[str]") -> "pd.Series[str]":
-    """The spellings of historians that leave no doubt: 26-Apr-2007, 26.04.2007, a decimal comma, UTC."""
-
-    def year_first(date: re.Match[str]) -> str:
-        month = date[2].casefold()
-        return f"{date[3]}-{_MONTHS.index(month) + 1 if month in _MONTHS else month:0>2}-{date[1]:0>2}"
-
-    for pattern in (
-        r"^([0-9]{1,2})[- ]([A-Za-z]{3})[- ]([0-9]{4})",
-        r"^([0-9]{1,2})\.([0-9]{1,2})\.([0-9]{4})",
+def _ungrouped(text: "pd.Series[str]") -> "pd.Series[str]":
+    """Without its thousands separators, if some cell leaves no doubt that this is what they are."""
+    for mark, decimal in (
+        (",", r"\."),
+        (r"\.", ","),
+        ("[ \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}']", "[.,]"),
     ):
-        if text.str.match(pattern).any():
-            text = text.str.replace(pattern, year_first, regex=True)
-    return text.str.replace(r" ?(UTC|GMT)$", "Z", regex=True).str.replace(",", ".")
+        grouped = text.str.fullmatch(rf"[+-]?[1-9][0-9]{{0,2}}(?:{mark}[0-9]{{3}})+(?:{decimal}[0-9]*)?")
+        if grouped.any() and (grouped & ~text.str.fullmatch(_MAYBE_THOUSANDS)).any():
+            return text.mask(grouped, text.str.replace(mark, "", regex=True))
+    return text
 
 
 def _labels(codes: Ints, texts: list[str]) -> Labels:
@@ -153,12 +135,12 @@ def _labels(codes: Ints, texts: list[str]) -> Labels:
     return Labels(np.array([place[text] for text in texts], np.intp)[codes], names)
 
 
-def _distinct_text(cells: "pd.Series[Any]") -> tuple[Ints, "pd.Series[str]"]:
+def distinct_text(cells: "pd.Series[Any]") -> tuple[Ints, "pd.Series[str]"]:
     codes, distinct = pd.factorize(cells, use_na_sentinel=False)
     return codes, pd.Series(distinct).astype("string").fillna("").str.strip()
 
 
-def _refuse(
+def refuse_text(
     table: Table, column: str, codes: Ints, text: "pd.Series[str]", bad: "pd.Series[bool]", advice: str
 ) -> None:
     if bad.any():

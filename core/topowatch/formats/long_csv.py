@@ -1,14 +1,13 @@
 """The long form: one row for each time and node."""
 
-import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from topowatch.arrays import Floats, Ints
 from topowatch.errors import InputError
-from topowatch.formats.cells import Labels, branch_labels, labels, numbers
+from topowatch.formats.cells import alike, branch_labels, labels, numbers
 from topowatch.formats.layout import MISSING, Table
 from topowatch.formats.rows import Rows, is_part, refuse, refuse_empty
 from topowatch.frames import BadCell, Column, as_frames
@@ -52,16 +51,9 @@ def checked_cells(table: Table, column: str, options: Options, field: str) -> Fl
     return frames.values[options.model.fields.index(field), 0, codes]
 
 
-def alike(nodes: Iterable[str]) -> Iterator[tuple[str, str]]:
-    seen: dict[str, str] = {}
-    for node in nodes:
-        if (other := seen.setdefault(unicodedata.normalize("NFKC", node).casefold(), node)) != node:
-            yield other, node
-
-
 def check_spelling(table: Table, t: Floats) -> None:
     """Ids that look alike and never share a time are probably one node, whose readings would be split."""
-    node: Labels = labels(table, "node")
+    node = labels(table, "node")
     for pair in alike(node.names):
         if not np.isin(*(t[node.rows_of(name)] for name in pair)).any():
             rarer, usual = sorted(pair, key=lambda spelling: node.rows_of(spelling).sum())

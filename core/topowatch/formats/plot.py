@@ -49,10 +49,10 @@ def draw(estimate: "Estimate", path: str | os.PathLike[str] | None = None) -> "F
     candidates = [one for change in changes for one in (change, *change.get("alternatives", ()))]
     canvas = Canvas(
         [node["id"] for node in nodes],
-        list(map(_ends, [*edges, *candidates, *document["unobservable"]])),
+        list(map(_ends, [*edges, *possible[: len(nodes) // 2 + 5], *candidates, *document["unobservable"]])),
         estimate.directed,
     )
-    _draw_links(canvas, document, possible)
+    _draw_links(canvas, document, possible, {frozenset(_ends(one)) for one in candidates})
     _draw_nodes(canvas, document, {end for one in candidates for end in _ends(one)})
     _draw_changes(canvas, changes)
     when = "" if estimate.t is None else f", up to t = {estimate.t:.13g}"
@@ -89,7 +89,9 @@ def _ends(entry: Entry) -> tuple[str, str]:
     return entry["source"], entry["target"]
 
 
-def _draw_links(canvas: "Canvas", document: Entry, possible: Sequence[Entry]) -> None:
+def _draw_links(
+    canvas: "Canvas", document: Entry, possible: Sequence[Entry], changed: set[frozenset[str]]
+) -> None:
     unseen = {frozenset(_ends(branch)): branch for branch in document["unobservable"]}
     seen = [
         edge
@@ -108,7 +110,8 @@ def _draw_links(canvas: "Canvas", document: Entry, possible: Sequence[Entry]) ->
     canvas.links([edge for edge in seen if edge["probability"] >= _SURE], f"link, p ≥ {_SURE}", _GREY, 1.1)
     if len(doubted) + len(shown) <= 40:
         for edge in (*doubted, *shown):
-            canvas.tag(_ends(edge), f"{edge['probability']:.2f}", _AMBER)
+            if frozenset(_ends(edge)) not in changed:
+                canvas.tag(_ends(edge), f"{edge['probability']:.2f}", _AMBER)
 
 
 def _draw_nodes(canvas: "Canvas", document: Entry, involved: Iterable[str]) -> None:

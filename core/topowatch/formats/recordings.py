@@ -2,27 +2,22 @@
 
 import os
 import re
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
 
 import numpy as np
 
 from topowatch.errors import InputError
 from topowatch.formats.cells import natural_order
 from topowatch.formats.channels import ChannelMap
+from topowatch.formats.file_series import FileSeries, read_file
 from topowatch.formats.headers import RecordingLayout, Renames
-from topowatch.formats.joining import continued, join_files, overlay
-from topowatch.formats.long_csv import alike, check_spelling, long_rows
-from topowatch.formats.rows import Rows, is_part
-from topowatch.formats.spool import Recording, Series, Spool
-from topowatch.formats.tables import Source, Table, name_of, read_tables
-from topowatch.formats.wide import channel_rows, mapped, node_rows
-from topowatch.frames import MAX_NODES, Column, Frames
+from topowatch.formats.joining import join_files
+from topowatch.formats.spool import Recording, Spool
+from topowatch.formats.tables import Source, name_of
+from topowatch.formats.wide import mapped
+from topowatch.frames import MAX_NODES, Frames
 from topowatch.options import Options
 from topowatch.recorded import Progress, blocks
-
-RUN_BYTES = 8 << 20  # of a file, read at once
 
 
 def read_recording(sources: Sequence[Source], options: Options, *, columns: Renames = None) -> Frames:
@@ -50,19 +45,19 @@ def open_recordings(
     if not len(sources):
         raise InputError("there is no recording; give at least one file")
     layout, spool, files = RecordingLayout.parse(options, columns, by), Spool(), []
-    names = ", ".join(dict.fromkeys(map(name_of, sources)))
+    paths = list(dict.fromkeys(map(name_of, sources)))
+    names = ", ".join(paths[:5]) + f" and {len(paths) - 5} more" * (len(paths) > 5)
     for done, source in enumerate(sources):
 
         def on_read(part: float, done: int = done) -> None:
             if progress is not None:
                 progress("Reading", (done + part) / len(sources))
 
-        own = replace(layout, file=name_of(source))
-        once = hasattr(source, "iloc") or not os.path.isfile(name_of(source))  # a pipe cannot be read again
-        file = None if once else _read(source, own, spool, RUN_BYTES, on_read)
-        files.append(file or _read(source, own, spool, -1, on_read) or _File())
+        files.append(read_file(source, layout, spool, on_read))
     if not any(file.series for file in files):
         raise InputError(f"{names}: there are no readings; give a row for each time, or each node and time")
+    if options.channels is not None and any(file.is_mapped for file in files):
+        _check_channels(names, paths, options.channels, {column for file in files for column in file.found})
     _check_fields(names, files, options)
 
     recordings = {}
@@ -78,84 +73,8 @@ def open_recordings(
     return recordings
 
 
-@dataclass
-class _File:
-    series: dict[str, list[tuple[str, Series]]] = field(default_factory=dict)  # by group
-    columns: dict[str, set[Column]] = field(default_factory=lambda: defaultdict(set))  # by group
-    fields: set[str] = field(default_factory=set)  # the model's, that have a column
-    is_mapped: bool = False
-    found: set[str] = field(default_factory=set)  # of the channel map's columns
-
-    def parts(self, group: str) -> list[tuple[str, Series]]:
-        """The labels that the writer gave put a file's series in order, and mean nothing in another file."""
-        parts = self.series.get(group, [])
-        if all(is_part(label) for label, _ in parts):
-            return [("", part) for _, part in sorted(parts, key=lambda found: natural_order(found[0]))]
-        return parts
-
-    def rows(self, table: Table, layout: RecordingLayout) -> Rows:
-        options, renamed = layout.options, "t" in layout.renamed
-        if "node" in table.cells:
-            self.fields |= {field for name, field in options.model.spellings.items() if name in table.cells}
-            return long_rows(table, options)
-        if options.channels is None:
-            self.fields |= set(options.model.fields)
-            return node_rows(table, options, renamed)
-        rows, found = channel_rows(table, options, options.channels, renamed)
-        self.is_mapped, self.found = True, self.found | found
-        self.fields |= {
-            options.model.spellings[c.field] for c in options.channels.channels if c.column in found
-        }
-        return rows
-
-    def add(self, rows: Rows, spool: Spool) -> bool:
-        """False if these rows and the earlier ones can only be told into series together."""
-        for group, columns in rows.named().items():
-            self.columns[group] |= {column for column in columns if column.node}
-        for group, parts in rows.split(spool).items():
-            if (earlier := self.series.setdefault(group, parts)) is parts:
-                continue
-            known = dict(earlier)
-            if len(known) < len(earlier) or len(dict(parts)) < len(parts):
-                return False
-            for label, part in parts:
-                join = overlay if is_part(label) else continued
-                if (both := join(known[label], part) if label in known else part) is None:
-                    return False
-                known[label] = both
-            self.series[group] = list(known.items())
-        return True
-
-
-def _read(
-    source: Source, layout: RecordingLayout, spool: Spool, size: int, on_read: Callable[[float], None]
-) -> _File | None:
-    """None if the file must be read whole."""
-    file, exact = _File(), False
-    for table in read_tables(source, layout, size, on_read):
-        rows = file.rows(table, layout)
-        exact = exact or any(map(is_part, rows.series.names))
-        if size < 0 and rows.column is not None and not exact:
-            check_spelling(table, rows.t)
-        if not file.add(rows, spool):
-            return None
-        if size > 0 and rows.column is not None and not exact:
-            nodes = {column.node for columns in file.columns.values() for column in columns}
-            if any(alike(nodes)):
-                return None
-    if not file.fields and not file.is_mapped:
-        model = layout.options.model
-        raise InputError(
-            f"{layout.file}: no column holds a field of {model.name}; name them "
-            f"{', '.join(model.fields)}, or say which they are with columns FIELD=NAME"
-        )
-    return file
-
-
-def _check_fields(names: str, files: Sequence[_File], options: Options) -> None:
+def _check_fields(names: str, files: Sequence[FileSeries], options: Options) -> None:
     channels = options.channels if any(file.is_mapped for file in files) else None
-    if channels is not None:
-        _check_channels(names, channels, {column for file in files for column in file.found})
     for name in options.model.required:
         if not any(name in file.fields for file in files):
             advice = (
@@ -168,9 +87,9 @@ def _check_fields(names: str, files: Sequence[_File], options: Options) -> None:
             )
 
 
-def _check_channels(names: str, channels: ChannelMap, found: set[str]) -> None:
+def _check_channels(names: str, paths: Sequence[str], channels: ChannelMap, found: set[str]) -> None:
     """A map may cover files that were not given, but a column that is nowhere is probably misspelt."""
-    given = [os.path.basename(name).casefold() for name in names.split(", ")]
+    given = [os.path.basename(name).casefold() for name in paths]
     for channel in channels.channels:
         file = re.match(
             r"(?:.*/)?([^/]+\.(?:csv|tsv|txt|jsonl|parquet))(?:\.gz)?:", channel.column.casefold()
@@ -184,14 +103,16 @@ def _check_channels(names: str, channels: ChannelMap, found: set[str]) -> None:
 
 
 def _check_usable(names: str, recording: Recording) -> None:
-    nodes = len({column.node for column in recording.columns})
+    ids = [column.node for column in recording.columns]
+    firsts = [at for at, node in enumerate(ids) if not at or node != ids[at - 1]]
+    nodes = len(firsts)
     if nodes > MAX_NODES:
         raise InputError(
             f"{names}: there are {nodes:,} nodes, and the limit is {MAX_NODES:,}; split the network"
         )
-    heard = np.zeros(len(recording.columns), bool)
+    heard = np.zeros(nodes, bool)
     for block in blocks(recording):
-        reporting = np.isfinite(block.values).any(axis=0)
+        reporting = np.logical_or.reduceat(np.isfinite(block.values).any(axis=0), firsts)
         if reporting.sum(axis=0).max() > 1:
             return
         heard |= reporting.any(axis=1)

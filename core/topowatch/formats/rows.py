@@ -8,10 +8,11 @@ import numpy as np
 
 from topowatch.arrays import Bools, Floats, Ints
 from topowatch.errors import InputError
-from topowatch.formats.cells import Labels, labels, seconds
+from topowatch.formats.cells import Labels, labels
 from topowatch.formats.layout import Table
 from topowatch.formats.series import number_series, settle_jitter
 from topowatch.formats.spool import Series, Spool
+from topowatch.formats.times import seconds
 from topowatch.frames import LARGEST, Column
 
 GROUP = "by"

@@ -1,10 +1,11 @@
 """The wide form: one row for each time, and a column for each node or for each channel of a map."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from topowatch.arrays import Floats
+from topowatch.arrays import Bools, Floats
 from topowatch.errors import InputError
 from topowatch.formats.cells import flags, numbers, text_of
 from topowatch.formats.channels import ChannelMap
@@ -41,17 +42,11 @@ def channel_rows(
     cells: dict[Column, Floats] = {}
     for row, (channel, (own, status)) in enumerate(zip(channels.channels, located, strict=True)):
         if own is not None:
-            source, name = table, cell_name(own)
-            if status is not None:  # what a historian writes in place of a bad value need not be a number
-                source = replace(table, cells=table.cells[[name]].mask(states[status][:, None] != 0))
-                found.add(channel.status)
-            is_action = channel.field == "action"
-            cells[_raw(row)] = (
-                checked_cells(source, name, options, "action") if is_action else _finite(source, name)
-            )
-            found.add(channel.column)
+            bad = np.zeros(len(table.cells), bool) if status is None else states[status]
+            cells[_raw(row)] = _good_cells(table, cell_name(own), bad, options, channel.field)
+            found |= {channel.column, "" if status is None else channel.status}
         elif status is not None and _apart(channel.status, located):
-            cells[_raw(row, "status")] = states[status]
+            cells[_raw(row, "status")] = states[status].astype(float)
             found.add(channel.status)
     values = np.array(list(cells.values())).reshape(len(cells), len(table.cells))
     return _checked(table, list(cells), values, renamed), found
@@ -86,14 +81,22 @@ def _apart(status: str, located: list[tuple[str | None, str | None]]) -> bool:
     return ":" in status or not any(own for own, _ in located)
 
 
-def _finite(table: Table, name: str) -> Floats:
-    values = numbers(table, name)
+def _good_cells(table: Table, name: str, bad: Bools, options: Options, field: str) -> Floats:
+    if bad.any() and table.cells[name].dtype.kind not in "fiu":  # a historian may write words for a bad value
+        table = replace(table, cells=table.cells[[name]].mask(bad[:, None]))
+    if field == "action":
+        return np.where(bad, np.nan, checked_cells(table, name, options, field))
+    return _finite(table, name, bad)
+
+
+def _finite(table: Table, name: str, flagged: Bools | bool = False) -> Floats:
+    values = np.where(flagged, np.nan, numbers(table, name))
     if (bad := np.abs(values) > LARGEST).any():
         refuse(table, bad, f"{name} is {values[bad][0]:g}; give a finite number, or leave the cell empty")
     return values
 
 
-def _checked(table: Table, columns: list[Column] | tuple[Column, ...], values: Floats, renamed: bool) -> Rows:
+def _checked(table: Table, columns: Sequence[Column], values: Floats, renamed: bool) -> Rows:
     rows, called = Rows.checked(table, columns, None, values), table.header[table.places["t"]]
     if not renamed and not is_time_name(called) and len(t := rows.t[~np.isnan(rows.t)]) > 2:
         steps = np.diff(np.unique(t))

@@ -1,5 +1,6 @@
 """The arguments of `topowatch infer`."""
 
+import gc
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,11 @@ def infer(files: tuple[Path, ...], as_json: bool, events: bool, output: Path | N
     """Find the network in recordings: CSV, TSV, JSON Lines or Parquet, gzipped or not."""
     if as_json and events:
         raise InputError("--json and --events both use standard output; keep --events, and add --output FILE")
+    # Collecting among the libraries' own objects, as they load and again at exit, is much of a short run.
+    gc.disable()
+    from topowatch.formats import recordings  # noqa: F401
     from topowatch_daemon import infer
 
+    gc.freeze()
+    gc.enable()
     infer.run(files, "json" if as_json else "events" if events else "table", output, **options)
