@@ -85,10 +85,10 @@ def serve(mosquitto, free_port, tmp_path):
     started = []
 
     def start(*arguments, model="sine", url=None, state_dir=None):
-        """Each daemon starts afresh, unless it is given the `state_dir` of an earlier one."""
-        state_dir = state_dir or tmp_path / f"state-{len(started)}"
-        arguments = ["--broker", url or mosquitto.url, "--model", model, "--state-dir", state_dir, *arguments]
-        arguments = list(map(str, arguments))
+        """Each daemon starts afresh, unless it is given an earlier one's `state_dir`. False: the default."""
+        if state_dir is not False:
+            arguments = ["--state-dir", state_dir or tmp_path / f"state-{len(started)}", *arguments]
+        arguments = ["--broker", url or mosquitto.url, "--model", model, *map(str, arguments)]
         started.append(Daemon(arguments, free_port(), tmp_path / f"daemon-{len(started)}.log"))
         return started[-1]
 

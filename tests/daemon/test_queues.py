@@ -5,6 +5,8 @@ import asyncio
 import pytest
 
 from topowatch_daemon.inbox import Inbox
+from topowatch_daemon.journal.store import Journal
+from topowatch_daemon.limits import BURST, RATE, Limits
 from topowatch_daemon.messages import Message
 from topowatch_daemon.metrics import Metrics
 from topowatch_daemon.outbox import Outbox
@@ -33,6 +35,28 @@ def test_a_flood_is_bounded_and_counted_and_does_not_flood_the_log(caplog):
     inbox.put(flood[0])
     inbox.commit()
     assert inbox.take(0).messages == flood[:1]
+
+
+def test_a_backlog_past_the_memory_waits_in_the_journal(tmp_path, monkeypatch):
+    monkeypatch.setattr("topowatch_daemon.inbox.MEMORY_BYTES", 3000)
+    journal = Journal(tmp_path)
+    journal.begin_writing()
+    inbox = Inbox(Rejections(Metrics("sine").rejected), journal)
+    backlog = [Message("obs", str(node), b" " * 1000, 0.0) for node in range(10)]
+    for message in backlog:
+        inbox.put(message)
+        inbox.commit()
+    assert sum(waiting.batch is not None for waiting in inbox._batches) == 2
+    assert [batch.messages[0] for batch in iter(lambda: inbox.take(0), None)] == backlog
+
+
+def test_one_device_past_the_rate_limit_does_not_affect_another():
+    limits, size = Limits(), 99 * 1024
+    reasons = [limits.refusal("obs", "loud", size, 0.0) for _ in range(BURST // 100 + 10)]
+    assert [reason[0] for reason in reasons if reason] in (["rate"] * 10, ["rate"] * 11)
+    assert limits.refusal("obs", "quiet", size, 0.0) is None
+    assert limits.refusal("obs", "loud", size, 200 / RATE) is None
+    assert limits.refusal("obs", "quiet", 2**20, 0.0)[0] == "oversize"
 
 
 def test_events_wait_for_a_connection_that_delivers_them():
