@@ -21,36 +21,40 @@ class Kind(IntEnum):
     GENERATION = 4
     SETPOINT = 5  # a generator stops holding its voltage
     TRIP = 6  # a bus loses its generator, or else its load
-    LEAK = 7
-    TAP = 8
-    CLOCK = 9
-    VOLTAGE = 10
-    POWER = 11  # a current or power meter
-    LEVEL = 12  # a whole class of rows is off by more, or less, than is usual
+    SHUNT = 7
+    LEAK = 8
+    TAP = 9
+    CLOCK = 10
+    VOLTAGE = 11
+    POWER = 12  # a current or power meter
+    LEVEL = 13  # a whole class of rows is off by more, or less, than is usual
 
 
 BRANCH_KINDS = (Kind.OPENED, Kind.CLOSED, Kind.ALTERED)
+SWITCHING_KINDS = (Kind.OPENED, Kind.CLOSED)
+RIVAL_KINDS = tuple(kind for kind in Kind if kind not in BRANCH_KINDS)
 CHANNEL_KINDS = (Kind.CLOCK, Kind.VOLTAGE, Kind.POWER)
 
 # The prior odds of one more of a kind, wherever it is. A level has odds of its own.
-RATES = np.array([0.5, 0.3, 0.03, 1.0, 1.0, 1.0, 1.5, 0.3, 0.7, 0.2, 0.2, 0.3, 1.0])
+RATES = np.array([0.8, 0.3, 0.02, 0.6, 0.6, 1.0, 1.5, 1.5, 0.1, 1.5, 0.1, 0.1, 0.1, 1.0])
+WILD_SIZE = 1.5  # of the worst voltage fault
 _ADDED_RATE = 0.05
 # Multiples of a class's usual variance.
 _LEVELS_WITH_MODEL = {
     Doubt.LOAD: (0.1, 6, 40),
     Doubt.GENERATION: (0.1, 10, 100),
-    Doubt.SETPOINT: (0.1, 10, 60),
-    Doubt.SENSOR: (0.01, 0.1, 5),
-    Doubt.MODEL: (0.01, 0.1, 8),
+    Doubt.SETPOINT: (0.001, 0.05, 10, 60),
+    Doubt.SENSOR: (0.01, 0.1, 3, 10),
+    Doubt.MODEL: (0.01, 6),
 }
 _LEVELS_WITH_BASELINE = {
     Doubt.LOAD: (0.1, 8, 80, 800),
     Doubt.GENERATION: (0.1, 12, 120, 1200),
-    Doubt.SETPOINT: (15, 200, 2000),
+    Doubt.SETPOINT: (10, 100, 1500, 20_000, 200_000),
     Doubt.SENSOR: (3, 15),
     Doubt.MODEL: (8,),
 }
-_LEVEL_ODDS = 0.2
+_LEVEL_ODDS, _IDEAL_ODDS = 0.2, 1e-3  # only simulations have flawless sensors and models
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +93,9 @@ class Causes:
         add(Kind.CLOSED, closing, none, 0.0 * none, (1,))
         # The data chose a spare's ends from all pairs of buses, unless its meters name it.
         unnamed = np.array([grid.branch_ids[branch] is None for branch in closing.tolist()], bool)
-        parts[-1][3][unnamed] += np.log(_ADDED_RATE * counts[Kind.CLOSED] / (RATES[Kind.CLOSED] * grid.buses**2 / 2))
+        parts[-1][3][unnamed] += np.log(
+            _ADDED_RATE * counts[Kind.CLOSED] / (RATES[Kind.CLOSED] * grid.buses**2 / 2)
+        )
         add(Kind.ALTERED, opening, both(rows.error + 2 * opening), np.array([1, 0.15]), (0.4, 1.5))
 
         load, generation = load_size(comparison.load), load_size(comparison.generation)
@@ -97,12 +103,19 @@ class Causes:
         generating = np.flatnonzero(grid.regulated | (grid.generation != 0))
         output = np.maximum(generation[generating], 0.5 * scale)
         add(Kind.LOAD, loaded, both(rows.usual_injection + loaded), load[loaded], (0.15, 0.4, 1.2))
-        add(Kind.GENERATION, generating, both(rows.usual_injection + generating), output, (0.1, 0.4, 1.5))
-        add(Kind.SETPOINT, regulated, both(rows.usual_voltage + regulated), np.array([0.0, 1]), (0.005, 0.03))
+        add(Kind.GENERATION, generating, both(rows.usual_injection + generating), output, (0.1, 0.4, 1.5, 8))
+        add(
+            Kind.SETPOINT,
+            regulated,
+            both(rows.usual_voltage + regulated),
+            np.array([0.0, 1]),
+            (0.001, 0.005, 0.03),
+        )
         lost = np.where(generation[:, :1] > 0.05 * scale, generation, load)
         losing = np.flatnonzero(lost[:, 1] > 0.02 * scale)
         add(Kind.TRIP, losing, both(rows.usual_injection + losing), lost[losing], (1,))
-        add(Kind.LEAK, buses, both(rows.leak + buses), scale * np.array([0.3, 1]), (0.5, 4, 40))
+        add(Kind.SHUNT, buses, both(rows.leak + buses), np.array([0, scale]), (0.3, 1, 4))
+        add(Kind.LEAK, buses, both(rows.leak + buses), np.full(2, scale), (0.5, 4, 40))
         tapped = np.flatnonzero(np.r_[grid.electrical.transformer, np.zeros(len(grid.spares), bool)] & closed)
         shifts = np.angle(grid.wiring.tap[tapped]) != 0
         add(
@@ -115,15 +128,16 @@ class Causes:
 
         metered = np.flatnonzero(np.isfinite(comparison.fixed[: rows.usual_voltage]).any(axis=1))
         voltages, powers = metered[metered < grid.buses], metered[metered >= grid.buses]
-        add(Kind.CLOCK, voltages, both(voltages), np.array([1.0, 0]), (0.02, 0.15, 1.5))
-        add(Kind.VOLTAGE, voltages, both(voltages), np.ones(2), (0.02, 0.15, 1.5))
+        add(Kind.CLOCK, voltages, both(voltages), np.array([1.0, 0]), (0.02, 0.15, WILD_SIZE))
+        add(Kind.VOLTAGE, voltages, both(voltages), np.ones(2), (0.02, 0.15, WILD_SIZE))
         read = np.maximum(np.hypot(*comparison.value[powers].T), 0.3 * scale)
         add(Kind.POWER, powers, both(powers), read[:, None], (0.08, 0.4, 2, 20))
 
         for doubt, levels in (_LEVELS_WITH_BASELINE if comparison.baseline else _LEVELS_WITH_MODEL).items():
             add(Kind.LEVEL, np.array([doubt]), none, 0.0 * none, levels)
-            for part in parts[-len(levels) :]:
-                part[3][:] = np.log(_LEVEL_ODDS)
+            for level, part in zip(levels, parts[-len(levels) :], strict=True):
+                ideal = level < 1 and doubt in (Doubt.SENSOR, Doubt.MODEL)
+                part[3][:] = np.log(_IDEAL_ODDS if ideal else _LEVEL_ODDS)
         kind, subject, size, log_odds, cells, variance = map(np.concatenate, zip(*parts, strict=True))
         return cls(kind.astype(np.int64), subject, size, log_odds, cells, variance, counts)
 
@@ -142,4 +156,18 @@ def _slab_gains(cells: Ints, variance: Floats, score: Floats, information: Float
             explained += score[cell] ** 2 * slab / (1 + slab * information[cell])
             volume *= 1 + slab * information[cell]
         gains[entry] = (explained - np.log(volume)) / 2
+    return gains
+
+
+@compiled
+def level_gains(doubts: Floats, doubt: Ints, change: Floats, score: Floats, information: Floats) -> Floats:
+    """Like `slab_gains`, for adding each `change` times a class's variance to all of its cells."""
+    gains = np.zeros(len(doubt))
+    for entry in range(len(doubt)):
+        variance = doubts[doubt[entry]]
+        for cell in range(len(score)):
+            if variance[cell] > 0 and information[cell] > 0:
+                slab = change[entry] * variance[cell]
+                volume = max(1 + slab * information[cell], 0.1)
+                gains[entry] += (score[cell] ** 2 * slab / volume - np.log(volume)) / 2
     return gains

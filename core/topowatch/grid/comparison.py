@@ -11,9 +11,12 @@ from topowatch.grid.fit import Reference
 from topowatch.grid.meters import Summary
 
 # Standard deviations, relative. Each is only the likeliest of several levels that the data chooses among.
-_MODEL_ERROR, _BIAS = 0.02, 0.004
+_MODEL_ERROR, _BIAS = 0.02, 0.003
 _OFF_THE_MODEL, _SETPOINT_ERROR = 0.05, 0.004
-_DRIFT, _SETPOINT_DRIFT = 0.01, 0.0005
+_DRIFT, _SETPOINT_DRIFT = 0.01, 0.00005
+_VOLTAGE_DEPENDENCE = 1.2  # constant power has 0, and constant impedance 2
+_PLAINLY = 2.5  # standard deviations
+_ASTRAY, _MOST_ASTRAY = 0.3, 0.002
 _FLOOR = 0.002  # of a typical injection
 _FREE_VOLTAGE = (100.0, 1.0)  # variances of angle and log magnitude that only keep the system regular
 _SPARE_ERROR = (0.3, 0.15)  # of an added circuit's admittance, in size and angle
@@ -53,6 +56,10 @@ class Comparison:
     baseline: Baseline | None
     reference: Reference
     model_variance: float = _MODEL_ERROR**2
+
+    @property
+    def voltage_dependence(self) -> float:
+        return _VOLTAGE_DEPENDENCE if self.baseline else 0.0
 
     @property
     def metered(self) -> Bools:
@@ -98,6 +105,17 @@ def with_baseline(grid: Grid, status: Complexes, baseline: Baseline, summary: Su
     fixed[buses : rows.usual_voltage] = 2 * (_BIAS * size) ** 2
     fixed[meters][np.isnan(change)] = np.inf
     doubts[Doubt.SENSOR, meters] = summary.variance + baseline.summary.variance
+    # A generator that was off its set point is likely at a limit, and not holding its voltage.
+    astray = np.nan_to_num(start[:, 1] - np.log(grid.electrical.setpoint))
+    fixed[rows.usual_voltage : rows.usual_injection, 1] += (
+        np.minimum(_ASTRAY * np.abs(astray), _MOST_ASTRAY) ** 2
+    )
+    # Where a meter shows that an injection or a held voltage has moved, no cause need be sought for that.
+    usual = slice(rows.usual_voltage, rows.leak)
+    expected = fixed[usual] + doubts[:, usual].sum(axis=0) + doubts[Doubt.SENSOR, : rows.flow]
+    moved = np.nan_to_num(change[: rows.flow] ** 2 - _PLAINLY**2 * expected)
+    moved[:buses, 0] = 0
+    fixed[usual] += np.maximum(moved, 0)
     if not grid.has_operating_point:  # nor does it say which buses hold their voltage
         doubts[Doubt.LOAD, rows.usual_injection : rows.leak] += (_DRIFT * grid.scale) ** 2
         fixed[rows.usual_injection : rows.leak, 1] += grid.scale**2

@@ -7,7 +7,7 @@ from scipy.sparse import coo_array, csr_array
 
 from topowatch.arrays import Complexes, Floats, Ints
 from topowatch.grid.circuits import Grid
-from topowatch.grid.comparison import with_baseline
+from topowatch.grid.comparison import Doubt, with_baseline
 from topowatch.grid.episode import Survey
 from topowatch.grid.meters import Meters, Summary, read_frame
 from topowatch.grid.scorer import GridScorer
@@ -19,6 +19,7 @@ _KEPT = 64  # frames
 _LEAST_BEFORE = 8
 _TUNED_TO = 8.0  # frames: the scores have unit variance for a mean of this many
 _DRIFT_SHARE = 0.3  # of that variance, which is allowed whatever the noise
+_QUIET_GENERATION = 0.1  # over a second, generators move less than the search allows them to
 _LEAST_JITTER = 0.02
 _JUMP = 60.0  # squared standard deviations from one frame to the next
 _ECHO, _ECHO_DECAY = 0.02, 0.7  # a jump this much weaker than the last is only its swing
@@ -36,7 +37,9 @@ class Detector:
         baseline, noise = survey.baseline, survey.noise
         mean = np.where(survey.streaming, baseline.summary.mean, np.nan)
         quiet = Summary(mean, noise.jitter * noise.share(np.array(_TUNED_TO)), np.zeros(grid.buses, bool))
-        linear = GridScorer(with_baseline(grid, status, baseline, quiet), 0)
+        comparison = with_baseline(grid, status, baseline, quiet)
+        comparison.doubts[Doubt.GENERATION] *= _QUIET_GENERATION
+        linear = GridScorer(comparison, 0)
         self._pattern, self._factor = grid.pattern, linear.system.blocks
         self._load, self._read = _operators(linear)
         self._vector = np.zeros(4 * grid.buses + mean.size)  # the solution, then each meter's change

@@ -81,7 +81,7 @@ class Examiner:
             wider.rivals = self.rivals
             other = wider._inquire(before, after, known, left_out, episode.branch_odds)
             options = (option for group in grouped(other.explanations(), 0) for option in group.options)
-            if any(option.branch >= self.grid.branches for option in options):
+            if other.score > inquiry.score and any(option.branch >= self.grid.branches for option in options):
                 self.grid, self.survey, self._surveyed, inquiry = (
                     wider.grid,
                     wider.survey,

@@ -35,6 +35,7 @@ class Problem(NamedTuple):
     value: Floats  # (rows, 2)
     variance: Floats  # (rows, 2); infinite where there is no reading
     model_variance: float  # of a branch's admittance, relative
+    voltage_dependence: float  # how far, at a guess, power follows a change in voltage
     reference: Reference
 
 
@@ -71,6 +72,18 @@ def new_system(pattern: Pattern) -> System:
 @compiled_step
 def wrapped(angle: float) -> float:
     return angle - 2 * np.pi * float(np.rint(angle / (2 * np.pi)))
+
+
+@compiled_step
+def usual_variance(problem: Problem, state: Floats, bus: int, part: int) -> float:
+    """Of a bus's injection about its usual value."""
+    row, lift = (
+        problem.rows.usual_injection + bus,
+        state[bus, 1] - problem.value[problem.rows.usual_voltage + bus, 1],
+    )
+    return float(
+        problem.variance[row, part] + (problem.voltage_dependence * lift * problem.value[row, part]) ** 2
+    )
 
 
 @compiled_step
@@ -165,7 +178,7 @@ def assemble(
                     blocks[at, part, part] += 1 / variance[row, part]
                     gradient[at, part] += residual / variance[row, part]
                     misfit += residual**2 / variance[row, part]
-            mean, spread = value[rows.usual_injection + bus, part], variance[rows.usual_injection + bus, part]
+            mean, spread = value[rows.usual_injection + bus, part], usual_variance(problem, state, bus, part)
             if not problem.live[bus]:
                 mean, spread = 0.0, 0.0
             read, noise = value[rows.injection + bus, part], variance[rows.injection + bus, part]

@@ -10,7 +10,7 @@ from topowatch.grid.circuits import Grid
 BELIEVED = 0.5
 WORTH_KEEPING = 0.1
 SAME_ADMITTANCE = 0.1  # a smaller change is within the errors of a model
-_LEAST_OPTION, _LEAST_SHARE = 0.02, 0.03
+_LEAST_OPTION, _LEAST_SHARE = 0.02, 0.06
 _EXCLUSIVE = 0.2  # an alternative holds together with the rest of its group less often than this
 
 

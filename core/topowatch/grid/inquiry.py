@@ -1,13 +1,14 @@
 """One search for the causes of a comparison's misfit, and what follows from it."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from topowatch.arrays import Bools, Floats
-from topowatch.grid.causes import BRANCH_KINDS, CHANNEL_KINDS, Kind
+from topowatch.grid.causes import BRANCH_KINDS, CHANNEL_KINDS, RIVAL_KINDS, SWITCHING_KINDS, WILD_SIZE, Kind
 from topowatch.grid.comparison import Baseline, Comparison
 from topowatch.grid.fit import Reference, wrapped
 from topowatch.grid.groups import SAME_ADMITTANCE
@@ -20,8 +21,13 @@ Rival = tuple[int, int, float]  # a cause by its kind, subject and size, which a
 _MARGIN = 5.0
 _WORK = 200_000  # buses x supports; a large grid's changes lie apart, and need less searching
 _LEAST_BUDGET, _MOST_BUDGET = 60, 1500
+_UNNAMED = (0.2, 0.07)  # the spread of each branch's admittance, relative
+_DETOUR = 100  # supports
+_WORTH_A_CLIMB = 30.0  # a detour that ends further below the best than this is given up
 _RUNNERS_UP = 6
 _SEEN = -4.6  # a branch is observed if the data are a hundred to one against its being open
+_WILD = (0.6, 0.15)  # in angle and log magnitude
+_GUILTY = 0.8
 _POOR_FIT = 4.0  # misfit per reading
 _MOST_FAULTY = 0.3  # of the voltage meters
 
@@ -32,28 +38,27 @@ class Fault(NamedTuple):
 
 
 class Inquiry:
-    def __init__(self, comparison: Comparison, branch_odds: float, rivals: Iterable[Rival] = ()) -> None:
+    def __init__(self, comparison: Comparison, branch_odds: float, rivals: Sequence[Rival] = ()) -> None:
         self.comparison, self.grid = comparison, comparison.grid
         self.scorer = scorer = GridScorer(comparison, branch_odds)
         self.causes = causes = scorer.causes
         budget = int(np.clip(_WORK // self.grid.buses, _LEAST_BUDGET, _MOST_BUDGET))
-        search = SupportSearch(scorer, margin=_MARGIN, budget=budget)
+        search = SupportSearch(scorer, margin=_MARGIN, budget=budget, related=scorer.related)
         start = frozenset(
             entry
-            for kind, subject, size in rivals
+            for kind, subject, size in (*rivals, *_wild(comparison, rivals))
             for entry in np.flatnonzero(
                 (causes.kind == kind) & (causes.subject == subject) & (causes.size == size)
             ).tolist()
         )
         search.climb(start)
-        if branch_odds and len(self._specific(search.best)) > 1:
-            # Greed may have spent rivals on what other branches explain, or the other way round.
-            search.climb(frozenset(scorer.of_kinds(search.best, *BRANCH_KINDS)))
+        if branch_odds:
+            self._start_again(search, start, branch_odds)
         if any(
             scorer.of_kinds(support, *BRANCH_KINDS) for support, p in search.posterior().items() if p > 0.02
         ):
             search.widen(_RUNNERS_UP)
-        self.best, self.posterior = search.best, search.posterior()
+        self.best, self.score, self.posterior = search.best, search.scores[search.best], search.posterior()
 
     @cached_property
     def screen(self) -> Screen:
@@ -100,12 +105,12 @@ class Inquiry:
         return found
 
     def faults(self) -> dict[int, Fault]:
-        """The meter rows that are more likely wrong than right."""
+        """The meter rows that are very likely wrong."""
         causes, blame, found = self.causes, dict[int, float](), {}
         for support, probability in self.posterior.items():
             for row in set(causes.subject[self.scorer.of_kinds(support, *CHANNEL_KINDS)].tolist()):
                 blame[row] = blame.get(row, 0.0) + probability
-        for row in sorted(row for row, probability in blame.items() if probability > 0.5):
+        for row in sorted(row for row, probability in blame.items() if probability > _GUILTY):
             found[row] = _fault(row < self.grid.buses, self.comparison.value[row], self.screen.fitted[row])
         return found
 
@@ -136,13 +141,62 @@ class Inquiry:
         summary = self.comparison.summary.without(np.array(list(self.faults()), np.int64))
         return Baseline(summary, fitted, found.fitted_variance, reference)
 
-    def _specific(self, support: Support) -> Support:
-        return support.difference(self.scorer.of_kinds(support, Kind.LEVEL))
+    def _start_again(self, search: SupportSearch[int], start: Support, branch_odds: float) -> None:
+        """Greed may spend branches on what two rivals explain, or rivals on what several branches do."""
+        scorer = self.scorer
+
+        def detour(support: Support, allowed: Collection[Kind]) -> None:
+            scorer.allowed = allowed
+            support = search.climb(support, _DETOUR // 3)
+            scorer.allowed = tuple(Kind)
+            if search.scores[support] > search.scores[search.best] - _WORTH_A_CLIMB:
+                search.climb(support, _DETOUR)
+
+        levels = frozenset(scorer.of_kinds(search.best, Kind.LEVEL))
+        if scorer.of_kinds(search.best, *BRANCH_KINDS):
+            detour(start, RIVAL_KINDS)
+        if len(search.best - levels) > 1 or scorer.of_kinds(search.best, Kind.ALTERED, Kind.LEAK):
+            steady = frozenset() if self.comparison.baseline else levels
+            search.climb(steady | _annealed(self.comparison, branch_odds), _DETOUR)
+            if search.best - levels != (
+                switched := frozenset(scorer.of_kinds(search.best, *SWITCHING_KINDS))
+            ):
+                detour(steady | switched, SWITCHING_KINDS)
+        search.climb(search.best)
 
     def _alteration(self, support: Support, entry: int) -> complex:
         """The factor by which the admittance has changed."""
         score = self.scorer.screen(support).score.ravel()[self.causes.cells[entry]]
         return 1 - complex(*(score * self.causes.variance[entry]))
+
+
+def _wild(comparison: Comparison, known: Sequence[Rival]) -> list[Rival]:
+    """Voltages so far off that a fit to them would lose its way. The search may still clear them."""
+    off = (
+        np.where(np.isfinite(comparison.fixed), comparison.value, np.nan)[: comparison.grid.buses]
+        - comparison.start
+    )
+    turns = np.exp(1j * off[:, 0])
+    wild = np.abs(np.c_[np.angle(turns * np.nansum(turns).conj()), off[:, 1]]) > _WILD
+    blamed = {subject for kind, subject, _ in known if kind in CHANNEL_KINDS}
+    buses = [bus for bus in np.flatnonzero(wild.any(axis=1)).tolist() if bus not in blamed]
+    if len(buses) > _MOST_FAULTY * comparison.metered.sum() + 1:
+        return []
+    return [(Kind.VOLTAGE if wild[bus, 1] else Kind.CLOCK, bus, WILD_SIZE) for bus in buses]
+
+
+def _annealed(comparison: Comparison, branch_odds: float) -> Support:
+    """Switch branches one at a time, while those not yet named count as noise that shrinks."""
+    support: Support = frozenset()
+    for unnamed in _UNNAMED:
+        fixed = comparison.fixed.copy()
+        fixed[comparison.grid.rows.error :: 2, 0] += unnamed**2
+        scorer = GridScorer(replace(comparison, fixed=fixed), branch_odds)
+        scorer.allowed = SWITCHING_KINDS
+        support = SupportSearch(
+            scorer, margin=0, budget=_DETOUR // 2, related=lambda one, other: False
+        ).climb(support)
+    return support
 
 
 def offset(is_voltage: bool, read: Floats, due: Floats) -> tuple[float, float]:

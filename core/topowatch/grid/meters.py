@@ -115,22 +115,15 @@ def read_frames(meters: Meters, values: Floats) -> tuple[Floats, Bools]:
     return _read_frames(meters, np.ascontiguousarray(values.transpose(2, 0, 1)))
 
 
-@compiled
-def _variogram(frames: Floats, lag: int) -> tuple[Floats, Floats]:
-    """Per cell: half the mean square difference over `lag` readings, with steps left out, and their count."""
-    cells = frames.shape[1]
-    found, count = np.full(cells, np.inf), np.zeros(cells)
+def _variogram(frames: Floats, lag: int) -> tuple[Floats, Ints]:
+    """Per cell: half the mean square difference over `lag` frames, with steps left out, and their count."""
+    found, count = np.full(frames.shape[1:], np.nan), np.zeros(frames.shape[1:], np.int64)
+    read = ~np.isnan(frames).all(axis=0)
+    squares, mean = (frames[lag:, read] - frames[:-lag, read]) ** 2 / 2, np.inf
     for _ in range(3):
-        total, last = np.zeros(cells), np.full((lag, cells), np.nan)
-        count.fill(0.0)
-        for frame in range(len(frames)):
-            for cell in range(cells):
-                if not np.isnan(frames[frame, cell]):
-                    square = (frames[frame, cell] - last[frame % lag, cell]) ** 2 / 2
-                    last[frame % lag, cell] = frames[frame, cell]
-                    if square <= 12 * found[cell]:
-                        total[cell], count[cell] = total[cell] + square, count[cell] + 1
-        found = total / count
+        kept = squares <= 12 * mean
+        mean = np.where(kept, squares, 0).sum(axis=0) / np.maximum(kept.sum(axis=0), 1)
+    found[read], count[read] = mean, kept.sum(axis=0)
     return found, count
 
 
@@ -143,7 +136,7 @@ class Noise:
     def of(cls, grid: Grid, frames: Floats) -> "Noise":
         """From frames with no large step among them, or few."""
         buses = grid.buses
-        jitter, count = (part.reshape(-1, 2) for part in _variogram(frames.reshape(len(frames), -1), 1))
+        jitter, count = _variogram(frames, 1)
         size = np.ones(jitter.shape)
         size[buses:] = (
             np.nan_to_num(np.hypot(*frames[-1, buses:].T), nan=grid.scale)[:, None] + 0.1 * grid.scale
@@ -155,7 +148,7 @@ class Noise:
             drawn = (np.nan_to_num(relative) * known + 6 * usual) / (known + 6)
             jitter[rows, part] = (1.1 * drawn + _LEAST_NOISE**2) * size[rows, part] ** 2
         # Voltage magnitudes hardly follow the load, so their slow part is the sensors'.
-        wander, magnitudes = 2.0, np.ascontiguousarray(frames[:, :buses, 1])
+        wander, magnitudes = 2.0, frames[:, :buses, 1]
         if len(frames) >= 3 * _WANDER_LAG:
             slow, known = _variogram(magnitudes, _WANDER_LAG)
             if (known > _WANDER_LAG).any():

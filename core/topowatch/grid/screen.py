@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from topowatch.arrays import Floats
-from topowatch.grid.fit import Problem, System, newton_step, wrapped
+from topowatch.grid.fit import Problem, System, newton_step, usual_variance, wrapped
 from topowatch.grid.islands import Connections
 from topowatch.inference.block_sparse import Pattern, add_product, clear, invert, selected_inverse
 from topowatch.inference.compiled import compiled, compiled_step
@@ -70,16 +70,17 @@ def _screen_buses(
                 continue
             pull, stiffness = step[at, 2 + part], max(-inverse[at, 2 + part, 2 + part], 0.0)
             usual, meter = rows.usual_injection + bus, rows.injection + bus
+            expected = usual_variance(problem, state, bus, part)
             gap, joint, share = 0.0, 0.0, 1.0  # the usual value's share of the two
             if variance[meter, part] < np.inf:
                 gap = value[meter, part] - value[usual, part]
-                joint = 1 / (variance[meter, part] + variance[usual, part])
+                joint = 1 / (variance[meter, part] + expected)
                 share = variance[meter, part] * joint
             for row, own, lean in ((usual, share, gap * joint), (meter, 1 - share, -gap * joint)):
                 out.score[row, part] = lean + own * pull
                 out.information[row, part] = joint + own**2 * stiffness
             out.score[rows.leak + bus, part], out.information[rows.leak + bus, part] = pull, stiffness
-            spread = share * variance[usual, part] + variance[rows.leak + bus, part]
+            spread = share * expected + variance[rows.leak + bus, part]
             out.fitted[meter, part] = value[usual, part] + (1 - share) * gap + spread * pull
             out.fitted_variance[meter, part] = max(spread - spread**2 * stiffness, 0.0)
 

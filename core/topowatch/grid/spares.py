@@ -14,6 +14,7 @@ from topowatch.tracking.estimator import Readings
 
 _MOST_BUSES, _MOST_SPARES = 8, 3
 _LOSSES = 0.3  # the most of the power into a circuit that fails to come out
+_LEAST_FLOW = 0.1  # of a typical injection
 _CLEARLY_BEST = 100.0  # in squared residual
 _LEAST_FRAMES = 8
 
@@ -36,7 +37,10 @@ def from_meters(grid: Grid, meters: Meters, readings: Readings) -> list[Spare]:
         if len(others) == 1:
             far, returned = others[0]
             table = np.c_[voltage[:, near], voltage[:, far], drawn, returned]
-            if len(table := table[np.isfinite(table).all(axis=1)]) and abs(table[-1, 2]) > 0.02 * grid.scale:
+            if (
+                len(table := table[np.isfinite(table).all(axis=1)])
+                and abs(table[-1, 2]) > _LEAST_FLOW * grid.scale / 5
+            ):
                 found.append(_between(near, far, branch, table[-_LEAST_FRAMES:].mean(axis=0)))
         elif not others and (spare := _by_regression(near, branch, voltage, drawn)):
             found.append(spare)
@@ -47,7 +51,7 @@ def from_leaks(inquiry: Inquiry) -> list[Spare]:
     """For metered buses in pairs, where power vanishes at one and appears at the other."""
     scorer, causes, grid, comparison = inquiry.scorer, inquiry.causes, inquiry.grid, inquiry.comparison
     best, rows = inquiry.best, grid.rows
-    odd = scorer.of_kinds(best, Kind.LEAK, Kind.POWER, Kind.ALTERED, Kind.TAP)
+    odd = scorer.of_kinds(best, Kind.LEAK, Kind.SHUNT, Kind.POWER, Kind.ALTERED, Kind.TAP)
     if len(odd) < 2:
         return []
     kept = frozenset(scorer.of_kinds(best, Kind.OPENED, Kind.CLOSED))
@@ -68,7 +72,8 @@ def from_leaks(inquiry: Inquiry) -> list[Spare]:
         drawn, returned = lost[rows.injection + near], lost[rows.injection + far]
         spare = _between(near, far, None, np.array([voltage[near], voltage[far], drawn, returned]))
         inductive = -2.0 < np.angle(spare.series) < -0.5
-        if inductive and abs(drawn.real + returned.real) < _LOSSES * max(abs(drawn), abs(returned)):
+        carried = abs(drawn.real) > max(abs(drawn.real + returned.real) / _LOSSES, _LEAST_FLOW * grid.scale)
+        if inductive and carried:
             found.append(spare)
     return found[:_MOST_SPARES]
 

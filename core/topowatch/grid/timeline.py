@@ -9,6 +9,7 @@ from topowatch.grid.episode import Span
 
 _HOLD_OFF_S = 0.1205  # outlasts a fault of six cycles at 50 Hz
 _LEAST_FRAMES, _FIRST_LOOK = 4, 8
+_UNTRIED, _LEAST_ODDS = 100, 2e-4  # frames over which a change is as likely as not
 _MATURE = 32  # frames after a step, from when they can serve as the baseline for the next
 _LONGEST_CHAIN = 32  # frames: steps that follow each other for longer are set against a newer baseline
 
@@ -22,6 +23,7 @@ class Timeline:
     chain: int = 0  # frames since `before`
     young: bool = True  # the step is still being looked at
     abrupt: bool = True  # its frame is certain
+    quiet: int = 0  # frames since a branch last changed
     looked: int = 0  # how many steady frames there were at the last look
 
     @property
@@ -39,6 +41,11 @@ class Timeline:
         return self.before is None or (self.steady >= _LEAST_FRAMES and not 0 <= self.held_s <= _HOLD_OFF_S)
 
     @property
+    def branch_odds(self) -> float:
+        """The longer a grid has gone without a change, the less likely is one at any given step."""
+        return max(min(1.0, _UNTRIED / max(self.quiet, 1)), _LEAST_ODDS)
+
+    @property
     def due(self) -> bool:
         least = _FIRST_LOOK if self.before is None else 0
         return self.young and self.ready and self.steady >= max(min(2 * self.looked, _MATURE), least)
@@ -49,6 +56,7 @@ class Timeline:
         self.frames.append((position, t))
         self.steady += 1
         self.chain += 1
+        self.quiet += 1
 
     def step(self, age: int, *, abrupt: bool) -> None:
         """The last `age` frames differ from those before them."""

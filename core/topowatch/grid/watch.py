@@ -26,7 +26,7 @@ _SCAN_EVERY = 4  # frames
 _ALARM, _FAINT_ALARM = 24.0, 14.0  # squared standard deviations; an alarm only starts a search
 _SURVEY_EVERY = 300  # frames
 _RETRY_EVERY, _LEAST_RETRY = 32, 12  # frames, while a channel is left out
-_SURVEY_ODDS = math.exp(-7)  # a change that came with no step needs more evidence
+_SURVEY_ODDS = math.exp(-5)  # a change that came with no step needs more evidence
 _LONG_FAULT_S = 0.3
 
 
@@ -169,7 +169,9 @@ class GridWatch:
     def _look(self, readings: Readings) -> None:
         """Examine the newest step."""
         timeline, current = self._timeline, self._current
-        episode = Episode(timeline.before, (timeline.start[0], timeline.position), timeline.start[1])
+        episode = Episode(
+            timeline.before, (timeline.start[0], timeline.position), timeline.start[1], timeline.branch_odds
+        )
         if timeline.held_s < _LONG_FAULT_S and self._examiner.sagging(episode, readings):
             return
         same_step = current is not None and (
@@ -196,7 +198,7 @@ class GridWatch:
             len(readings) - min(recent, LONGEST), int(readings.position.searchsorted(timeline.start[0]))
         )
         span = float(readings.position[first]), timeline.position
-        episode = Episode(None, span, float(readings.t[first]), _SURVEY_ODDS)
+        episode = Episode(None, span, float(readings.t[first]), _SURVEY_ODDS * timeline.branch_odds)
         self._examine(episode, readings)
         if self._examiner.survey and self._suspects.acquit(self._examiner.survey):
             self._examine(episode, readings)
@@ -229,6 +231,8 @@ class GridWatch:
             self._kept = None
         if current and current.groups:
             self._kept = current
+            if any(group.probability >= BELIEVED for group in current.groups):
+                self._timeline.quiet = 0
         self._current = None
 
     def _arm(self, episode: Episode, readings: Readings) -> None:

@@ -1,7 +1,7 @@
 """Add, drop and swap: a search for the supports that hold nearly all of a spike-and-slab posterior."""
 
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from itertools import combinations
 from typing import Generic, Protocol, TypeVar
 
@@ -20,19 +20,29 @@ class Scorer(Protocol[Term]):
 
 
 class SupportSearch(Generic[Term]):
-    """Supports within `margin` of the best score count. No more than about `budget` are scored."""
+    """Supports within `margin` of the best score count. No more than about `budget` are scored.
 
-    def __init__(self, scorer: Scorer[Term], *, margin: float, budget: int) -> None:
+    Two terms are dropped at once only if they are `related`.
+    """
+
+    def __init__(
+        self,
+        scorer: Scorer[Term],
+        *,
+        margin: float,
+        budget: int,
+        related: Callable[[Term, Term], bool] = lambda one, other: True,
+    ) -> None:
         self.scores: dict[frozenset[Term], float] = {}
         self.best: frozenset[Term] = frozenset()
-        self._scorer, self._margin, self._budget = scorer, margin, budget
+        self._scorer, self._margin, self._budget, self._related = scorer, margin, budget, related
         self._explored: set[frozenset[Term]] = set()
 
-    def climb(self, start: frozenset[Term]) -> frozenset[Term]:
-        """Go uphill from `start`. Each kind of move is tried only when the cheaper ones have failed."""
-        support = start
+    def climb(self, start: frozenset[Term], effort: float = math.inf) -> frozenset[Term]:
+        """Go uphill from `start`, for about `effort` new scores. The cheapest kind of move comes first."""
+        support, limit = start, len(self.scores) + effort
         self._score(support)
-        while not self._spent:
+        while not self._spent and len(self.scores) < limit:
             for dropped in range(3):
                 found = self._move(support, dropped)
                 if self.scores[found] > self.scores[support]:
@@ -82,6 +92,8 @@ class SupportSearch(Generic[Term]):
         for terms in combinations(self._scorer.droppable(support) if dropped else (), dropped):
             if self._spent:
                 break
+            if dropped == 2 and not self._related(*terms):
+                continue
             rest = support.difference(terms)
             if self._score(rest) > self.scores[best]:
                 best = rest
