@@ -82,6 +82,17 @@ def test_a_bad_cell_far_down_has_its_line(tmp_path):
         read_recording([tmp_path / "ring.csv"], SINE)
 
 
+def test_a_file_cut_inside_any_line_is_refused(tmp_path):
+    text, path = ring(12, 3).to_csv(index=False, float_format="%.3e"), tmp_path / "ring.csv"
+    last = text.rindex("\n", 0, -1) + 1
+    for end in [*range(last - 12, last), *range(last + 1, last + 25, 4)]:
+        path.write_text(text[:end])
+        with pytest.raises(InputError, match="the last line is cut short|line 36: p_pu is"):
+            read_recording([path], SINE)
+    path.write_text(text.rstrip())
+    assert len(read_recording([path], SINE)) == 12
+
+
 def test_memory_does_not_follow_the_size_of_the_file(tmp_path, monkeypatch):
     monkeypatch.setattr(file_series, "RUN_BYTES", 100_000)
     ring(1000, 100).to_csv(path := tmp_path / "ring.csv", index=False)

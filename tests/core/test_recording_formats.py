@@ -101,6 +101,8 @@ BAD = {
     "line 3: column 'b' is inf": WIDE.replace("0.2", "inf"),
     "the day and the month could be either way": "t,a,b\n01/02/2024 12:00,1,2\n",
     "column 'note' is 'ok'.*remove the column": "t,a,note\n0,1,ok\n1,2,\n",
+    "line 1: .* half of a character": lines({"t": 0, "node": "\ud800", "value": 1}),
+    "Parquet file is cut short or damaged": TABLE.to_parquet().replace(b"PAR1", b"PAR1junk", 1),
     "2 columns are called 'b'": WIDE.replace("T", "b"),
     "there is no header": WIDE.partition("\n")[2],
     "'x', does not look like time": "x,y,z\n0.3,1,1\n0.1,2,2\n0.9,3,3\n0.25,4,4\n",

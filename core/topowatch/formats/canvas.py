@@ -16,7 +16,7 @@ _HEADS = {
     -1: ("lowers its target", "|", "black"),
     0: ("drives its target, with no clear sign", ">", "white"),
 }
-_PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # a name is never markup
+_PLAIN: dict[str, Any] = {"color": "black", "parse_math": False, "usetex": False}  # a name is never markup
 
 
 class Canvas:
@@ -153,7 +153,7 @@ class Canvas:
         return Line2D([], [], ls="", marker=marker, ms=8 * self._zoom, mec=colour, mfc=fill, mew=1.3)
 
     def _write(self, spot: complex, text: str, size: float, **style: Any) -> None:
-        self._axes.text(spot.real, spot.imag, text, size=size, **({"color": "black"} | _PLAIN | style))
+        self._axes.text(spot.real, spot.imag, text, size=size, **(_PLAIN | style))
 
 
 def _xy(*spots: Any) -> Any:

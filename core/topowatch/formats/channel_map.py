@@ -54,7 +54,7 @@ class ChannelMap:
             else:
                 layer = layers[target, field] = layers.get((target, field), -1) + 1
                 plain.setdefault((channel.field, layer), []).append((row, target))
-        self._plain = [(field, *np.array(pairs).T) for (field, _), pairs in plain.items()]
+        self._plain = [(field, np.array(pairs).T) for (field, _), pairs in plain.items()]
         alike: dict[tuple[tuple[str, ...], int], list[tuple[int, list[list[int]]]]] = {}
         for (target, _), group in phased.items():
             names = tuple(sorted(group, key=is_angle))
@@ -124,7 +124,7 @@ class ChannelMap:
                 fields[name] = np.full((len(self.targets), values.shape[1]), np.nan, kind)
             return fields[name]
 
-        for name, rows, targets in self._plain:
+        for name, (rows, targets) in self._plain:
             known = field(name)[targets]
             given = np.where(bad[rows], np.nan, actions[rows]) if name == "action" else values[rows]
             fields[name][targets] = np.where(known != known, given, known)

@@ -103,8 +103,8 @@ def _check_together(table: Table, found: Mapping[int, Channel]) -> None:
                 raise table.error(row, f"the other phases are {other.field}; give all three one field")
         others.append(channel)
     for pair in alike(channel.node for channel in found.values()):
-        one, other = ({key[1:] for key in readings if key[0] == node} for node in pair)
-        if one.isdisjoint(other):
+        first, second = ({key[1:] for key in readings if key[0] == node} for node in pair)
+        if first.isdisjoint(second):
             row = next(row for row, channel in found.items() if channel.node == pair[1])
             raise table.error(row, f"node {pair[1]!a} looks like {pair[0]!a}; spell each id one way")
     for row, channel in found.items():

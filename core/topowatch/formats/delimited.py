@@ -7,14 +7,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice, zip_longest
-from typing import IO
+from typing import IO, Any
 
 import pandas as pd
 import pyarrow
 import pyarrow.csv
 
 from topowatch.errors import InputError
-from topowatch.formats.layout import MISSING, Selection, Selector, Table
+from topowatch.formats.layout import CUT_SHORT, MISSING, Selection, Selector, Table
 
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 50  # how far down the header is looked for
@@ -38,7 +38,10 @@ def read_delimited(path: str, file: IO[str], layout: Selector, size: int) -> Ite
         if cells is None:
             cells = _parse_ragged(path, line, text, delimiter, len(header), selection)
         place_of = partial(_place_of, line, text, delimiter)
-        yield Table(path, cells, header, selection.places, place_of, delimiter, text, False, comma_columns)
+        table = Table(path, cells, header, selection.places, place_of, delimiter, text, False, comma_columns)
+        if table.open_ended and _ends_inside_cell(text, delimiter):
+            raise table.error(-1, CUT_SHORT)
+        yield table
         line += text.count("\n") or text.count("\r")
         if not (text := _next_rows(file, size)):
             return
@@ -67,7 +70,7 @@ def _next_rows(file: IO[str], size: int, quotes: int = 0) -> str:
 
 
 def _find_header(lines: Sequence[str], layout: Selector) -> tuple[int, str, list[str]]:
-    candidates = []
+    candidates: list[tuple[int, str, list[str]]] = []
     for number, line in enumerate(lines):
         if candidates and line[0].isdigit() and number > 3:  # rows of a wide file are slow to score
             continue
@@ -77,7 +80,7 @@ def _find_header(lines: Sequence[str], layout: Selector) -> tuple[int, str, list
                     csv.reader([line.removeprefix("# ")], delimiter=delimiter, skipinitialspace=True)
                 )
                 candidates.append((number, delimiter, cells))
-    return max(candidates, key=lambda found: layout.score(found[2]), default=(0, ",", lines[:1]))  # type: ignore[arg-type]
+    return max(candidates, key=lambda found: layout.score(found[2]), default=(0, ",", [lines[0]]))
 
 
 def _parse_regular(data: bytes, delimiter: str, width: int, selection: Selection) -> pd.DataFrame | None:
@@ -131,13 +134,23 @@ def _parse_ragged(
     if rows and not text.endswith(("\n", "\r")) and "".join(rows[-1]).strip():
         narrowest = min((len(row) for row in rows[:-1] if "".join(row).strip()), default=width)
         if len(rows[-1]) < min(narrowest, width):
-            raise error(len(rows) - 1, "the last line is cut short; copy the file again, or remove it")
+            raise error(len(rows) - 1, CUT_SHORT)
     columns = list(islice(zip_longest(*rows, fillvalue=""), width))
     columns += [("",) * len(rows)] * (width - len(columns))
     return pd.DataFrame({name: columns[at] for name, at in selection.places.items()}, dtype=object)
 
 
-def _records(text: str, delimiter: str) -> "csv.Reader":  # type: ignore[name-defined]
+def _ends_inside_cell(text: str, delimiter: str) -> bool:
+    """Whether the very last cell is too short to be like those above it."""
+    *above, last = (
+        len(line.rstrip("\r").rpartition(delimiter)[2]) for line in text.rsplit("\n", 200)[1:] or [""]
+    )
+    if len(above) < 20 or not text[text.rfind("\n") :].replace(delimiter, "").strip():
+        return False
+    return last < min(above) and (last < min(above) / 2 or min(above) == max(above))
+
+
+def _records(text: str, delimiter: str) -> Any:
     return csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
 
 

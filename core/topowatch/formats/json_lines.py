@@ -26,7 +26,7 @@ def read_rows(path: str, file: IO[str], size: int) -> Iterator[pd.DataFrame]:
         for text in lines:
             line += 1
             try:
-                found = [] if text.isspace() else _rows(json.loads(text))
+                found = [] if text.isspace() else _rows(_decoded(text))
             except InputError as error:
                 raise InputError(f"{path}, line {line}: {error}") from None
             except (ValueError, RecursionError):
@@ -45,13 +45,24 @@ def read_rows(path: str, file: IO[str], size: int) -> Iterator[pd.DataFrame]:
         raise InputError(f"{path}: there are no readings; give a row or a frame on each line")
 
 
+def _decoded(text: str) -> Any:
+    """The standard library's decoder takes NaN, which Python's own writes."""
+    message = json.loads(text)
+    if "\\u" in text:
+        try:
+            json.dumps(message, ensure_ascii=False).encode()
+        except UnicodeEncodeError:
+            raise InputError("an escape gives half of a character; write the text as UTF-8") from None
+    return message
+
+
 def _rows(message: Any) -> list[Row]:
     if not isinstance(message, dict):
         raise InputError("this is not a JSON object; give one row or one frame on each line")
     if "payload" in message and "topic" in message:
         return _from_topic(str(message["topic"]).split("/"), message["payload"])
     if "nodes" in message:
-        return _spread({_LISTS.get(key, key): value for key, value in message.items()}, "node")
+        return _spread({_LISTS.get(key) or key: value for key, value in message.items()}, "node")
     if not isinstance(message.get("t"), list) and "branches" not in message:
         return [message]
     circuits = message.pop("branches", None) or {}
@@ -69,7 +80,7 @@ def _from_topic(topic: list[str], payload: Any) -> list[Row]:
     of_node = topic[-2:-1] in (["obs"], ["reply"])
     if not of_node and topic[-1] != "frames":
         return []
-    message = json.loads(payload) if isinstance(payload, str) else payload
+    message = _decoded(payload) if isinstance(payload, str) else payload
     return _rows(message | {"node": unquote(topic[-1])} if of_node and isinstance(message, dict) else message)
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 from topowatch.errors import InputError
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "-nan", "NAN", "null", "NULL", "None", "<NA>")
+CUT_SHORT = "the last line is cut short; copy the file again, or, if it is whole, end it with a line break"
 # What a DataFrame's index is called in its header, if it has no name.
 TIME_INDEX, ROW_INDEX = "(time index)", "(index)"
 
@@ -76,6 +77,11 @@ class Table:
     text: str = ""  # these rows, as that file has them
     verbatim: bool = False  # whether spaces around text are part of it
     comma_columns: set[str] = field(default_factory=set)  # known to have decimal commas; one set for a file
+
+    @property
+    def open_ended(self) -> bool:
+        """Whether the file ends here with no line break, as one that is cut short does."""
+        return bool(self.text) and not self.text.endswith(("\n", "\r"))
 
     def error(self, row: int, cause: str) -> InputError:
         """`row` is a position in `cells`."""

@@ -48,14 +48,15 @@ def checked_cells(table: Table, column: str, options: Options, field: str) -> Fl
         frames = as_frames(replace(options, network=None), None, {field: cells[:, None]})
     except BadCell as bad:
         raise table.error(int((codes == bad.frame).argmax()), f"{column} {bad.cause}") from None
-    return frames.values[options.model.fields.index(field), 0, codes]
+    values: Floats = frames.values[options.model.fields.index(field), 0, codes]
+    return values
 
 
 def check_spelling(table: Table, t: Floats) -> None:
     """Ids that look alike and never share a time are probably one node, whose readings would be split."""
     node = labels(table, "node")
     for pair in alike(node.names):
-        if not np.isin(*(t[node.rows_of(name)] for name in pair)).any():
+        if not np.isin(t[node.rows_of(pair[0])], t[node.rows_of(pair[1])]).any():
             rarer, usual = sorted(pair, key=lambda spelling: node.rows_of(spelling).sum())
             refuse(table, node.rows_of(rarer), f"node {rarer!a} looks like {usual!a}; spell each id one way")
 

@@ -9,7 +9,7 @@ import numpy as np
 from topowatch.arrays import Bools, Floats, Ints
 from topowatch.errors import InputError
 from topowatch.formats.cells import Labels, labels
-from topowatch.formats.layout import Table
+from topowatch.formats.layout import CUT_SHORT, Table
 from topowatch.formats.series import number_series, settle_jitter
 from topowatch.formats.spool import Series, Spool
 from topowatch.formats.times import seconds
@@ -36,8 +36,12 @@ class Rows:
     @classmethod
     def checked(cls, table: Table, columns: Sequence[Column], column: Ints | None, values: Floats) -> "Rows":
         t, series, group = seconds(table, "t"), labels(table, "series"), labels(table, GROUP)
-        used = ~np.isnan(values).all(axis=0)
+        used = _used(values)
         refuse(table, used & ~(np.abs(t) < LARGEST), "t is missing or infinite; give every reading its time")
+        if table.open_ended and used[-1:].any() and (np.diff(t) >= 0).all():
+            sizes = np.unique(t, return_counts=True)[1][1:]  # of the frames; a run may begin inside one
+            if len(sizes) > 5 and sizes[-1] < sizes[0] and (sizes[:-1] == sizes[0]).all():
+                raise table.error(-1, CUT_SHORT)
         if series.names != [""]:
             refuse_empty(table, "series", used & series.rows_of(""))
         if GROUP in table.cells:
@@ -47,7 +51,7 @@ class Rows:
     def split(self, spool: Spool) -> dict[str, list[tuple[str, Series]]]:
         """Each group's series, with their labels; "" where the table gives none."""
         column = np.zeros(len(self.t), np.intp) if self.column is None else self.column
-        used, found = ~np.isnan(self.values).all(axis=0), {}
+        used, found = _used(self.values), {}
         for code, rows in _by_code(self.group.codes, np.arange(len(self.t))):
             rows = rows[used[rows]]
             if self.series.names != [""]:
@@ -101,6 +105,10 @@ def refuse(table: Table, bad: Bools, cause: str) -> None:
 
 def refuse_empty(table: Table, column: str, empty: Bools) -> None:
     refuse(table, empty, f"{table.header[table.places[column]].strip()} is empty; fill it in on every row")
+
+
+def _used(values: Floats) -> Bools:
+    return np.asarray(~np.isnan(values).all(axis=0))
 
 
 def _by_code(codes: Ints, rows: Ints) -> list[tuple[int, Ints]]:

@@ -99,7 +99,9 @@ def _read_parquet(
             rows = _with_index(rows).set_axis(pd.RangeIndex(done, done := done + len(rows)))
             yield replace(_from_frame(path, rows, layout, "row"), verbatim=True)
             on_read(done / max(count, 1))
-    except (pyarrow.ArrowException, OSError):
+    except InputError:
+        raise
+    except (pyarrow.ArrowException, OSError, ValueError, KeyError):  # pandas' own metadata is JSON
         raise InputError(f"{path}: the Parquet file is cut short or damaged; copy it again") from None
 
 

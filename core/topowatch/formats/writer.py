@@ -65,7 +65,7 @@ class RecordingWriter:
     def write(self, frames: Frames) -> None:
         if not frames.values.size:
             return
-        written = ~np.isnan(frames.values).all(axis=0).T
+        written = np.asarray(~np.isnan(frames.values).all(axis=0)).T
         if new := [at for at, column in enumerate(frames.columns) if column not in self._named]:
             written[0, new] = True  # a node with no reading is still a node
             self._named.update(frames.columns)
