@@ -87,7 +87,7 @@ def test_a_file_cut_inside_any_line_is_refused(tmp_path):
     last = text.rindex("\n", 0, -1) + 1
     for end in [*range(last - 12, last), *range(last + 1, last + 25, 4)]:
         path.write_text(text[:end])
-        with pytest.raises(InputError, match="the last line is cut short|line 36: p_pu is"):
+        with pytest.raises(InputError, match=r"the last line is cut short|line 36: p_pu is"):
             read_recording([path], SINE)
     path.write_text(text.rstrip())
     assert len(read_recording([path], SINE)) == 12

@@ -55,7 +55,7 @@ def draw(estimate: "Estimate", path: str | os.PathLike[str] | None = None) -> "F
     _draw_links(canvas, document, possible, {frozenset(_ends(one)) for one in candidates})
     _draw_nodes(canvas, document, {end for one in candidates for end in _ends(one)})
     _draw_changes(canvas, changes)
-    when = "" if estimate.t is None else f", up to t = {estimate.t:.13g}"
+    when = "" if estimate.t is None else f", up to t = {round(estimate.t, 3):.13g}"
     notes = [_describe(change) for change in changes[:_LISTED]]
     notes += [f"and {len(changes) - _LISTED} more changes"] * (len(changes) > _LISTED)
     if codes := [warning["code"] for warning in document["warnings"]]:
@@ -146,4 +146,5 @@ def _describe(change: Entry) -> str:
 
     group = [change, *change.get("alternatives", ())]
     links = " or ".join(map(link, group[:3])) + f" or {len(group) - 3} more" * (len(group) > 3)
-    return "{id}: {kind}, p = {probability:.2f}, since {since:.13g}: ".format_map(change) + links
+    since = round(change["since"], 3)
+    return f"{change['id']}: {change['kind']}, p = {change['probability']:.2f}, since {since:.13g}: {links}"
