@@ -65,7 +65,8 @@ async def serving(service: Service, listener: socket.socket) -> AsyncIterator[No
         return _json(request, msgspec.json.encode(history[max(len(history) - last, 0) :]))
 
     async def posterior(request: web.Request) -> web.Response:
-        if (row := getattr(service, "posteriors", {}).get(request.query.get("node"))) is None:
+        row = service._outbox._retained.get(service._topics.of("posterior", request.query.get("node", "")))
+        if row is None:
             return web.Response(status=404, text="no such node; give ?node=ID\n")
         return _json(request, row)
 
@@ -76,7 +77,7 @@ async def serving(service: Service, listener: socket.socket) -> AsyncIterator[No
             "healthy": service.healthy,
             "frame_age_s": max(time.time() - last_frame, 0) if last_frame else None,
             "backlog_frames": _reading(service.metrics.backlog),
-            "asking": getattr(service.snapshot, "asking", []),
+            "asking": service.snapshot.asking if service.snapshot else [],
         }
         return _json(request, msgspec.json.encode(state))
 

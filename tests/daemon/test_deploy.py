@@ -102,12 +102,19 @@ def compose_broker(program, free_port, tmp_path, eventually):
     process.wait()
 
 
-def test_the_example_configuration_runs_on_the_compose_broker(compose_broker, serve, topowatch, monkeypatch):
+def test_the_example_configuration_runs_on_the_compose_broker(
+    compose_broker, serve, topowatch, monkeypatch, eventually
+):
     monkeypatch.setenv("TOPOWATCH_PASSWORD", "DAEMON: $&")
     options = ("--config", DEPLOY / "topowatch.toml", "--username", "topowatch")
     daemon = serve(*options, model="ac", url=compose_broker).wait_ready()
     assert "<title>topowatch</title>" in daemon.get("/")[1]
     assert daemon.json("/api/status")["ready"]
+    monkeypatch.setenv("TOPOWATCH_PASSWORD", "GATEWAY: $&")
+    feed = ("attack", "--frames", 12, "--rate", 1000, "--username", "gateway")
+    assert topowatch("simulate", *feed, "--broker", compose_broker).returncode == 0
+    eventually(lambda: daemon.get("/api/posterior?node=10")[0] == 200)
+    assert [link["source"] for link in daemon.json("/api/posterior?node=10")["links"]] == ["9"]
     assert topowatch("acknowledge", "--broker", compose_broker, "--all").returncode == 2
 
 

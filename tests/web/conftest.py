@@ -9,6 +9,8 @@ import pytest
 
 from topowatch_daemon import web
 from topowatch_daemon.metrics import Metrics
+from topowatch_daemon.outbox import Outbox
+from topowatch_daemon.topics import Topics
 
 
 def estimate_of(pairs, **keys):
@@ -37,12 +39,16 @@ class Site:
     """Stands where the service does."""
 
     def __init__(self):
-        self.metrics, self.snapshot, self.posteriors = Metrics("ac"), None, {}
+        self.metrics, self.snapshot = Metrics("ac"), None
+        self._outbox, self._topics = Outbox(), Topics("default")
         self.ready = self.healthy = True
         self.port = 0
 
     def publish(self, estimate, events=(), asking=()):
         self.snapshot = SimpleNamespace(topology=json.dumps(estimate).encode(), events=events, asking=asking)
+
+    def publish_posterior(self, node, row):
+        self._outbox.retain(self._topics.of("posterior", node), json.dumps(row).encode())
 
     def start(self):
         listener = web.listen(f":{self.port}")

@@ -1,6 +1,5 @@
 """The live page, in headless Chromium."""
 
-import json
 import time
 
 import networkx
@@ -83,7 +82,7 @@ def test_a_click_or_the_keyboard_opens_a_posterior_and_names_stay_text(page, sit
     document["nodes"][0] |= {"name": "<b>North</b>", "equation": "x < y"}
     faint = {"source": "c", "target": odd, "probability": 0.3, "weight": 1.0, "weight_sd": 0.5}
     row = {"node": odd, "expected_improvement": 0.4, "links": [faint]}
-    site.posteriors[odd] = json.dumps(row).encode()
+    site.publish_posterior(odd, row)
     site.publish(document)
     show(page, site)
     assert drawn(page, ".negative") == [f"{odd},__proto__"] and len(drawn(page, "edge.directed")) == 3

@@ -76,7 +76,7 @@ export function showFindings(estimate) {
     element(
       "details",
       {},
-      element("summary", {}, "A change on these links would go unseen"),
+      element("summary", {}, "A change on these links may go unseen"),
       say.some(unobservable, ROWS, unseen),
     ),
   );
