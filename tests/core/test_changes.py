@@ -146,3 +146,9 @@ def test_without_heartbeats_nodes_are_asked_again(feed):
     after = networks.rewire(before, 3, 0)
     run = feed(scenarios.ultimatum(before, 260, changes={100: after}), heartbeat=0).play()
     assert described(run.events) == {(edge, "opened") for edge in before.edges - after.edges}
+
+
+@pytest.mark.parametrize("seed", [13, 20, 33])
+def test_a_solve_that_loses_a_link_does_not_spoil_the_evidence_of_old_frames(feed, seed):
+    scenario = scenarios.sine(networks.small_world(30), 160, seed=seed)
+    assert feed(scenario, heartbeat=10, window=100).play().events == []

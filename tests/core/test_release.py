@@ -153,3 +153,10 @@ def test_a_request_does_not_time_out_for_the_solve_that_led_to_it(feed):
     assert played.tracker.interrogations["timeout"] == 0
     played.tracker.tick(65)
     assert played.tracker.interrogations["timeout"] == 1
+
+
+def test_absurd_responses_are_known_as_such_when_their_frames_leave_the_window(feed):
+    scenario = scenarios.sine(networks.small_world(30), 160, seed=4)
+    scenario.response[0] = 1e50
+    with np.errstate(all="ignore"):  # at first they are all that there is
+        assert feed(scenario, heartbeat=10, window=100).play().events == []

@@ -17,6 +17,7 @@ from topowatch.pairwise.search import Search
 _SWEEPS = 4  # per chain, at first
 _APART = 0.7  # a larger difference between two chains' probabilities is no accident
 _ARCHIVED_ABOVE = 0.0005
+_LOUD = 5.0  # times the usual noise variance
 _MAX_ROUNDS = 12
 
 
@@ -60,9 +61,15 @@ class Fit:
 
     def fold(self, observed: Observed, memory: float) -> Archive:
         """The archive, with the evidence of these frames added."""
-        kept, background = self.probability > _ARCHIVED_ABOVE, observed.kernel.background
-        incidence, design = candidates = observed.candidates(self.keys[kept])
-        weight = np.where(self.probability >= 0.5, self.weight, 0)[kept]
+        # A fit that leaves an end unexplained may have lost a link. To drop it would bias the rest for good.
+        links, background = self.links[0].incidence.keys, observed.kernel.background
+        earlier, loud = self.problem.archive.plausible, self.noise > _LOUD * self.usual_noise
+        source, target = pair_ends(earlier)
+        undecided = earlier[loud[source] | loud[target]]
+        keys = np.union1d(self.keys[self.probability > _ARCHIVED_ABOVE], undecided)
+        incidence, design = candidates = observed.candidates(keys)
+        weight = np.zeros(len(keys))
+        weight[keys.searchsorted(links)] = self.links[1]
         _, trust = observed.trust(candidates, weight, self.noise, self.usual_noise**0.5)
         sums = summarise(
             incidence, design, background, observed.response - self.offset[:, None] * background, trust
@@ -70,7 +77,10 @@ class Fit:
         evidence = whiten(
             incidence, sums, self.noise, np.full(observed.nodes, np.inf), Archive().evidence_for(incidence)
         )
-        responses, plausible = observed.seen.sum(axis=1).astype(float), self.keys[self.probability > 0.05]
+        responses = observed.seen.sum(axis=1).astype(float)
+        plausible = self.keys[self.probability > 0.05]
+        if len(undecided) <= 2 * observed.nodes:  # they must not pile up at nodes that stay unexplained
+            plausible = np.union1d(plausible, undecided)
         return self.problem.archive.plus(incidence, evidence, responses, plausible, memory)
 
     def residual(self, observed: Observed, candidates: Candidates, weight: Floats) -> tuple[Floats, Floats]:

@@ -89,7 +89,8 @@ class Joint:
     def retire(self, readings: Readings) -> None:
         self._retired += len(readings)
         if self._fit is not None and not self._fit.problem.monotonous:
-            self._archive = self._fit.fold(self._observed(readings), _MEMORY * self._options.held)
+            observed = self._observed(readings, self._fit.problem.observed.ceiling)
+            self._archive = self._fit.fold(observed, _MEMORY * self._options.held)
         self._history = self._history.since(readings.position[-1])
 
     def misfit(self, readings: Readings, posterior: Posterior) -> tuple[Floats, Floats]:
@@ -129,12 +130,12 @@ class Joint:
         for frame in range(_BLOCK):
             self.take(readings.span(frame, frame + 1))
 
-    def _as_read(self, values: Floats) -> Observed:
+    def _as_read(self, values: Floats, ceiling: Floats | None = None) -> Observed:
         states = without_frozen(values[0], self._moved)[None] if self._phasors else values[:-1]
-        return Observed.of(kernel_for(self._options, states), values[-1])
+        return Observed.of(kernel_for(self._options, states), values[-1], ceiling)
 
-    def _observed(self, readings: Readings) -> Observed:
-        return self._history.correct(self._as_read(readings.values), readings.position)
+    def _observed(self, readings: Readings, ceiling: Floats | None = None) -> Observed:
+        return self._history.correct(self._as_read(readings.values, ceiling), readings.position)
 
     def _problem(self, readings: Readings) -> Problem:
         return Problem.of(self._observed(readings), self._archive)

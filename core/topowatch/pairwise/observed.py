@@ -15,7 +15,7 @@ from topowatch.pairwise.kernels import Kernel
 WILD = 3.5  # a residual beyond this many sd counts as if it were this many
 _LONG_GAP = 8  # frames
 # A response is absurd at this many times the usual size of its node's, or of all nodes'.
-_ABSURD_FOR_NODE, _ABSURD_FOR_ANY = 30.0, 1e5
+_ABSURD_FOR_NODE, _ABSURD_FOR_ANY = 50.0, 1e5
 
 
 class Candidates(NamedTuple):
@@ -28,12 +28,15 @@ class Observed:
     kernel: Kernel
     response: Floats  # (nodes, frames); 0 where not seen
     seen: Bools  # (nodes, frames): there is a response, and the node's own state
+    ceiling: Floats  # per node: a response of a greater size is absurd, and not seen
     present_from: dict[int, int] = field(default_factory=dict)  # by pair: the frame at which it last changed
 
     @classmethod
-    def of(cls, kernel: Kernel, response: Floats) -> "Observed":
-        seen = kernel.known & ~np.isnan(response) & ~_absurd(response)
-        return cls(kernel, np.ascontiguousarray(np.where(seen, response, 0.0)), np.ascontiguousarray(seen))
+    def of(cls, kernel: Kernel, response: Floats, ceiling: Floats | None = None) -> "Observed":
+        """A few frames cannot say what is absurd in them, so give those the window's `ceiling`."""
+        ceiling = _ceiling(response) if ceiling is None else ceiling
+        seen = np.ascontiguousarray(kernel.known & (np.abs(response) <= ceiling[:, None]))
+        return cls(kernel, np.ascontiguousarray(np.where(seen, response, 0.0)), seen, ceiling)
 
     @property
     def nodes(self) -> int:
@@ -91,18 +94,18 @@ class Observed:
         return _sum_over_missing(incidence, weight**2 * self.kernel.variance, self._gaps)
 
 
-def _absurd(response: Floats) -> Bools:
+def _ceiling(response: Floats) -> Floats:
     """Taming a residual is no help against a value that has bent the first fit, or overflows it."""
     size = np.abs(response)
     if not len(sizes := size[size > 0]):
-        return np.zeros(size.shape, bool)
-    usual = np.partition(sizes, (len(sizes) - 1) * 3 // 4)[(len(sizes) - 1) * 3 // 4]
-    absurd: Bools = size > _ABSURD_FOR_NODE * usual
-    for node in np.flatnonzero(absurd.any(axis=1)):
-        own = np.sort(size[node, size[node] > 0])
-        bulk = own[(len(own) - 1) // 2] if len(own) > 2 else usual
-        absurd[node] &= size[node] > min(_ABSURD_FOR_NODE * bulk, _ABSURD_FOR_ANY * usual)
-    return absurd
+        return np.full(len(size), np.inf)
+    usual = np.partition(sizes, (len(sizes) - 1) // 2)[(len(sizes) - 1) // 2]
+    ceiling = np.full(len(size), _ABSURD_FOR_NODE * usual)
+    for node in np.flatnonzero((size > ceiling[:, None]).any(axis=1)):
+        if len(own := np.sort(size[node, size[node] > 0])) > 2:
+            bulk = max(own[(len(own) - 1) // 2], usual)
+            ceiling[node] = min(_ABSURD_FOR_NODE * bulk, _ABSURD_FOR_ANY * usual)
+    return ceiling
 
 
 @compiled
