@@ -13,8 +13,7 @@ from topowatch.tracking.tracker import Tracker
 from topowatch_daemon import web
 from topowatch_daemon.broker import Broker
 from topowatch_daemon.foreign import ForeignFeeds
-from topowatch_daemon.journal.database import explained
-from topowatch_daemon.journal.opening import default_folder, resume
+from topowatch_daemon.journal.opening import resume
 from topowatch_daemon.journal.store import Journal
 from topowatch_daemon.process import run_and_exit, start_logging
 from topowatch_daemon.service import Service
@@ -27,7 +26,7 @@ def run(
     model: str,
     *,
     http: str,
-    state_dir: Path | None,
+    state_dir: Path,
     ask: str,
     villas: Sequence[str],
     telegraf: Sequence[str],
@@ -37,11 +36,9 @@ def run(
     # Until the service runs there is nothing to finish, and the journal is safe at every moment.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     start_logging(level := logging.WARNING if quiet else logging.INFO)
-    folder = state_dir or default_folder(broker.topics.name)
-    _make_room_for_kernels(folder)
     tracker = Tracker(model, ask=ask if ask in ("all", "none") else _read_ids(Path(ask)), **options)
     foreign = ForeignFeeds(villas, telegraf, tracker.options.channels)
-    journal = Journal(folder)
+    journal = Journal(state_dir)
     listener = web.listen(http)
     resume(journal, tracker)
     log.info("the journal is in %s", journal.folder)
@@ -55,15 +52,6 @@ def run(
         log.info("stopped")
 
     run_and_exit(serve, level)
-
-
-def _make_room_for_kernels(folder: Path) -> None:
-    """numba refuses to run unless it can cache, which it does beside the code or under the home folder."""
-    places = Path(__file__).parent, os.path.expanduser("~")
-    if "NUMBA_CACHE_DIR" not in os.environ and not any(os.access(place, os.W_OK) for place in places):
-        with explained(folder):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        os.environ["NUMBA_CACHE_DIR"] = str(folder / "kernels")
 
 
 def _read_ids(path: Path) -> list[str]:

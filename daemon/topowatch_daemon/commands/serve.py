@@ -1,5 +1,7 @@
 """The arguments of `topowatch serve`."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,10 +35,24 @@ from topowatch_daemon.flags import HTTP
     "--telegraf", metavar="TOPIC", multiple=True, help="Read Telegraf JSON here, through --channels."
 )
 @click.option("--quiet", is_flag=True, help="Log only warnings and errors.")
-def serve(**options: Any) -> None:
+def serve(state_dir: Path | None, **options: Any) -> None:
     """Watch a live feed, and publish its network."""
-    from topowatch_daemon import serve
+    import platformdirs
+
     from topowatch_daemon.broker import Broker
 
     broker = Broker.parse(**flags.take_connection(options))
-    serve.run(broker, **options)
+    state_dir = state_dir or platformdirs.user_state_path("topowatch") / broker.topics.name
+    _make_room_for_kernels(state_dir)
+    from topowatch_daemon import serve
+
+    serve.run(broker, state_dir=state_dir, **options)
+
+
+def _make_room_for_kernels(state_dir: Path) -> None:
+    """numba must be able to cache, beside the code or under the home folder. This precedes its import."""
+    places = Path(__file__).parent, os.path.expanduser("~")
+    if "NUMBA_CACHE_DIR" not in os.environ and not any(os.access(place, os.W_OK) for place in places):
+        with suppress(OSError):  # the journal says what is wrong
+            state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        os.environ["NUMBA_CACHE_DIR"] = str(state_dir / "kernels")

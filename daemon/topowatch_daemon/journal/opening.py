@@ -1,10 +1,7 @@
 """Bring a tracker back from a state folder, or start the folder."""
 
 import logging
-from pathlib import Path
 from typing import Any
-
-import platformdirs
 
 from topowatch.errors import InputError
 from topowatch.tracking.packing import pack, unpack
@@ -14,10 +11,6 @@ from topowatch_daemon.journal.setup import arguments, describe
 from topowatch_daemon.journal.store import Journal
 
 log = logging.getLogger(__name__)
-
-
-def default_folder(name: str) -> Path:
-    return platformdirs.user_state_path("topowatch") / name
 
 
 def resume(journal: Journal, tracker: Tracker) -> None:
