@@ -1,0 +1,1 @@
+"""The `ac` model with no network model: the links, from voltages and currents alone."""
