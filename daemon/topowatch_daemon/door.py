@@ -25,7 +25,7 @@ class Door:
         self._inbox, self._rejections, self._limits = inbox, rejections, Limits()
 
     def receive(self, received: MQTTMessage) -> None:
-        topic, payload, now = received.topic, received.payload, self._inbox.now()
+        topic, payload, now = received.topic, bytes(received.payload), self._inbox.now()
         kind, node = self._topics.split(topic) if topic.startswith(self._prefix) else (SAMPLES, topic)
         if topic.startswith(self._prefix) and kind not in _KINDS:
             return  # our own output, which a wide filter has matched

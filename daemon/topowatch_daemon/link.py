@@ -36,7 +36,7 @@ class Link(aiomqtt.Client):
         paho.manual_ack_set(True)
         paho.on_message = lambda _, __, message: receive(message)
         paho.disable_logger()
-        paho._create_socket = lambda: _ReadAhead(connect())  # type: ignore[method-assign, assignment, return-value]
+        paho._create_socket = lambda: _ReadAhead(connect())  # type: ignore[method-assign]
 
     def acknowledge(self, packets: Sequence[int]) -> None:
         """In one write; paho's `ack` makes a system call for each."""

@@ -80,6 +80,19 @@ def test_a_wrong_clock_does_not_take_frames_from_the_others(tracker, ahead):
     assert [t for t, count in taken if count >= 6][:148] == list(range(148))
 
 
+def test_a_clock_that_creeps_ahead_blinds_nobody_and_survivors_are_heard(monkeypatch):
+    monkeypatch.setattr("topowatch.tracking.tracker.estimator_for", Stepper)
+    tracker, fields = topowatch.Tracker("ac"), ["v_mag_pu", "q_pu"]
+    for t in range(600):
+        assert not send(tracker, t + t // 4, NODES[:1], fields) + send(tracker, t, NODES[1:], fields)
+    assert [t for t, count in tracker._estimator.taken if count >= 6] == list(range(600))
+    assert set(tracker.rejected) == {"clock"}
+
+    events = [event for t in range(600, 800) for event in send(tracker, t, NODES[1:3], fields)]
+    assert ([event["type"] for event in events], tracker.frames) == (["gap"], 800)
+    assert [t for t, _ in tracker._estimator.taken] == list(range(800))
+
+
 @pytest.mark.parametrize("error", [YEARS, -YEARS, 1e18])
 @pytest.mark.parametrize("form", ["frames", "per node"])
 @pytest.mark.parametrize("pause", [False, True])

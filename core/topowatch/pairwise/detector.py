@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from topowatch.arrays import Floats
+from topowatch.arrays import Floats, Ints
 from topowatch.pairwise.fit import Fit
 from topowatch.pairwise.observed import Observed
 from topowatch.pairwise.witness import support_for
@@ -18,7 +18,7 @@ _MOST_PER_READING = 3.0
 
 class Detector:
     def __init__(self) -> None:
-        self._keys = np.empty(0, np.int64)
+        self._keys: Ints = np.empty(0, np.int64)
         self._weight: Floats = np.empty(0)
         self._links: Floats = np.empty(0)  # the evidence of a cut
         self._offset: Floats = np.empty(0)

@@ -32,13 +32,15 @@ def saved_samples(saved: Iterable[list[Any]]) -> list[Sample]:
 
 
 class FeedClock:
-    def __init__(self, known: Columns) -> None:
+    def __init__(self, known: Columns, in_step: bool) -> None:
+        """With `in_step`, a node may not get a jump ahead of most others by small steps either."""
         self.period: float | None = None
         self.tolerance = 0.0  # how far apart two nodes' times may be within one frame
         self.reach = math.inf
         self.newest = -math.inf
         self.series_start = math.inf
-        self._known = known
+        self._known, self._in_step = known, in_step
+        self._ceiling = -math.inf  # the latest time allowed, when it was last worked out
         self._steps: deque[float] = deque(maxlen=_STEPS_KEPT)
         self._leap = math.nan  # the last jump
         self._latest = np.empty(0)  # per column: its newest accepted time
@@ -48,7 +50,17 @@ class FeedClock:
         self._unopposed: list[float] = []  # times held since anything was accepted
 
     def is_jump(self, t: float, oldest: float) -> bool:
-        return not oldest - self.reach <= t <= self.newest + self.reach
+        return t < oldest - self.reach or self.is_ahead(t)
+
+    def is_ahead(self, t: float) -> bool:
+        if t > self.newest + self.reach:
+            return True
+        if not self._in_step or self.period is None or t <= max(self._ceiling, self.newest):
+            return False
+        times = np.sort(self._heard())
+        times = times[times > -math.inf]
+        self._ceiling = (float(times[len(times) // 2]) if len(times) else self.newest) + self.reach
+        return t > self._ceiling
 
     def accept(self, sample: Sample, places: Places, has_state: bool) -> None:
         t = sample.t
@@ -86,14 +98,14 @@ class FeedClock:
         # Each node has one vote, however many branches it reports.
         runs = {node: run for node, (claimed, run) in claims.items() if abs(claimed - t) <= self.reach}
         agreed = sum(run >= (1 if t > self.newest else _REWIND_FRAMES) for run in runs.values())
-        index, recent = self._known.node_index, self._reserve() >= self.newest - self.reach
-        heard = np.bincount(self._known.owner[recent], minlength=len(index)) > 0
+        index, heard = self._known.node_index, self._heard() > -math.inf
         present = np.count_nonzero(heard) + sum(node not in index or not heard[index[node]] for node in runs)
         # The few nodes that outlive the rest of the feed must not be refused for ever.
         alone = min(len(self._unopposed), max(runs.values(), default=0)) >= JUMP_FRAMES
         if 2 * agreed <= present and not alone:
             return []
-        return [held for held in self._held if abs(held.t - t) <= 2 * self.reach]
+        first = -math.inf if 2 * agreed > present else min(self._unopposed)
+        return [held for held in self._held if abs(held.t - t) <= 2 * self.reach and held.t >= first]
 
     def begin_series(self, t: float) -> None:
         leap, brief = t - self.newest, self.newest - self.series_start <= self.tolerance
@@ -106,7 +118,7 @@ class FeedClock:
     def rewind(self, t: float) -> None:
         """Forget every time seen, but not the period."""
         self.newest = self.series_start = t
-        self._latest = np.empty(0)
+        self._latest, self._ceiling = np.empty(0), -math.inf
         self._claims.clear()
         self._held.clear()
         self._held_bulk = 0
@@ -131,6 +143,13 @@ class FeedClock:
         self._held.extend(saved_samples(saved["held"]))
         self._held_bulk = sum(held.bulk for held in self._held)
         self._unopposed = saved["unopposed"]
+
+    def _heard(self) -> Floats:
+        """Each node's newest time; minus infinity if it has been silent for long."""
+        recent = self._reserve() >= self.newest - (1 + self._in_step) * self.reach
+        times = np.full(len(self._known.nodes), -math.inf)
+        np.maximum.at(times, self._known.owner[recent], self._latest[recent])
+        return times
 
     def _learn(self) -> None:
         if len(self._steps) >= _STEPS_TO_LEARN:

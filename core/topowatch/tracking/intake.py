@@ -24,7 +24,7 @@ class Intake:
         self.last_rejection = ""
         self.recorded = False  # whether the frames come whole, from a recording
         self._window, self._on_gap, self._on_reset = window, on_gap, on_reset
-        self._clock = FeedClock(window)
+        self._clock = FeedClock(window, window.in_step)
         self._early: list[Sample] | None = []  # kept until the period is known
         self._early_bulk = 0
 
@@ -47,7 +47,7 @@ class Intake:
         window, clock, t = self._window, self._clock, sample.t
         if not window.has_placed(sample.columns):
             window.check_room(sample.columns)
-        if not clock.newest - clock.tolerance <= t <= clock.newest + clock.reach and self._divert(sample):
+        if (t < clock.newest - clock.tolerance or clock.is_ahead(t)) and self._divert(sample):
             return None
         frame = self._store(sample)
         if frame is not None and self._early is not None:

@@ -25,13 +25,15 @@ class Window(Columns):
         self.states, self._fields = len(options.model.state), len(options.model.fields)
         self.length, self.held = self._wanted = options.window, options.held
         # A stepwise estimator reads a frame at a time, and the others a column at a time.
-        self._by_frame, self._elastic = stepwise, stepwise and options.model.electrical
+        self._by_frame = stepwise
+        self.in_step = stepwise and options.model.electrical  # each frame is tested once, as it comes
         self.newest: float | None = None
         self._size = self._series_start = self._series = 0
         self._origin = 0.0, 0.0  # a time in the present series, and its position
         # The arrays are views into the stores, so that dropping frames moves nothing.
         self._stores = self._allocate(16, 64)
-        self._times, self._values, self._requested, self._reports = self._stores
+        self._times: Floats = self._stores[0]  # t, position, series and the sum of the reports
+        self._values, self._requested, self._reports = self._stores[1:]
 
     def __len__(self) -> int:
         return self._size
@@ -220,7 +222,7 @@ class Window(Columns):
     def _append(self, columns: Sequence[Column]) -> None:
         self._reserve(len(self.columns) + len(columns), self._size)
         super()._append(columns)
-        if self._elastic:  # the estimator has what it needs of old frames, and memory is bounded
+        if self.in_step:  # the estimator has what it needs of old frames, and memory is bounded
             share = min(1, _FULL_WIDTH / len(self.columns))
             self.length, self.held = (min(want, max(int(want * share), _SHORTEST)) for want in self._wanted)
 

@@ -34,7 +34,7 @@ def read_recorded(state_dir: Path) -> tuple[Options, Frames]:
         if (head := journal.head) is None:
             raise InputError(f"the journal in {state_dir} is still empty; try again once the daemon is up")
         options = Options.parse(**arguments(head["setup"]))
-        recording, asked_after = _Recording(options, journal.checkpoint()), defaultdict(list)
+        recording, asked_after = _Recording(options, journal.checkpoint()), defaultdict[int, list[str]](list)
         for mark in journal.marks():
             asked_after[mark.after] += mark.asked or []
         for batch in journal.batches(head["position"], journal.last_input):
@@ -73,7 +73,7 @@ class _Recording:
 
     def frames(self) -> Frames:
         held = self._window.view()
-        heard = ~np.isnan(held.values).all(axis=(0, 2))
-        columns = tuple(column for column, kept in zip(held.columns, heard, strict=True) if kept)
+        heard = np.flatnonzero(~np.isnan(held.values).all(axis=(0, 2)))
+        columns = tuple(held.columns[column] for column in heard.tolist())
         series = (held.series - held.series[:1]).astype(np.int64)
         return Frames(held.t.copy(), series, columns, held.values[:, heard])

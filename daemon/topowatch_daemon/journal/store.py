@@ -141,7 +141,7 @@ class Journal:
         query = "SELECT last, epoch, crc, messages FROM inputs WHERE last > ? ORDER BY last LIMIT 1"
         while position < until:
             with self._transaction():
-                last, epoch, crc, data = self._one(query, position) or (None,) * 4
+                last, epoch, crc, data = self._one(query, position) or (0, 0.0, None, None)
                 messages = _MESSAGES.decode(_verified(crc, data))
                 if last - len(messages) > position:
                     raise Damaged("some of its input is missing")
