@@ -1,6 +1,6 @@
 """An estimate, for a person to read."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich import box
@@ -8,27 +8,57 @@ from rich.console import Console
 from rich.table import Table
 
 _ENDS = {"source": "s", "target": "s"}
-_EDGE_FORMATS = _ENDS | {"probability": ".3f", "weight": ".4g", "weight_sd": ".2g"}
-_CHANGE_FORMATS = {"id": "s", "kind": "s"} | _ENDS | {"probability": ".3f", "since": ".15g"}
+_EDGE_FORMATS = _ENDS | {"probability": ".3f", "weight": ".4g", "weight_sd": ".2g", "sign": "+d"}
+_CHANGE_FORMATS = {"id": "s", "kind": "s", **_ENDS, "branch": "s", "name": "s"}
+_CHANGE_FORMATS |= {"probability": ".3f", "since": ".15g", "or else": "s"}
+
+
+class Terminal:
+    def __init__(self) -> None:
+        self._console = Console(markup=False, emoji=False, highlight=False)
+
+    def say(self, text: str, style: str = "") -> None:
+        self._console.print(_printable(text), style=style, soft_wrap=True)
+
+    def table(self, rows: Sequence[Mapping[str, Any]], formats: Mapping[str, str]) -> None:
+        """A column that is empty throughout is left out."""
+        shown = {key: form for key, form in formats.items() if any(row.get(key) is not None for row in rows)}
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False)
+        for key, form in shown.items():
+            table.add_column(key, justify="left" if form == "s" else "right", overflow="fold")
+        for row in rows:
+            cells = ("" if row.get(key) is None else format(row[key], form) for key, form in shown.items())
+            table.add_row(*map(_printable, cells))
+        self._console.print(table)
 
 
 def print_estimate(document: Mapping[str, Any], title: str | None = None) -> None:
-    console = Console(markup=False, emoji=False, highlight=False)
-
-    def say(text: str, style: str = "") -> None:
-        console.print(_printable(text), style=style, soft_wrap=True)
-
+    terminal = Terminal()
+    say = terminal.say
     if title:
         say(title, "bold")
-    if document["edges"]:
-        console.print(_table(document["edges"], _EDGE_FORMATS))
+    # The edges of a grid with a model are that model's, but for the changes.
+    if document["edges"] and "circuits" not in document["edges"][0]:
+        terminal.table(document["edges"], _EDGE_FORMATS)
+    elif document["edges"] and not document["changes"]:
+        say("No change from the model was found.")
+    for node in document["nodes"]:
+        if node.get("equation"):
+            say(node["equation"])
     if document["changes"]:
         say("Changes", "bold")
-        console.print(_table(document["changes"], _CHANGE_FORMATS))
+        terminal.table(
+            [change | {"or else": _others(change)} for change in document["changes"]], _CHANGE_FORMATS
+        )
     edges, nodes = len(document["edges"]), len(document["nodes"])
     say(f"{edges} edges among {nodes} nodes, from {document['frames']} frames")
     for island in document["islands"]:
         say(f"Cut off: {', '.join(island)}")
+    for suspect in document["suspect_channels"]:
+        where = suspect["node"] + (f", branch {suspect['branch']}" if suspect["branch"] else "")
+        say(f"Suspect channel ({suspect['reason']}): {where}")
+    if unseen := document["unobservable"]:
+        say(f"Cannot see {len(unseen)} branches: {', '.join(entry['branch'] for entry in unseen)}")
     if asked := document["interrogated"]:
         say(f"Asked {len(asked)} nodes: {', '.join(asked)}")
     if document["measure_next"]:
@@ -37,13 +67,12 @@ def print_estimate(document: Mapping[str, Any], title: str | None = None) -> Non
         say(f"Warning ({warning['code']}): {warning['message']}", "yellow")
 
 
-def _table(rows: Iterable[Mapping[str, Any]], formats: Mapping[str, str]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False)
-    for key, form in formats.items():
-        table.add_column(key, justify="left" if form == "s" else "right", overflow="fold")
-    for row in rows:
-        table.add_row(*(_printable(format(row[key], form)) for key, form in formats.items()))
-    return table
+def _others(change: Mapping[str, Any]) -> str | None:
+    others = (
+        f"{other['branch'] or ''} ({other['source']} to {other['target']}, {other['kind']})".strip()
+        for other in change["alternatives"]
+    )
+    return "; ".join(others) or None
 
 
 def _printable(text: str) -> str:

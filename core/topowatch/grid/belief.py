@@ -110,8 +110,8 @@ def _doubts(grid: Grid, groups: Sequence[Group]) -> list[Caveat]:
     return [
         Caveat(
             code="ambiguous",
-            message=f"the branch from {lead.source} to {lead.target} may have been {lead.kind}, but a change in "
-            "load or generation, or a failing sensor, explains the data as well; read a bus in measure_next",
+            message=f"the branch from {lead.source} to {lead.target} may have been {lead.kind}, but another "
+            "cause, such as a change in load, explains the data as well; read a bus in measure_next",
         )
         for lead in leads
     ]

@@ -1,6 +1,6 @@
 """Everything that could explain a misfit: changes to branches, and their rivals.
 
-Most causes are a slab: they add variance to a few rows. Each comes in a few sizes, which makes its tails heavy.
+Most causes are a slab: they add variance to a few rows. Each comes in several sizes, for heavy tails.
 """
 
 from dataclasses import dataclass
@@ -30,22 +30,25 @@ class Kind(IntEnum):
     LEVEL = 13  # a whole class of rows is off by more, or less, than is usual
 
 
+Cause = tuple[int, int, float]  # a cause by its kind, subject and size, which another comparison may share
+
 BRANCH_KINDS = (Kind.OPENED, Kind.CLOSED, Kind.ALTERED)
 SWITCHING_KINDS = (Kind.OPENED, Kind.CLOSED)
 RIVAL_KINDS = tuple(kind for kind in Kind if kind not in BRANCH_KINDS)
 CHANNEL_KINDS = (Kind.CLOCK, Kind.VOLTAGE, Kind.POWER)
 
 # The prior odds of one more of a kind, wherever it is. A level has odds of its own.
-RATES = np.array([0.8, 0.3, 0.02, 0.6, 0.6, 1.0, 1.5, 1.5, 0.1, 1.5, 0.1, 0.1, 0.1, 1.0])
+RATES = np.array([0.8, 0.3, 0.007, 0.6, 0.6, 1.0, 1.5, 1.5, 0.1, 1.5, 0.1, 0.1, 0.1, 1.0])
 WILD_SIZE = 1.5  # of the worst voltage fault
 _ADDED_RATE = 0.05
 # Multiples of a class's usual variance.
+FLAWLESS = 0.01
 _LEVELS_WITH_MODEL = {
     Doubt.LOAD: (0.1, 6, 40),
     Doubt.GENERATION: (0.1, 10, 100),
     Doubt.SETPOINT: (0.001, 0.05, 10, 60),
-    Doubt.SENSOR: (0.01, 0.1, 3, 10),
-    Doubt.MODEL: (0.01, 6),
+    Doubt.SENSOR: (FLAWLESS, 0.1, 3, 10),
+    Doubt.MODEL: (FLAWLESS, 6),
 }
 _LEVELS_WITH_BASELINE = {
     Doubt.LOAD: (0.1, 8, 80, 800),
@@ -140,6 +143,10 @@ class Causes:
                 part[3][:] = np.log(_IDEAL_ODDS if ideal else _LEVEL_ODDS)
         kind, subject, size, log_odds, cells, variance = map(np.concatenate, zip(*parts, strict=True))
         return cls(kind.astype(np.int64), subject, size, log_odds, cells, variance, counts)
+
+    def find(self, kind: int, subject: int, size: float) -> list[int]:
+        """The entry, if there is one."""
+        return np.flatnonzero((self.subject == subject) & (self.kind == kind) & (self.size == size)).tolist()
 
     def slab_gains(self, score: Floats, information: Floats) -> Floats:
         """The gain in log evidence that each entry's variance would bring, as if rows were independent."""

@@ -85,6 +85,7 @@ def with_model(grid: Grid, status: Complexes, summary: Summary) -> Comparison:
     if not grid.has_operating_point:
         fixed[rows.usual_injection : rows.leak] += (10 * grid.scale) ** 2
         fixed[rows.usual_voltage : rows.usual_injection, 1] = 0.1**2
+    _believe_meters(grid, value, fixed, doubts)
     vectors = np.zeros((grid.branches, 4))
     reference = Reference(vectors, vectors, np.zeros((grid.branches, 4, 4)))
     return Comparison(grid, status, summary, value, fixed, doubts, load, generation, start, None, reference)
@@ -110,12 +111,7 @@ def with_baseline(grid: Grid, status: Complexes, baseline: Baseline, summary: Su
     fixed[rows.usual_voltage : rows.usual_injection, 1] += (
         np.minimum(_ASTRAY * np.abs(astray), _MOST_ASTRAY) ** 2
     )
-    # Where a meter shows that an injection or a held voltage has moved, no cause need be sought for that.
-    usual = slice(rows.usual_voltage, rows.leak)
-    expected = fixed[usual] + doubts[:, usual].sum(axis=0) + doubts[Doubt.SENSOR, : rows.flow]
-    moved = np.nan_to_num(change[: rows.flow] ** 2 - _PLAINLY**2 * expected)
-    moved[:buses, 0] = 0
-    fixed[usual] += np.maximum(moved, 0)
+    _believe_meters(grid, value, fixed, doubts)
     if not grid.has_operating_point:  # nor does it say which buses hold their voltage
         doubts[Doubt.LOAD, rows.usual_injection : rows.leak] += (_DRIFT * grid.scale) ** 2
         fixed[rows.usual_injection : rows.leak, 1] += grid.scale**2
@@ -161,6 +157,15 @@ def _expected(
     fixed[rows.leak : rows.error] = (0.1 * _FLOOR * grid.scale) ** 2
     fixed[rows.error + 2 * grid.modelled :: 2] = np.square(_SPARE_ERROR)
     return value, fixed, doubts
+
+
+def _believe_meters(grid: Grid, value: Floats, fixed: Floats, doubts: Floats) -> None:
+    """Where a meter shows that an injection or a held voltage is not as usual, no cause need be sought."""
+    meters, usual = slice(grid.rows.flow), slice(grid.rows.usual_voltage, grid.rows.leak)
+    expected = sum(fixed[rows] + doubts[:, rows].sum(axis=0) for rows in (meters, usual))
+    moved = (value[meters] - value[usual]) ** 2 - _PLAINLY**2 * expected
+    moved[: grid.buses, 0] = 0
+    fixed[usual] += np.maximum(moved, 0)
 
 
 def _scaled_to(grid: Grid, injection: Floats) -> tuple[Complexes, Complexes]:

@@ -1,4 +1,4 @@
-"""The test that every frame takes: has the flow through any branch stepped away from what the rest implies?"""
+"""The test that every frame takes: has any branch's flow stepped away from what the rest implies?"""
 
 from typing import NamedTuple
 

@@ -46,10 +46,11 @@ class Health:
 
 @compiled
 def _follow(values: Floats, limit: float, last: Floats, counters: Ints) -> bool:
-    reporting, moving = 0, 0
+    reporting, moving, noisy = 0, 0, 0
     for column in range(values.shape[1]):
         if not np.isnan(values[0, column]):
             reporting += 1
+            noisy += values[0, column] != last[column, 0, 0]
             moving += values[0, column] != last[column, 0, 0] or values[1, column] != last[column, 0, 1]
     # With no noise, a repeat means nothing unless most of the grid has moved.
     stirred, changed = 2 * moving > reporting, False
@@ -75,6 +76,8 @@ def _follow(values: Floats, limit: float, last: Floats, counters: Ints) -> bool:
                     state = _RANGE
                 elif own[_REPEATS] >= _FROZEN_AFTER and own[_MOVES] >= _FROZEN_AFTER:
                     state = _FROZEN
+                elif own[_REPEATS] >= _FROZEN_AFTER and channel == 0 and noisy > 0.85 * reporting:
+                    state = _FROZEN  # from the start, where all other voltages have noise
             changed |= state != own[_STATE]
             own[_STATE] = state
     return changed

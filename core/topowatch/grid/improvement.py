@@ -15,7 +15,7 @@ _LEAST_WEIGHT = 1e-9
 
 
 def improvement(inquiry: Inquiry) -> Floats:
-    """Per bus: over rival explanations and unseen outages, their weight times the chance of telling them apart."""
+    """Per bus: the weight of each rival explanation and unseen outage, times the chance of settling it."""
     scorer, causes, best = inquiry.scorer, inquiry.causes, inquiry.best
     named = scorer.of_kinds(best, *BRANCH_KINDS)
     rivals: dict[tuple[int, ...], tuple[frozenset[int], float]] = {}

@@ -3,20 +3,28 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from topowatch.arrays import Bools, Floats
-from topowatch.grid.causes import BRANCH_KINDS, CHANNEL_KINDS, RIVAL_KINDS, SWITCHING_KINDS, WILD_SIZE, Kind
-from topowatch.grid.comparison import Baseline, Comparison
+from topowatch.grid.causes import (
+    BRANCH_KINDS,
+    CHANNEL_KINDS,
+    FLAWLESS,
+    RIVAL_KINDS,
+    SWITCHING_KINDS,
+    Cause,
+    Kind,
+)
+from topowatch.grid.comparison import Baseline, Comparison, Doubt
 from topowatch.grid.fit import Reference, wrapped
 from topowatch.grid.groups import SAME_ADMITTANCE
 from topowatch.grid.scorer import GridScorer, Support
 from topowatch.grid.screen import Screen
+from topowatch.grid.triage import MOST_FAULTY, contradicted_flows, wild_voltages
 from topowatch.inference.support_search import SupportSearch
-
-Rival = tuple[int, int, float]  # a cause by its kind, subject and size, which another comparison may share
 
 _MARGIN = 5.0
 _WORK = 200_000  # buses x supports; a large grid's changes lie apart, and need less searching
@@ -25,11 +33,10 @@ _UNNAMED = (0.2, 0.07)  # the spread of each branch's admittance, relative
 _DETOUR = 100  # supports
 _WORTH_A_CLIMB = 30.0  # a detour that ends further below the best than this is given up
 _RUNNERS_UP = 6
-_SEEN = -4.6  # a branch is observed if the data are a hundred to one against its being open
-_WILD = (0.6, 0.15)  # in angle and log magnitude
+SEEN = -4.6  # a branch is observed if the data are a hundred to one against its being open
+_LEAST_CHECKED, _TOO_GOOD = 20, 0.15  # meters; the median of a squared standard normal is 0.45
 _GUILTY = 0.8
 _POOR_FIT = 4.0  # misfit per reading
-_MOST_FAULTY = 0.3  # of the voltage meters
 
 
 class Fault(NamedTuple):
@@ -38,25 +45,34 @@ class Fault(NamedTuple):
 
 
 class Inquiry:
-    def __init__(self, comparison: Comparison, branch_odds: float, rivals: Sequence[Rival] = ()) -> None:
-        self.comparison, self.grid = comparison, comparison.grid
+    def __init__(self, comparison: Comparison, branch_odds: float, earlier: Sequence[Cause] = ()) -> None:
+        self._contradicted, fixed = contradicted_flows(comparison), comparison.fixed.copy()
+        fixed[self._contradicted] = np.inf
+        self.comparison = comparison = replace(comparison, fixed=fixed)
+        self.grid = comparison.grid
         self.scorer = scorer = GridScorer(comparison, branch_odds)
         self.causes = causes = scorer.causes
         budget = int(np.clip(_WORK // self.grid.buses, _LEAST_BUDGET, _MOST_BUDGET))
         search = SupportSearch(scorer, margin=_MARGIN, budget=budget, related=scorer.related)
+        # One size for each cause; those that the last search settled on come last, and stand.
+        sizes = {(kind, subject): size for kind, subject, size in (*wild_voltages(comparison), *earlier)}
         start = frozenset(
             entry
-            for kind, subject, size in (*rivals, *_wild(comparison, rivals))
-            for entry in np.flatnonzero(
-                (causes.kind == kind) & (causes.subject == subject) & (causes.size == size)
-            ).tolist()
+            for (kind, subject), size in sizes.items()
+            if kind in scorer.allowed
+            for entry in causes.find(kind, subject, size)
         )
         search.climb(start)
-        if branch_odds:
-            self._start_again(search, start, branch_odds)
-        if any(
-            scorer.of_kinds(support, *BRANCH_KINDS) for support, p in search.posterior().items() if p > 0.02
-        ):
+        if not comparison.baseline and self._seems_flawless(search.best):
+            levels = (causes.find(Kind.LEVEL, doubt, FLAWLESS) for doubt in (Doubt.SENSOR, Doubt.MODEL))
+            search.climb(frozenset(chain(*levels)), _DETOUR)
+        known, now = (frozenset(scorer.of_kinds(s, *BRANCH_KINDS)) for s in (start, search.best))
+        confirmed = known and known == now and not scorer.of_kinds(search.best, Kind.ALTERED, Kind.LEAK)
+        if branch_odds and not confirmed:
+            self._start_again(search, start - known, branch_odds)
+        self._try_neighbours(search)
+        likely = (support for support, probability in search.posterior().items() if probability > 0.02)
+        if any(scorer.of_kinds(support, *BRANCH_KINDS) for support in likely):
             search.widen(_RUNNERS_UP)
         self.best, self.score, self.posterior = search.best, search.scores[search.best], search.posterior()
 
@@ -65,14 +81,10 @@ class Inquiry:
         return self.scorer.screen(self.best)
 
     @property
-    def rivals(self) -> list[Rival]:
-        causes, entries = (
-            self.causes,
-            sorted(self.best.difference(self.scorer.of_kinds(self.best, *BRANCH_KINDS))),
-        )
-        return list(
-            zip(*(part[entries].tolist() for part in (causes.kind, causes.subject, causes.size)), strict=True)
-        )
+    def likeliest(self) -> list[Cause]:
+        causes, entries = self.causes, sorted(self.best)
+        parts = (part[entries].tolist() for part in (causes.kind, causes.subject, causes.size))
+        return list(zip(*parts, strict=True))
 
     @property
     def fits(self) -> bool:
@@ -80,7 +92,7 @@ class Inquiry:
         faulty = len(self.scorer.of_kinds(self.best, Kind.CLOCK, Kind.VOLTAGE))
         return (
             self.scorer.fits[self.best].misfit < _POOR_FIT * (self.scorer.readings + 10)
-            and faulty <= _MOST_FAULTY * self.comparison.metered.sum() + 1
+            and faulty <= MOST_FAULTY * self.comparison.metered.sum() + 1
         )
 
     def explanations(self) -> list[tuple[float, dict[int, complex]]]:
@@ -106,7 +118,7 @@ class Inquiry:
 
     def faults(self) -> dict[int, Fault]:
         """The meter rows that are very likely wrong."""
-        causes, blame, found = self.causes, dict[int, float](), {}
+        causes, blame, found = self.causes, dict.fromkeys(self._contradicted.tolist(), 1.0), {}
         for support, probability in self.posterior.items():
             for row in set(causes.subject[self.scorer.of_kinds(support, *CHANNEL_KINDS)].tolist()):
                 blame[row] = blame.get(row, 0.0) + probability
@@ -126,8 +138,8 @@ class Inquiry:
         closed = self.scorer.status(self.best) != 0
         observed: Bools = np.where(
             closed,
-            links.live[self.grid.wiring.source] & (links.far_metered | (found.opening < _SEEN)),
-            found.through[:, 0] * self.grid.scale**2 > -2 * _SEEN,
+            links.live[self.grid.wiring.source] & (links.far_metered | (found.opening < SEEN)),
+            found.through[:, 0] * self.grid.scale**2 > -2 * SEEN,
         )
         return observed
 
@@ -140,6 +152,27 @@ class Inquiry:
         reference = Reference(offset, system.directions[:, 0].copy(), covariance)
         summary = self.comparison.summary.without(np.array(list(self.faults()), np.int64))
         return Baseline(summary, fitted, found.fitted_variance, reference)
+
+    def _seems_flawless(self, support: Support) -> bool:
+        """Whether most meters fit so well that the allowance for their errors may be hiding something."""
+        found, meters = self.scorer.screen(support), slice(self.grid.rows.usual_voltage)
+        checked = (
+            found.information[meters]
+            * np.minimum(self.comparison.fixed[meters] + self.comparison.doubts[Doubt.SENSOR, meters], 1e30)
+            > 0.1
+        )
+        squares = found.score[meters][checked] ** 2 / found.information[meters][checked]
+        return len(squares) > _LEAST_CHECKED and np.median(squares) < _TOO_GOOD
+
+    def _try_neighbours(self, search: SupportSearch[int]) -> None:
+        """Branches in series or in parallel look alike, though not always to the linear screen."""
+        best, ends = search.best, self.grid.end_bus.reshape(-1, 2)
+        for entry in self.scorer.of_kinds(best, Kind.OPENED):
+            for branch in np.flatnonzero(
+                np.isin(ends, ends[self.causes.subject[entry]]).any(axis=1)
+            ).tolist():
+                search.visit((best - {entry}).union(self.causes.find(Kind.OPENED, branch, 1)))
+        search.climb(search.best)
 
     def _start_again(self, search: SupportSearch[int], start: Support, branch_odds: float) -> None:
         """Greed may spend branches on what two rivals explain, or rivals on what several branches do."""
@@ -162,27 +195,11 @@ class Inquiry:
                 switched := frozenset(scorer.of_kinds(search.best, *SWITCHING_KINDS))
             ):
                 detour(steady | switched, SWITCHING_KINDS)
-        search.climb(search.best)
 
     def _alteration(self, support: Support, entry: int) -> complex:
         """The factor by which the admittance has changed."""
         score = self.scorer.screen(support).score.ravel()[self.causes.cells[entry]]
         return 1 - complex(*(score * self.causes.variance[entry]))
-
-
-def _wild(comparison: Comparison, known: Sequence[Rival]) -> list[Rival]:
-    """Voltages so far off that a fit to them would lose its way. The search may still clear them."""
-    off = (
-        np.where(np.isfinite(comparison.fixed), comparison.value, np.nan)[: comparison.grid.buses]
-        - comparison.start
-    )
-    turns = np.exp(1j * off[:, 0])
-    wild = np.abs(np.c_[np.angle(turns * np.nansum(turns).conj()), off[:, 1]]) > _WILD
-    blamed = {subject for kind, subject, _ in known if kind in CHANNEL_KINDS}
-    buses = [bus for bus in np.flatnonzero(wild.any(axis=1)).tolist() if bus not in blamed]
-    if len(buses) > _MOST_FAULTY * comparison.metered.sum() + 1:
-        return []
-    return [(Kind.VOLTAGE if wild[bus, 1] else Kind.CLOCK, bus, WILD_SIZE) for bus in buses]
 
 
 def _annealed(comparison: Comparison, branch_odds: float) -> Support:

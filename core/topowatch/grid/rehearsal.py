@@ -12,9 +12,8 @@ from topowatch.tracking.estimator import Readings
 def small_outage() -> tuple[Options, Readings]:
     nodes, frames = ["a", "b", "c"], 60
     zeros, unknown, first = np.zeros(3, complex), np.full(3, np.nan), np.arange(3) == 0
-    electrical = Electrical(
-        100, 50, zeros - 10j, zeros, zeros, zeros + 1, np.zeros(3, bool), unknown, zeros, 1j * unknown, zeros, unknown, first
-    )  # fmt: skip
+    branches = zeros - 10j, zeros, zeros, zeros + 1, np.zeros(3, bool)
+    electrical = Electrical(100, 50, *branches, unknown, zeros, 1j * unknown, zeros, unknown, first)
     names: list[str | None] = [None] * 3
     ring = np.arange(3), np.array([1, 2, 0])
     network = Network(nodes, names, nodes, names, *ring, np.ones(3, bool), unknown, electrical)

@@ -8,7 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from topowatch.arrays import Complexes, Floats, Ints
-from topowatch.grid.causes import BRANCH_KINDS, RATES, RIVAL_KINDS, SWITCHING_KINDS, Causes, Kind, level_gains
+from topowatch.grid.causes import (
+    BRANCH_KINDS,
+    CHANNEL_KINDS,
+    RATES,
+    RIVAL_KINDS,
+    SWITCHING_KINDS,
+    Causes,
+    Kind,
+    level_gains,
+)
 from topowatch.grid.comparison import Comparison, Doubt
 from topowatch.grid.fit import Problem, new_system, settle
 from topowatch.grid.islands import Connections, connections
@@ -21,6 +30,7 @@ _DEAD_SENSOR = -4.5  # the log odds of a zero reading at a live bus
 _TRIED_BRANCHES, _TRIED_RIVALS = 6, 3
 _SCREEN_ERROR = 0.1  # the share of its gain by which a linear screen may undersell a cause
 _MANY = 6  # more rivals than this are taken together, and not swapped one by one
+_BENT = 0.15  # in angle or log magnitude
 _GROSS = 3.0  # misfit per reading
 _MOVED_SHARE = 0.2
 _KEPT_SCREENS = 4
@@ -188,12 +198,15 @@ class GridScorer:
         """Per entry: by how much adding it, or changing a level to it, is expected to raise the score."""
         causes, found, links = self.causes, self.screen(support), self.links(support)
         gains, misfit = causes.slab_gains(found.score, found.information), self.fits[support].misfit
-        if misfit > _GROSS * self.readings and not self.of_kinds(support, *SWITCHING_KINDS):
-            # A fit that a wild reading has bent hides that reading, which shows plainly where the fit began.
-            first = self._screen_at(support, self.comparison.start)
-            gains = np.maximum(
-                gains, np.minimum(causes.slab_gains(first.score, first.information), misfit / 2)
+        turned = self.comparison.baseline and np.ptp(self.fits[support].state - self.comparison.start) > _BENT
+        if (turned or misfit > _GROSS * self.readings) and not self.of_kinds(support, *SWITCHING_KINDS):
+            # A fit that a wild voltage has bent hides that voltage, which shows plainly where the fit began.
+            first, faults = (
+                self._screen_at(support, self.comparison.start),
+                np.isin(causes.kind, CHANNEL_KINDS),
             )
+            plain = causes.slab_gains(first.score, first.information)
+            gains[faults] = np.maximum(gains, plain * min(1, misfit / 2 / max(plain.max(), 1)))[faults]
         opening, closing = self._entries[Kind.OPENED], self._entries[Kind.CLOSED]
         # A part that is cut off and stays alive turns away, which no linear outage describes.
         gains[opening] = np.where(links.far_metered, found.loosening, found.opening)[causes.subject[opening]]

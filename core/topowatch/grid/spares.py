@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from topowatch.arrays import Complexes, Floats
-from topowatch.grid.causes import Kind
+from topowatch.grid.causes import SWITCHING_KINDS, Kind
 from topowatch.grid.circuits import Grid, Spare
 from topowatch.grid.inquiry import Inquiry
 from topowatch.grid.meters import Meters, read_frames
@@ -14,7 +14,7 @@ from topowatch.tracking.estimator import Readings
 
 _MOST_BUSES, _MOST_SPARES = 8, 3
 _LOSSES = 0.3  # the most of the power into a circuit that fails to come out
-_LEAST_FLOW = 0.1  # of a typical injection
+_LEAST_FLOW = 0.02  # of a typical injection
 _CLEARLY_BEST = 100.0  # in squared residual
 _LEAST_FRAMES = 8
 
@@ -39,7 +39,7 @@ def from_meters(grid: Grid, meters: Meters, readings: Readings) -> list[Spare]:
             table = np.c_[voltage[:, near], voltage[:, far], drawn, returned]
             if (
                 len(table := table[np.isfinite(table).all(axis=1)])
-                and abs(table[-1, 2]) > _LEAST_FLOW * grid.scale / 5
+                and abs(table[-1, 2]) > _LEAST_FLOW * grid.scale
             ):
                 found.append(_between(near, far, branch, table[-_LEAST_FRAMES:].mean(axis=0)))
         elif not others and (spare := _by_regression(near, branch, voltage, drawn)):
@@ -54,7 +54,7 @@ def from_leaks(inquiry: Inquiry) -> list[Spare]:
     odd = scorer.of_kinds(best, Kind.LEAK, Kind.SHUNT, Kind.POWER, Kind.ALTERED, Kind.TAP)
     if len(odd) < 2:
         return []
-    kept = frozenset(scorer.of_kinds(best, Kind.OPENED, Kind.CLOSED))
+    kept = frozenset(scorer.of_kinds(best, *SWITCHING_KINDS, *([] if comparison.baseline else [Kind.LEVEL])))
     metered = np.isfinite(comparison.fixed[rows.injection : rows.flow]).all(axis=1) & comparison.metered
     leaks = np.flatnonzero(
         (causes.kind == Kind.LEAK) & (causes.size == causes.size[causes.kind == Kind.LEAK].max())
@@ -72,7 +72,10 @@ def from_leaks(inquiry: Inquiry) -> list[Spare]:
         drawn, returned = lost[rows.injection + near], lost[rows.injection + far]
         spare = _between(near, far, None, np.array([voltage[near], voltage[far], drawn, returned]))
         inductive = -2.0 < np.angle(spare.series) < -0.5
-        carried = abs(drawn.real) > max(abs(drawn.real + returned.real) / _LOSSES, _LEAST_FLOW * grid.scale)
+        carried = (
+            abs(drawn.real + returned.real) < _LOSSES * abs(drawn.real)
+            and abs(drawn) > _LEAST_FLOW * grid.scale
+        )
         if inductive and carried:
             found.append(spare)
     return found[:_MOST_SPARES]
@@ -92,7 +95,7 @@ def _between(near: int, far: int, branch: str | None, readings: Complexes) -> Sp
 
 
 def _by_regression(near: int, branch: str | None, voltage: Complexes, power: Complexes) -> Spare | None:
-    """With a meter at one end only: the far end is the bus whose voltage, with the near one, gives the current."""
+    """With one end metered: the far end is the bus whose voltage moves with the current."""
     known = np.isfinite(power * voltage[:, near])
     voltage, own = voltage[known], voltage[known, near]
     if known.sum() < _LEAST_FRAMES:

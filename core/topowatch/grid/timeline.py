@@ -10,6 +10,7 @@ from topowatch.grid.episode import Span
 _HOLD_OFF_S = 0.1205  # outlasts a fault of six cycles at 50 Hz
 _LEAST_FRAMES, _FIRST_LOOK = 4, 8
 _UNTRIED, _LEAST_ODDS = 100, 2e-4  # frames over which a change is as likely as not
+ODDS_AT_START = 0.04  # that the model is wrong from the first frame
 _MATURE = 32  # frames after a step, from when they can serve as the baseline for the next
 _LONGEST_CHAIN = 32  # frames: steps that follow each other for longer are set against a newer baseline
 
@@ -43,7 +44,8 @@ class Timeline:
     @property
     def branch_odds(self) -> float:
         """The longer a grid has gone without a change, the less likely is one at any given step."""
-        return max(min(1.0, _UNTRIED / max(self.quiet, 1)), _LEAST_ODDS)
+        odds = max(min(1.0, _UNTRIED / max(self.quiet, 1)), _LEAST_ODDS)
+        return odds if self.before else ODDS_AT_START
 
     @property
     def due(self) -> bool:

@@ -180,7 +180,9 @@ class GridWatch:
         )
         if not episode.is_held(readings):
             episode.before, same_step = None, False
-        if not same_step:
+        if current and same_step:
+            episode.causes = current.causes if current.after[0] == episode.after[0] else []
+        else:
             self._file(readings)
         self._examine(episode, readings)
         timeline.note_look()
@@ -198,7 +200,7 @@ class GridWatch:
             len(readings) - min(recent, LONGEST), int(readings.position.searchsorted(timeline.start[0]))
         )
         span = float(readings.position[first]), timeline.position
-        episode = Episode(None, span, float(readings.t[first]), _SURVEY_ODDS * timeline.branch_odds)
+        episode = Episode(None, span, float(readings.t[first]), _SURVEY_ODDS * min(timeline.branch_odds, 0.2))
         self._examine(episode, readings)
         if self._examiner.survey and self._suspects.acquit(self._examiner.survey):
             self._examine(episode, readings)
@@ -273,7 +275,7 @@ class GridWatch:
     def _warnings(self, readings: Readings | None) -> list[Caveat]:
         warnings = []
         if self._current and not self._current.fits:
-            message = "nothing explains the readings, so no change can be told; run `topowatch check` on a recording"
+            message = "nothing explains the readings, so no change can be told; run `topowatch check`"
             warnings.append(Caveat(code="poor_fit", message=message))
         if readings and (
             unknown := {

@@ -41,7 +41,7 @@ class SupportSearch(Generic[Term]):
     def climb(self, start: frozenset[Term], effort: float = math.inf) -> frozenset[Term]:
         """Go uphill from `start`, for about `effort` new scores. The cheapest kind of move comes first."""
         support, limit = start, len(self.scores) + effort
-        self._score(support)
+        self.visit(support)
         while not self._spent and len(self.scores) < limit:
             for dropped in range(3):
                 found = self._move(support, dropped)
@@ -52,6 +52,14 @@ class SupportSearch(Generic[Term]):
                 self._explored.add(support)
                 break
         return support
+
+    def visit(self, support: frozenset[Term]) -> float:
+        """Score a support, once."""
+        if support not in self.scores:
+            score = self.scores[support] = self._scorer.score(support)
+            if score > self.scores.get(self.best, -math.inf) or self.best not in self.scores:
+                self.best = support
+        return self.scores[support]
 
     def widen(self, count: int) -> None:
         """Visit the neighbours of up to `count` runners-up, which may also lead to a better summit."""
@@ -79,13 +87,6 @@ class SupportSearch(Generic[Term]):
     def _spent(self) -> bool:
         return len(self.scores) >= self._budget
 
-    def _score(self, support: frozenset[Term]) -> float:
-        if support not in self.scores:
-            score = self.scores[support] = self._scorer.score(support)
-            if score > self.scores.get(self.best, -math.inf) or self.best not in self.scores:
-                self.best = support
-        return self.scores[support]
-
     def _move(self, support: frozenset[Term], dropped: int) -> frozenset[Term]:
         """The best of `support` and of what comes from dropping this many terms and extending the rest."""
         best = support
@@ -95,9 +96,9 @@ class SupportSearch(Generic[Term]):
             if dropped == 2 and not self._related(*terms):
                 continue
             rest = support.difference(terms)
-            if self._score(rest) > self.scores[best]:
+            if self.visit(rest) > self.scores[best]:
                 best = rest
             for larger in self._scorer.extensions(rest, self.scores[best] - self._margin):
-                if self._score(larger) > self.scores[best]:
+                if self.visit(larger) > self.scores[best]:
                     best = larger
         return best

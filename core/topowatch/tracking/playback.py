@@ -79,7 +79,9 @@ class Playback(Tracker):
         """Ask new nodes, whether or not it pays, until `budget` have been asked. Yields after each."""
         hidden = [self._window.node_index[node] for node in self._hidden]
         for node in list(self._replied):
-            self._answer(node)
+            self._catch_up(node)
+        if self._replied:
+            self._solve()
         while len(self._replied) < min(budget, len(hidden)):
             if self._solved_inputs != self._intake.accepted and not self._unsolved_replies:
                 self._solve()
@@ -93,6 +95,13 @@ class Playback(Tracker):
         self._requests.answer(window.nodes[node])
         own = np.isin(self._columns, window.columns_of[node])
         self._fill(node, self._columns[own], slice(None), np.arange(len(window)), self._in_window()[:, own])
+
+    def _catch_up(self, node: int) -> None:
+        """Bring in what a node that has been asked has buffered since."""
+        window, values = self._window, self._in_window()
+        for place in np.flatnonzero(np.isin(self._columns, window.columns_of[node])):
+            window.fill(self._columns[place], slice(None), np.arange(len(window)), values[:, place])
+        self._intake.accepted += 1
 
     def _in_window(self) -> Floats:
         """The recording's own values for the frames of the window, which only ever moves on."""
