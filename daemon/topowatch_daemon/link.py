@@ -38,6 +38,11 @@ class Link(aiomqtt.Client):
         paho.disable_logger()
         paho._create_socket = lambda: _ReadAhead(connect())  # type: ignore[method-assign]
 
+    def abandon(self) -> None:
+        """aiomqtt leaves a connection open that has timed out, and the broker might yet accept it."""
+        self._client.on_message = None
+        self._client._sock_close()
+
     def acknowledge(self, packets: Sequence[int]) -> None:
         """In one write; paho's `ack` makes a system call for each."""
         pubacks = b"".join([struct.pack("!BBH", mqtt.PUBACK, 2, packet) for packet in packets])
@@ -54,6 +59,9 @@ class _ReadAhead:
 
     def recv(self, size: int) -> bytes:
         if self._at == len(self._buffer):
+            if self._buffer:  # back to the event loop, or a flood would keep it from ever committing
+                self._buffer, self._at = b"", 0
+                raise BlockingIOError
             self._buffer, self._at = self._connection.recv(max(size, _READ_BYTES)), 0
         data = self._buffer[self._at : self._at + size]
         self._at += len(data)
@@ -61,8 +69,10 @@ class _ReadAhead:
 
     def pending(self) -> int:
         """aiomqtt reads on for as long as there is any."""
-        left = len(self._buffer) - self._at
-        return left or (self._connection.pending() if isinstance(self._connection, ssl.SSLSocket) else 0)
+        if left := len(self._buffer) - self._at:
+            return left
+        self._buffer, self._at = b"", 0
+        return self._connection.pending() if isinstance(self._connection, ssl.SSLSocket) else 0
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._connection, name)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -50,6 +51,11 @@ def _refuses_version(error: aiomqtt.MqttError) -> bool:
     return getattr(error, "rc", None) == _UNSUPPORTED_VERSION or isinstance(error.__context__, TimeoutError)
 
 
+def _cancelling() -> bool:
+    task = asyncio.current_task()
+    return bool(task and task.cancelling())
+
+
 class Session:
     def __init__(
         self,
@@ -65,6 +71,7 @@ class Session:
         self._link: Link | None = None
         self._unacknowledged: list[int] = []
         self._received = asyncio.Event()
+        self._has_connected = False
         self.connected = False  # and subscribed
 
     async def run(self) -> None:
@@ -75,8 +82,10 @@ class Session:
             try:
                 await self._converse()
             except aiomqtt.MqttError as error:
-                if not self.connected and _refuses_version(error):
+                if not self._has_connected and _refuses_version(error):
                     self._mqtt_5 = not self._mqtt_5
+                if _cancelling():
+                    raise asyncio.CancelledError from None  # a failed disconnection took its place
                 if self.connected:
                     rival = "if this repeats, see whether another daemon has the same --name"
                     log.warning("lost the broker at %s; reconnecting (%s)", self._broker, rival)
@@ -85,10 +94,10 @@ class Session:
                     log.warning("cannot use the broker at %s: %s; %s. Retrying", self._broker, error, ADVICE)
                     last_cause = str(error)
             finally:
+                if self._link:
+                    self._link.abandon()
                 self._link, self._unacknowledged = None, []  # the broker will deliver these again
                 lasted, self.connected = self.connected and time.monotonic() - began > _LONGEST_RETRY_S, False
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise asyncio.CancelledError  # a failed disconnection took its place
             retry_s = _FIRST_RETRY_S if lasted else min(2 * retry_s, _LONGEST_RETRY_S)
             await asyncio.sleep(retry_s)
 
@@ -102,17 +111,8 @@ class Session:
             **_persistent_session(self._mqtt_5),
         )
         async with link as client:
-            wanted = [*map(topics.of, INPUTS), *self._door.filters]
-            for topic, code in zip(
-                wanted, await client.subscribe([(one, 1) for one in wanted]), strict=False
-            ):
-                if isinstance(code, ReasonCode) and code.is_failure:
-                    raise aiomqtt.MqttError(f"its access list refuses a subscription to {topic}")
             client.pending_calls_threshold = 2 * BATCH
-            self.connected = True
-            log.info("subscribed under %s at %s", topics.of(""), self._broker)
-            self._outbox.resend_retained()
-            self._on_connect()
+            self._has_connected = True
             # No message reaches `client.messages`, so reading it ends only when the connection does.
             lost = asyncio.ensure_future(anext(client.messages))
             sending = asyncio.create_task(self._send(client))
@@ -149,8 +149,22 @@ class Session:
         self._received.set()
 
     async def _send(self, client: aiomqtt.Client) -> None:
+        """The broker's answers queue behind its backlog, so only the keep-alive says that it has gone."""
+        topics = self._broker.topics
+        wanted = [*map(topics.of, INPUTS), *self._door.filters]
+        granted = await client.subscribe([(topic, 1) for topic in wanted], timeout=math.inf)
+        for topic, code in zip(wanted, granted, strict=False):
+            if isinstance(code, ReasonCode) and code.is_failure:
+                raise aiomqtt.MqttError(f"its access list refuses a subscription to {topic}")
+        self.connected = True
+        log.info("subscribed under %s at %s", topics.of(""), self._broker)
+        self._outbox.resend_retained()
+        self._on_connect()
         while True:
             async with self._outbox.batch() as batch:
                 await asyncio.gather(
-                    *(client.publish(topic, payload, 1, retain) for topic, payload, retain in batch)
+                    *(
+                        client.publish(one.topic, one.payload, 1, one.retain, timeout=math.inf)
+                        for one in batch
+                    )
                 )
