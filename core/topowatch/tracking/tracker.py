@@ -2,8 +2,6 @@
 
 from collections import Counter, deque
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,6 +17,7 @@ from topowatch.frames import Column, Frames, as_frames, as_id, as_reply
 from topowatch.options import Options, check_positive
 from topowatch.posterior import Finding, Posterior
 from topowatch.registry import estimator_for
+from topowatch.tracking import saving
 from topowatch.tracking.arrivals import Arrivals
 from topowatch.tracking.clock import Sample
 from topowatch.tracking.departures import Departures
@@ -26,9 +25,7 @@ from topowatch.tracking.differences import differences
 from topowatch.tracking.estimator import Readings, Shift
 from topowatch.tracking.intake import Intake
 from topowatch.tracking.normal import NormalTopology
-from topowatch.tracking.packing import pack, unpack
 from topowatch.tracking.release import Release
-from topowatch.tracking.renumbering import Renumbering, circuits_of
 from topowatch.tracking.requests import Requests
 from topowatch.tracking.window import Window
 
@@ -184,77 +181,23 @@ class Tracker:
 
     def checkpoint(self) -> bytes:
         """All that `restore` needs, as MessagePack."""
-        return pack(
-            {
-                "model": self.options.model.name,
-                "circuits": circuits_of(self.options.network),
-                "window": self._window.checkpoint(),
-                "intake": self._intake.checkpoint(),
-                "release": self._release.checkpoint(),
-                "arrivals": self._arrivals.checkpoint(),
-                "requests": self._requests.checkpoint(),
-                "ledger": self.ledger(),
-                "events": list(self._history),
-                "asking": [
-                    [self._window.nodes[node] for node in nodes]
-                    for nodes in (self._replied, sorted(self._unsolved_replies), self._paying)
-                ],
-                "solved": [self._solved_inputs, self._posterior.ripe],
-                "estimator": [type(self._estimator).__name__, pack(self._estimator.memory())],
-            }
-        )
+        return saving.checkpoint(self)
 
     def restore(self, checkpoint: bytes | bytearray) -> bool:
         """Go on from a checkpoint, on a new tracker, whose network may have been updated since.
 
         False if the estimator's memory was of no use, so that it was rebuilt from the window.
         """
-        saved, window, options = unpack(checkpoint), self._window, self.options
-        if saved["model"] != options.model.name:
-            raise InputError(f"the checkpoint is of the model {saved['model']}; give that model")
-        normal = saved["ledger"]["normal"]
-        if any(normal.get(key) for key in (("departures",) if options.network else ("open", "accepted"))):
-            raise InputError(
-                f"its changes were found {'without' if options.network else 'against'} a network model, "
-                f"and would be lost; {'leave the network out' if options.network else 'give the network'}"
-            )
-        renumbering = Renumbering(saved["circuits"], options.network)
-        rename = renumbering.column if options.model.electrical else Column
-        columns = [rename(*column) for column in saved["window"]["columns"]]
-        places = window.restore(saved["window"], columns)
-        self._intake.restore(saved["intake"], places, same_ids=renumbering.same)
-        self._release.restore(saved["release"])
-        self._arrivals.restore(saved["arrivals"])
-        self._requests.restore(saved["requests"], window.node_index)
-        replied, unsolved, paying = (
-            [window.node_index[node] for node in nodes if node in window.node_index]
-            for nodes in saved["asking"]
-        )
-        self._replied, self._unsolved_replies = dict.fromkeys(replied), set(unsolved)
-        self._paying = [
-            node for node in paying if self._allowed is None or window.nodes[node] in self._allowed
-        ]
-        self._solved_inputs, ripe = saved["solved"]
-        self._posterior = replace(self._posterior, ripe=ripe)
-        recalled = self._recall(*saved["estimator"])
-        self._history.extend(saved["events"])
-        self._adopt(saved["ledger"], renumbering, rebuilt=not recalled)
-        if not renumbering.same:
-            self._solved_inputs = -1
-        return recalled
+        with _one_blas_thread():
+            return saving.restore(self, checkpoint)
 
     def ledger(self) -> dict[str, Any]:
         """What the events so far have said. It is small enough to be kept with each of them."""
-        suspects = sorted(self._suspects, key=str)
-        return {"normal": self._normal.checkpoint(), "suspects": suspects, "events": self._event_count}
+        return saving.ledger(self)
 
     def adopt(self, ledger: dict[str, Any], events: Iterable[Event]) -> None:
         """Stand by what was announced, even if replaying the same input has led this release elsewhere."""
-        self._history.clear()
-        self._history.extend(events)
-        if ledger["events"] != self._event_count or pack(ledger) != pack(self.ledger()):
-            network = self.options.network
-            self._adopt(ledger, Renumbering(circuits_of(network), network), rebuilt=True)
+        saving.adopt(self, ledger, events)
 
     @property
     def awaited(self) -> list[Request]:
@@ -307,32 +250,6 @@ class Tracker:
 
     def _choose_strategy(self) -> Strategy:
         return strategy_for(self.options)
-
-    def _recall(self, estimator: str, memory: bytes) -> bool:
-        taken = self._readings(self._release.first_waiting)
-        with _one_blas_thread():
-            # Whatever another release makes of this memory, it is only a cache.
-            with suppress(Exception):
-                if estimator == type(self._estimator).__name__:
-                    self._estimator.recall(unpack(memory), taken)
-                    return True
-            self._estimator = estimator_for(self.options)
-            for frame in range(len(taken)):
-                due = self._estimator.take(taken.span(frame, frame + 1))
-                if (due and self._estimator.stepwise) or frame == len(taken) - 1:
-                    self._estimator.solve(taken.span(0, frame + 1), self._rng())
-        return False
-
-    def _adopt(self, ledger: dict[str, Any], renumbering: Renumbering, rebuilt: bool) -> None:
-        if isinstance(self._normal, NormalTopology):
-            self._normal.restore(ledger["normal"])
-        else:
-            self._normal.restore(ledger["normal"], renumbering, rebuilt=rebuilt)
-            if rebuilt:
-                self._normal.confirm(self._findings(self.estimate().posterior, []))
-        suspects = (renumbering.column(*channel) for channel in ledger["suspects"])
-        self._suspects = {(column.node, column.branch) for column in suspects if column}
-        self._event_count = ledger["events"]
 
     def _advance(self, paused: bool = False) -> None:
         """Hand the estimator each frame that has become complete, and solve where it says so."""

@@ -26,6 +26,7 @@ class Window(Columns):
         self.length, self.held = self._wanted = options.window, options.held
         # A stepwise estimator reads a frame at a time, and the others a column at a time.
         self._by_frame = stepwise
+        self._elastic = options.model.electrical and options.network is not None
         self.in_step = stepwise and options.model.electrical  # each frame is tested once, as it comes
         self.newest: float | None = None
         self._size = self._series_start = self._series = 0
@@ -222,7 +223,7 @@ class Window(Columns):
     def _append(self, columns: Sequence[Column]) -> None:
         self._reserve(len(self.columns) + len(columns), self._size)
         super()._append(columns)
-        if self.in_step:  # the estimator has what it needs of old frames, and memory is bounded
+        if self._elastic:  # the estimator has what it needs of old frames, and memory is bounded
             share = min(1, _FULL_WIDTH / len(self.columns))
             self.length, self.held = (min(want, max(int(want * share), _SHORTEST)) for want in self._wanted)
 
