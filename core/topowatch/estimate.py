@@ -62,7 +62,7 @@ class Estimate:
 
     @cached_property
     def sign(self) -> "csr_array":
-        """+1 where the source activates the target and -1 where it represses it, given that the edge exists."""
+        """+1 where the source activates the target and -1 where it represses, if the edge exists."""
         return self._matrix(self._dynamics("sign").sign)
 
     @property

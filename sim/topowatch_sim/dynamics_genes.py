@@ -33,11 +33,12 @@ def expression(
     measurement_noise: float = 0.05,
     interval: float = 1.0,
     hubs: bool = False,
+    pushed: int | None = None,
 ) -> Expression:
     """Continuous-time transcription and translation, sampled every `interval`; half-lives are 0.7 to 2.3.
 
     Each series starts at rest. A third of the genes, drawn anew, have their transcription raised or lowered
-    for its first half. With `hubs`, a few genes do most of the regulating.
+    for its first half, or `pushed` frames. With `hubs`, a few genes do most of the regulating.
     """
     rng = np.random.default_rng([seed, *b"expression"])
     sign = _regulators(genes, hubs, rng)
@@ -61,7 +62,7 @@ def expression(
         for _ in range(_STEPS):
             bound = 1 / (1 + (state[1][:, source] / threshold) ** hill)
             rate = basal + np.where(sign[source, target] > 0, 1 - bound, bound) @ mixing
-            made = np.stack([np.maximum(rate + push * (0 <= frame < frames // 2), 0.0), state[0]])
+            made = np.stack([np.maximum(rate + push * (0 <= frame < (pushed or frames // 2)), 0.0), state[0]])
             jitter = process_noise * np.sqrt(decay * (made + state) * dt) * rng.normal(size=state.shape)
             state = np.maximum(state + decay * (made - state) * dt + jitter, 0.0)
     true = np.stack(samples[_SETTLING:], axis=1)

@@ -1,7 +1,8 @@
 """The posterior over subsets of grouped regression columns, with coefficients and noise integrated out.
 
-The slab is Zellner's, with its scale fitted. Columns and response are centred and of unit norm, and the
-intercept has a spike at zero too. The first `FIXED` columns of a support are in every model.
+The slab is Zellner's, with one scale fitted for the groups that cost nothing and one for the rest. Columns
+and response are centred and of unit norm, and the intercept has a spike at zero too. The first `FIXED`
+columns of a support are in every model.
 """
 
 import numpy as np
@@ -18,8 +19,9 @@ ROWS, RESPONSE_MEAN, FIXED, MOST, LEAST_SLAB = range(5)
 
 RESOLUTION = 1e-11  # of the response's variance: a smaller residual is rounding
 _COLLINEAR = 1e-9
-_SPARE_SLOTS = 4
-_WORK_ROWS = 5
+_ROUNDING = 1e-14  # grows with the coefficients, and counts against the fit so that it cannot pass for one
+# Rows of the work array, after PRODUCT, MEAN and COST.
+_NORM, _ERROR, _ALONE, _FACTOR = range(3, 7)
 
 
 @compiled_step
@@ -80,6 +82,26 @@ def _evidence(
     return score
 
 
+@compiled_step
+def _eliminate(work: Floats, place: int, chosen: int, known: Floats) -> None:
+    """One step of Cholesky's factorisation, which takes `chosen` out of every column."""
+    scale, row = 1 / np.sqrt(work[_NORM, chosen]), work[_FACTOR + place]
+    for column in range(len(row)):
+        row[column] = known[column] * scale
+    for before in range(_FACTOR, _FACTOR + place):
+        other = work[before]
+        share = other[chosen] * scale
+        for column in range(len(row)):
+            row[column] -= share * other[column]
+    fitted, moved = work[PRODUCT, chosen] * scale, work[MEAN, chosen] * scale
+    error = work[_ERROR, chosen] * scale**2
+    for column in range(len(row)):
+        work[_NORM, column] -= row[column] ** 2
+        work[PRODUCT, column] -= row[column] * fitted
+        work[MEAN, column] -= row[column] * moved
+        work[_ERROR, column] += row[column] ** 2 * error
+
+
 @compiled
 def screen(
     columns: Floats,
@@ -94,27 +116,31 @@ def screen(
 ) -> float:
     """The log posterior of `support`. Each column's entry in `scores` gets that of the two together.
 
-    `count_cost` goes by the number of groups in the support, leaving out those that cost nothing.
+    `count_cost` goes by the number of groups in the support, leaving out the free ones, which cost nothing.
     """
     count, size, fixed = len(columns), len(support), int(settings[FIXED])
-    _load(columns, gram, links[CACHED], support)
-    work = np.empty((size + _WORK_ROWS, count))
-    norm, product, mean, cost = work[size], work[size + 1], work[size + 2], work[size + 3]
+    work = np.empty((_FACTOR + size, count))
+    product, mean, cost = work[PRODUCT], work[MEAN], work[COST]
+    norm, error, alone = work[_NORM], work[_ERROR], work[_ALONE]
     for column in range(count):
-        norm[column], product[column] = 1.0, numbers[PRODUCT, column]
-        mean[column], cost[column] = numbers[MEAN, column], numbers[COST, column]
+        product[column], mean[column] = numbers[PRODUCT, column], numbers[MEAN, column]
+        cost[column], norm[column], error[column] = numbers[COST, column], 1.0, _ROUNDING
         scores[column] = -np.inf
-    null, residual, intercept, leverage = 1.0, 1.0, settings[RESPONSE_MEAN], 1 / settings[ROWS]
-    unpaid, paid, groups = group_cost.copy(), 0.0, 0
-
+    if size > settings[MOST]:
+        return -np.inf
+    _load(columns, gram, links[CACHED], support)
     order, free = support.copy(), fixed
     for place in range(fixed, size):
         if group_cost[links[GROUP, order[place]]] == group_cost[links[PARTNER, order[place]]] == 0:
             order[place], order[free] = order[free], order[place]
             free += 1
-    alone, middle = work[size + 4], 1.0
 
+    null = middle = residual = 1.0
+    intercept, leverage = settings[RESPONSE_MEAN], 1 / settings[ROWS]
+    unpaid, paid, groups = group_cost.copy(), 0.0, 0
     for place in range(size + 1):
+        if place == fixed:
+            null = residual
         if place == free:
             middle = residual
             for column in range(count):
@@ -122,25 +148,12 @@ def screen(
         if place == size:
             break
         chosen = order[place]
-        if norm[chosen] < _COLLINEAR / 2:
+        if not norm[chosen] > _COLLINEAR / 2 + error[chosen]:
             return -np.inf
-        scale = 1 / np.sqrt(norm[chosen])
-        row, known = work[place], gram[links[CACHED, chosen]]
-        for column in range(count):
-            row[column] = known[column] * scale
-        for before in range(place):
-            other = work[before]
-            share = other[chosen] * scale
-            for column in range(count):
-                row[column] -= share * other[column]
-        fitted, moved = product[chosen] * scale, mean[chosen] * scale
-        for column in range(count):
-            norm[column] -= row[column] ** 2
-            product[column] -= row[column] * fitted
-            mean[column] -= row[column] * moved
-        residual, intercept, leverage = residual - fitted**2, intercept - fitted * moved, leverage + moved**2
-        if place < fixed:
-            null = residual
+        weight = product[chosen] / norm[chosen]
+        residual -= weight * (product[chosen] - weight * error[chosen])
+        intercept, leverage = intercept - weight * mean[chosen], leverage + mean[chosen] ** 2 / norm[chosen]
+        _eliminate(work, place, chosen, gram[links[CACHED, chosen]])
         paid += cost[chosen]
         for kind in (GROUP, PARTNER):
             paid += unpaid[links[kind, chosen]]
@@ -152,95 +165,22 @@ def screen(
             cost[links[EARLIER, chosen]] -= numbers[SAVING, chosen]
 
     last = len(count_cost) - 1
-    if size > settings[MOST]:
-        return -np.inf
     for column in range(count if size < settings[MOST] else 0):
         one, other = unpaid[links[GROUP, column]], unpaid[links[PARTNER, column]]
         other = other if links[PARTNER, column] != links[GROUP, column] else 0.0
         price = cost[column] + one + other + count_cost[min(groups + (one != 0) + (other != 0), last)]
-        if norm[column] > _COLLINEAR and price < np.inf:
+        if norm[column] > _COLLINEAR + error[column] and price < np.inf:
             weight = product[column] / norm[column]
+            left = residual - weight * (product[column] - weight * error[column])
             own = group_cost[links[GROUP, column]] == group_cost[links[PARTNER, column]] == 0
             scores[column] = (-paid - price) + _evidence(
-                (null, middle - own * alone[column], residual - weight * product[column]),
+                (null, middle - own * alone[column], left),
                 (free - fixed + own, size - free + 1 - own),
                 intercept - weight * mean[column],
                 leverage + mean[column] ** 2 / norm[column],
                 settings,
             )
+    paid += count_cost[min(groups, last)]
     return (
-        _evidence((null, middle, residual), (free - fixed, size - free), intercept, leverage, settings)
-        - paid
-        - count_cost[min(groups, last)]
+        _evidence((null, middle, residual), (free - fixed, size - free), intercept, leverage, settings) - paid
     )
-
-
-@compiled
-def sample(
-    columns: Floats,
-    gram: Floats,
-    links: Ints,
-    numbers: Floats,
-    group_cost: Floats,
-    count_cost: Floats,
-    settings: Floats,
-    start: Ints,
-    draws: Floats,
-) -> tuple[Floats, Ints]:
-    """Each group's probability, and the best support met, by Gibbs sampling from `start`.
-
-    A support fills some of a row of slots. A step draws one slot's column, or none, from all columns at once.
-    `draws` are uniform, (sweeps, at least len(start) + 4).
-    """
-    count, fixed, groups = len(columns), int(settings[FIXED]), len(group_cost)
-    slots = np.full(len(start) + _SPARE_SLOTS, -1)
-    for slot in range(len(start)):
-        slots[slot] = start[slot]
-    rest, weights = slots.copy(), np.empty(count)
-    present, absent, drawn, held = np.zeros(groups), np.zeros(groups), np.zeros(groups), np.zeros(groups)
-    best, best_score, current, size, empty, total = start, -np.inf, False, 0, 0.0, 0.0
-    for sweep in range(len(draws)):
-        for slot in range(fixed, len(slots)):
-            if slots[slot] >= 0 or not current:
-                slots[slot], size = -1, 0
-                for group in range(groups):
-                    drawn[group] = held[group] = 0.0
-                for column in slots:
-                    if column >= 0:
-                        rest[size] = column
-                        size += 1
-                        _credit(held, links, column, 1.0)
-                own = screen(
-                    columns, gram, links, numbers, group_cost, count_cost, settings, rest[:size], weights
-                )
-                top = own
-                for column in range(count):
-                    top = max(top, weights[column])
-                    if weights[column] > best_score:
-                        rest[size] = column
-                        best, best_score = rest[: size + 1].copy(), weights[column]
-                total = empty = np.exp(own - top) * (len(slots) - size)
-                for column in range(count):
-                    weights[column] = np.exp(weights[column] - top)
-                    total += weights[column]
-                    _credit(drawn, links, column, weights[column])
-            for group in range(groups):
-                present[group] += drawn[group] / total / (1 + held[group])
-                if not held[group]:
-                    absent[group] += max(1 - drawn[group] / total, 0.0) / (len(slots) - fixed)
-            left, current = draws[sweep, slot] * total - empty, True
-            for column in range(count if left >= 0 else 0):
-                left -= weights[column]
-                if left < 0:
-                    slots[slot], current = column, False
-                    break
-    for group in range(groups):
-        present[group] /= present[group] + absent[group]
-    return present, best
-
-
-@compiled_step
-def _credit(groups: Floats, links: Ints, column: int, amount: float) -> None:
-    groups[links[GROUP, column]] += amount
-    if links[PARTNER, column] != links[GROUP, column]:
-        groups[links[PARTNER, column]] += amount

@@ -8,10 +8,10 @@ from typing import Any, cast
 import numpy as np
 
 from topowatch.arrays import Bools, Ints
+from topowatch.narx.draft import FEWEST_ROWS
 from topowatch.narx.dynamics import Dynamics
 from topowatch.narx.fit import Fit
 from topowatch.narx.problem import Problem
-from topowatch.narx.search import FEWEST_ROWS
 from topowatch.options import MAX_LAGS, Options
 from topowatch.posterior import Caveat, Posterior
 

@@ -9,8 +9,8 @@ from topowatch.narx.fit import Fit
 from topowatch.narx.record import Record
 from topowatch.narx.terms import Term
 
-_ALLOWANCE = 1.6  # times the noise's variance: the sum is tuned to a variance 2.5 times as large
-_ALARM = 25.0
+_ALLOWANCE = 1.3  # times the noise's variance: the sum is tuned to a variance 1.7 times as large
+_ALARM = 40.0
 _PRECISION = 1e-6  # of a value: a smaller error is rounding
 
 

@@ -11,10 +11,13 @@ import numpy as np
 
 from topowatch.arrays import Floats, Ints
 from topowatch.inference.subsets import EARLIER, GROUP, LATER, PARTNER
-from topowatch.narx.prior import P, lag_cost, lag_saving
+from topowatch.narx.prior import lag_cost, lag_saving
+from topowatch.narx.pushes import pushes
 from topowatch.narx.record import Record
-from topowatch.narx.terms import HILL, LINEAR, Shape, Term, offset
+from topowatch.narx.terms import HILL, LINEAR, Shape, Term
 
+_HILL_COST = 1.0
+_UNASKED = 1.5  # the further cost of a curved term where the user has chosen no basis
 _MOST_LAGS = 10
 _FRAMES_PER_LAG = 7
 _FEW = 30  # sources: up to this many, their products and later nonlinear terms are tried too
@@ -91,14 +94,7 @@ def build(record: Record, basis: str, lags: int | None, inputs: Ints) -> Diction
         values = shape(record.filled[sources], scale[:, None], record.own)
         for lag in range(1, (bound if shape == LINEAR else nonlinear) + 1):
             terms += [
-                Term(*made)
-                for made in zip(
-                    sources.tolist(),
-                    [lag] * len(sources),
-                    [shape] * len(sources),
-                    scale.tolist(),
-                    strict=True,
-                )
+                Term(node, lag, shape, k) for node, k in zip(sources.tolist(), scale.tolist(), strict=True)
             ]
             columns.append(values[:, earlier[lag]])
             cost.append(np.full(len(sources), price + lag_cost(lag)))
@@ -110,9 +106,9 @@ def build(record: Record, basis: str, lags: int | None, inputs: Ints) -> Diction
             for source, partner in zip(one.tolist(), other.tolist(), strict=True)
         ]
         values = (record.filled[one] * record.filled[other])[:, earlier[1]]
-        found = found.plus(products, values, math.log(len(nodes)) + P["auto"] * (basis == "auto"))
-    if pushes := list(_perturbations(record)):
-        found = found.plus(pushes, record.columns(pushes), P["off"] + np.resize([0.0, 2.0], len(pushes)))
+        found = found.plus(products, values, math.log(len(nodes)) + _UNASKED * (basis == "auto"))
+    if offsets := pushes(record):
+        found = found.plus(list(offsets), record.columns(offsets), np.array(list(offsets.values())))
     usable = (np.abs(found.columns) < 1e150).all(axis=1)
     return found if usable.all() else found.only(np.flatnonzero(usable))
 
@@ -124,11 +120,11 @@ def _families(record: Record, basis: str, nodes: Ints, inputs: Ints) -> Iterator
         yield _Family(Shape("own", 1, name), nodes, ones, math.log(len(record.own)))
     if basis in ("auto", "polynomial"):
         for power in (2, 3):
-            yield _Family(Shape(power=power), nodes, ones, power - 1 + P["auto"] * (basis == "auto"))
+            yield _Family(Shape(power=power), nodes, ones, power - 1 + _UNASKED * (basis == "auto"))
     if basis == "hill":
         states = np.setdiff1d(nodes, inputs)
         for shape in (Shape(kind, power) for power in range(1, 5) for kind in HILL):
-            yield _Family(shape, states, np.ones(len(states)), P["nonlin"])
+            yield _Family(shape, states, np.ones(len(states)), _HILL_COST)
     if basis == "auto":
         ordered = np.sort(record.filled[nodes], axis=1)
         low, middle, high = ordered[:, [0, len(record) // 2, -1]].T
@@ -137,13 +133,4 @@ def _families(record: Record, basis: str, nodes: Ints, inputs: Ints) -> Iterator
         for power, factor in ((power, factor) for power in (1, 2, 4) for factor in _THRESHOLDS):
             fits = positive & ((power > 1) | (factor * typical > -2 * low))
             shape = Shape("repression", power)
-            yield _Family(shape, nodes[fits], factor * typical[fits], P["nonlin"] + P["auto"])
-
-
-def _perturbations(record: Record) -> Iterator[Term]:
-    """An experiment may push a node that it does not name, for the first half of a series or all of it."""
-    for start, stop in record.spans if len(record.spans) > 1 else ():
-        if stop - start > 3:
-            first, half, last = record.position[[start, (start + stop) // 2, stop - 1]]
-            yield offset(first, np.nextafter(half, math.inf))
-            yield offset(first, np.nextafter(last, math.inf))
+            yield _Family(shape, nodes[fits], factor * typical[fits], _HILL_COST + _UNASKED)

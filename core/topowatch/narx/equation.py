@@ -78,7 +78,7 @@ def least_squares(
 
 
 def simplest(record: Record, rows: Bools, target: int, terms: list[Term]) -> Equation:
-    """Without an intercept or a last value that adds nothing, and with Hill terms positive if that is free."""
+    """Without an intercept or a last value that adds nothing, and with positive Hill terms if it can."""
     y, columns = record.values[target, rows], record.columns(terms)[:, rows]
     equation, variance = least_squares(terms, columns, y, intercept=True)
     needed = equation.intercept**2 > variance * max(_PLAIN, np.log(y.var() / variance) if variance else 0)

@@ -12,6 +12,7 @@ from topowatch.frames import Column
 from topowatch.narx.belief import belief
 from topowatch.narx.detector import accumulate
 from topowatch.narx.fit import Fit
+from topowatch.narx.history import History
 from topowatch.narx.problem import Problem
 from topowatch.narx.record import Record
 from topowatch.narx.refit import Node, refit
@@ -24,7 +25,7 @@ MAX_NODES = 1000
 _TIMES = 3  # rows of a table of frames: t, position and series, and then the nodes' values
 _KEPT_VALUES, _KEPT_FRAMES = 400_000, 20_000  # beyond the window
 _BLOCK = 6  # frames that the detector takes at once
-_GROWTH = 0.5  # of a node's frames, after which it is fitted again although its residual has not moved
+_GROWTH = 0.3  # of a node's frames, after which it is fitted again although its residual has not moved
 _PREVIEWS = 32  # in a doubling of a feed that is longer than the window
 
 
@@ -39,6 +40,7 @@ class Narx:
         self._recent = np.empty((_TIMES, 0))
         self._retired = self._taken = self._solved = 0  # frames
         self._sums = np.zeros(0)
+        self._watched: list[int] = []  # none: all
         self._due: dict[int, int] = {}  # per node: the frame at which to fit it
         self._preview: tuple[int, dict[int, Node]] = -1, {}
 
@@ -59,7 +61,15 @@ class Narx:
         frames, targets = self._retired + len(readings), self._targets(readings.nodes)
         now, problem = max(frames, self._taken), self._problem(readings, frames)
         due = [node for node in targets if self._due.get(node, 0) <= now]
-        self._nodes, shifts = refit(problem, self._nodes, due, frames, self._options.executor, watch=True)
+        executor = self._options.executor
+        self._nodes, shifts = refit(problem, self._nodes, due, frames, executor, watch=True)
+        if not self._taken:
+            changed = [node for node in due if self._nodes[node].history != History()]
+            if replayed := self._replay(readings, [k for k in due if self._nodes[k].suspect(problem)], rng):
+                return replayed
+            if shifts:
+                pristine = {node: known for node, known in self._nodes.items() if node not in changed}
+                self._nodes, shifts = refit(problem, pristine, changed, frames, executor, watch=False)
         for node in due:
             self._due[node] = now + self._wait(self._nodes[node], problem.record)
         self._sums[[node for node in due if node < len(self._sums)]] = 0.0
@@ -114,10 +124,28 @@ class Narx:
             Readings(nodes, list(map(Column, nodes)), t, t, 0 * t, values, asked), rng
         )
 
+    def _replay(
+        self, readings: Readings, suspects: list[int], rng: np.random.Generator
+    ) -> tuple[Posterior, list[Shift]] | None:
+        """The first change that a live feed of a whole recording would show in these nodes, if any.
+
+        Changes are told frame by frame, so that a recording and a feed agree on them.
+        """
+        live = Narx(self._options)
+        live._watched = suspects
+        for frame in range(len(readings) if suspects else 0):
+            if live.take(readings.span(frame, frame + 1)):
+                posterior, shifts = live.solve(readings.span(0, frame + 1), rng)
+                if shifts:
+                    return replace(posterior, provisional=True), shifts
+        return None
+
     def _targets(self, nodes: list[str]) -> list[int]:
         if len(nodes) > MAX_NODES:
             raise InputError(f"there are {len(nodes):,} nodes, and narx takes {MAX_NODES:,}; give fewer")
-        return [index for index, node in enumerate(nodes) if node not in self._options.inputs]
+        return self._watched or [
+            index for index, node in enumerate(nodes) if node not in self._options.inputs
+        ]
 
     def _wait(self, node: Node, record: Record) -> int:
         """Frames until a node's next fit, unless its residual moves."""

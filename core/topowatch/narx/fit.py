@@ -8,14 +8,14 @@ import numpy as np
 from topowatch.arrays import Floats
 from topowatch.inference.sbl import sparse_bayes
 from topowatch.inference.subsets import GROUP, PARTNER
-from topowatch.narx.design import Scorer, Support
+from topowatch.narx.draft import FEWEST_ROWS, Draft
 from topowatch.narx.effects import Effects, effects
 from topowatch.narx.equation import Equation, least_squares, simplest
-from topowatch.narx.prior import P
 from topowatch.narx.problem import Problem
-from topowatch.narx.search import FEWEST_ROWS, Draft
+from topowatch.narx.scorer import Scorer, Support
 from topowatch.narx.terms import Term
 
+_SWEEPS = 60
 _BETTER_MODE = 3.0  # a sampler that finds a score so much higher was started in the wrong place
 
 
@@ -38,12 +38,12 @@ def by_sampling(problem: Problem, draft: Draft, count_cost: Floats) -> Fit:
     scorer = draft.scorer(problem)
     scorer = scorer.with_costs(scorer.group_cost, count_cost)
     start = scorer.support(draft.terms)
-    probability, support = scorer.sample(start, P["sweeps"], rng)
+    probability, support = scorer.sample(start, _SWEEPS, rng)
     if not scorer.score(support) > scorer.score(start):
         support = start
     elif scorer.score(support) > scorer.score(start) + _BETTER_MODE:
         support = scorer.best([support])
-        probability, _ = scorer.sample(support, P["sweeps"], rng)
+        probability, _ = scorer.sample(support, _SWEEPS, rng)
     support = _agreeing(scorer, support, probability)
     terms = [Term(target)] * len(scorer.fixed) + list(scorer.terms(support))
     equation = simplest(record, draft.rows, target, terms)

@@ -20,6 +20,7 @@ class History:
     floor: float = -math.inf  # frames before this position are forgotten
     breaks: tuple[tuple[int, float], ...] = ()  # each changed source, and its last change's position
     terms: tuple[Term, ...] = ()  # that acted before those changes, and steps in the node's level
+    vanished: tuple[int, ...] = ()  # the sources whose last change was to go
 
     def plus(self, position: float, sources: list[int], terms: list[Term]) -> "History":
         breaks, kept = dict(self.breaks) | dict.fromkeys(sources, position), (*self.terms, *terms)
@@ -40,10 +41,17 @@ class History:
 
     def packed(self) -> list[Any]:
         floor = self.floor if math.isfinite(self.floor) else None
-        return [floor, [list(pair) for pair in self.breaks], [term.packed() for term in self.terms]]
+        return [
+            floor,
+            [list(pair) for pair in self.breaks],
+            [term.packed() for term in self.terms],
+            list(self.vanished),
+        ]
 
     @classmethod
     def unpacked(cls, packed: list[Any]) -> "History":
-        floor, breaks, terms = packed
+        floor, breaks, terms, vanished = packed
         pairs = tuple((source, position) for source, position in breaks)
-        return cls(-math.inf if floor is None else floor, pairs, tuple(map(Term.unpacked, terms)))
+        return cls(
+            -math.inf if floor is None else floor, pairs, tuple(map(Term.unpacked, terms)), tuple(vanished)
+        )

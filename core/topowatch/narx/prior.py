@@ -1,4 +1,4 @@
-"""The prior on equations, part of which each node learns from the others."""
+"""The prior on equations, part of which each node learns from the others. A cost is log odds against."""
 
 import math
 from collections.abc import Mapping
@@ -7,40 +7,35 @@ import numpy as np
 
 from topowatch.arrays import Floats
 
-P = dict(
-    term=0.5,
-    lag=2.5,
-    nonlin=1.0,
-    auto=2.0,
-    off=0.5,
-    src=1.0,
-    slab=0.3,
-    sweeps=30,
-    far=1e9,
-    carry=0.15,
-    alpha=1.0,
-    clip=3.0,
-    deep=1,
-    rounds=5,
-    per=0.05,
-)
-DEGREES = 7  # from none; the last counts for any more
+FLAT = np.zeros(1)  # no correction for the number of sources
+DEGREES = 7  # numbers of sources, from none; the last stands for any more
 _EXPECTED = np.array([math.exp(-1.5) * 1.5**count / math.factorial(count) for count in range(DEGREES)])
-FLAT = np.zeros(1)
+_ROUNDS = 5
+_MOST_LEARNED = 3.0  # the largest correction for one more source
+
+
+def source_cost(sources: int) -> float:
+    return 1 + math.log(max(sources / 2 - 1, 1))
 
 
 def lag_cost(lag: int) -> float:
-    """The log prior odds against a term, once its source is in."""
-    return P["term"] + P["lag"] * math.log(lag)
+    """Of a term, once its source is in."""
+    return 0.5 + 2.5 * math.log(lag)
 
 
 def lag_saving(lag: int) -> float:
     """How much likelier a linear term is if the lag before it is in, as in a filter."""
-    return lag_cost(lag) - P["carry"] * min(lag - 1, 10)
+    return lag_cost(lag) - 0.15 * min(lag - 1, 10)
 
 
-def source_cost(sources: int) -> float:
-    return P["src"] + math.log(max(sources / 2 - 1, 1))
+def spike_cost(kurtosis: float) -> float:
+    """Of a term that rests on one frame. Under heavy tails, such a term may only fit an outlier."""
+    return 10 * min(max(kurtosis - 1.5, 0), 8)
+
+
+def least_slab(rows: int) -> float:
+    """The slab's least variance, in units of a coefficient's own: noise must not pass for a weak link."""
+    return 1 + 0.3 * min(rows, 100)
 
 
 def count_costs(likelihoods: Mapping[int, Floats]) -> dict[int, Floats]:
@@ -48,10 +43,10 @@ def count_costs(likelihoods: Mapping[int, Floats]) -> dict[int, Floats]:
     if not likelihoods:
         return {}
     likelihood = np.array([likelihoods[node] for node in sorted(likelihoods)])
-    odds = np.ones(likelihood.shape)
-    for _ in range(P["rounds"]):
+    odds, pseudocount = np.ones(likelihood.shape), 1 + 0.05 * len(likelihood)
+    for _ in range(_ROUNDS):
         share = likelihood * odds
         share /= share.sum(axis=1)[:, None]
-        odds = (share.sum(axis=0) - share) / _EXPECTED + P["alpha"] + P["per"] * len(share)
-    steps = np.diff(-np.log(odds)).clip(-P["clip"], P["clip"])
+        odds = (share.sum(axis=0) - share) / _EXPECTED + pseudocount
+    steps = np.diff(-np.log(odds)).clip(-_MOST_LEARNED, _MOST_LEARNED)
     return dict(zip(sorted(likelihoods), np.c_[np.zeros(len(steps)), steps.cumsum(axis=1)], strict=True))

@@ -2,22 +2,24 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from topowatch.arrays import Floats
 from topowatch.narx.changes import review
+from topowatch.narx.draft import Draft, blank
 from topowatch.narx.fit import Fit, by_em, by_sampling
 from topowatch.narx.history import History
 from topowatch.narx.prior import FLAT, count_costs
 from topowatch.narx.problem import Problem
-from topowatch.narx.search import Draft, blank, search
+from topowatch.narx.search import search
 from topowatch.tracking.estimator import Shift
 
 Result = TypeVar("Result")
 _MAX_CHANGES = 3  # of one node in one solve
+_INVOLVED, _LONG = 4, 80  # terms and frames
 _MAX_TASKS = 32
 
 
@@ -25,11 +27,19 @@ _MAX_TASKS = 32
 class Node:
     """What is known of one target."""
 
-    history: History = History()
+    history: History = field(default_factory=History)
     fit: Fit | None = None
     degree: Floats | None = None  # the likelihood of each number of sources
     frames: int = 0  # of the feed, when it was fitted
     doubted: int = 0  # frames since a change that was suspected then
+
+    def suspect(self, problem: Problem) -> bool:
+        """Whether a change shows in its fit, or could hide behind stand-in terms."""
+        involved = (
+            self.fit is not None and len(self.fit.equation.terms) > _INVOLVED and problem.method == "auto"
+        )
+        long = max(stop - start for start, stop in problem.record.spans) >= _LONG
+        return self.history != History() or self.doubted > 0 or (involved and long)
 
     def packed(self) -> list[Any]:
         return [self.history.packed(), self.fit and self.fit.packed(), self.degree, self.frames, self.doubted]
@@ -52,7 +62,9 @@ def refit(
 ) -> tuple[dict[int, Node], list[Shift]]:
     """All nodes, with `targets` fitted anew. With `watch`, these are also searched for changes."""
     found, drafts, shifts = dict(nodes), [], []
-    tasks = [(target, nodes.get(target, Node()).history, watch) for target in targets]
+    known = [nodes.get(target, Node()) for target in targets]
+    hints = [node.doubted and node.doubted + frames - node.frames for node in known]
+    tasks = [(*task, watch) for task in zip(targets, (node.history for node in known), hints, strict=True)]
     for target, (node, draft, news) in zip(targets, _each(_draft, problem, tasks, executor), strict=True):
         found[target] = replace(node, frames=frames)
         drafts += [draft] if draft and not node.fit else []
@@ -66,7 +78,7 @@ def refit(
 
 
 def _draft(
-    problem: Problem, target: int, history: History, watch: bool
+    problem: Problem, target: int, history: History, hint: int, watch: bool
 ) -> tuple[Node, Draft | None, list[Shift]]:
     shifts, passes = list[Shift](), 0
     while draft := blank(problem, target, history):
@@ -78,7 +90,9 @@ def _draft(
             node = Node(history, fit)
         if not watch or passes == _MAX_CHANGES:
             return node, draft, shifts
-        found = review(problem, draft if problem.method == "auto" else replace(draft, terms=draft.terms[:12]))
+        # EM keeps too many terms to test, so changes are always judged by the search.
+        judged = draft if problem.method == "auto" else search(problem, replace(draft, terms=()))[0]
+        found = review(problem, judged, 0 if passes else hint)
         if found.history == history:
             return replace(node, doubted=found.doubted), draft, shifts
         history, shifts, passes = found.history, shifts + found.shifts, passes + 1

@@ -1,0 +1,159 @@
+"""The score of any subset of a design as one node's equation, for the support search."""
+
+from collections.abc import Iterable, Iterator
+from copy import copy
+
+import numpy as np
+
+from topowatch.arrays import Floats, Ints
+from topowatch.inference import subsets
+from topowatch.inference.blocks import by_blocks
+from topowatch.inference.subset_sampler import SPARE_SLOTS, sample
+from topowatch.inference.support_search import SupportSearch
+from topowatch.narx.design import MOST_TERMS, Design, standardised
+from topowatch.narx.prior import DEGREES, FLAT, least_slab
+from topowatch.narx.terms import Term
+
+Support = frozenset[int]
+_MARGIN, _BUDGET = 3.0, 1500
+
+
+class Scorer:
+    """A support holds a design's columns, besides the node's own last value, which is always in."""
+
+    def __init__(
+        self, design: Design, response: Floats, target: int, cost: Floats, group_cost: Floats
+    ) -> None:
+        self.design, self.target, own = design, target, design.dictionary.index[Term(target)]
+        self.fixed = [own] if design.varies[own] else []
+        (self._centred,), (mean,), (norm,) = standardised(response[None, design.rows])
+        rows, product = len(self._centred), np.einsum("ij,j->i", design.columns, self._centred)
+        self._most = min(rows // 2, rows - 3, MOST_TERMS)
+        self._numbers = np.array([product, design.mean / design.norm, cost, design.dictionary.saving])
+        self._settings = np.array([rows, mean / norm, len(self.fixed), self._most, least_slab(rows)])
+        self._begin(group_cost, FLAT)
+
+    def _begin(self, group_cost: Floats, count_cost: Floats) -> None:
+        design, self.group_cost = self.design, group_cost
+        self._problem = (
+            design.columns,
+            design.gram,
+            design.links,
+            self._numbers,
+            group_cost,
+            count_cost,
+            self._settings,
+        )
+        self._scores: dict[Support, float] = {}
+        self._screens: dict[Support, Floats] = {}
+
+    def with_costs(self, group_cost: Floats, count_cost: Floats = FLAT) -> "Scorer":
+        scorer = copy(self)
+        scorer._numbers = self._numbers.copy()
+        scorer._begin(group_cost, count_cost)
+        return scorer
+
+    def without(self, columns: list[int] | Ints) -> "Scorer":
+        scorer = self.with_costs(self.group_cost)
+        scorer._numbers[subsets.COST, columns] = np.inf
+        return scorer
+
+    def terms(self, support: Support) -> tuple[Term, ...]:
+        return tuple(sorted(self.design.dictionary.terms[column] for column in support))
+
+    def support(self, terms: Iterable[Term]) -> Support:
+        """Those of `terms` that the design can use."""
+        columns = (self.design.dictionary.index.get(term) for term in terms)
+        return frozenset(k for k in columns if k is not None and self.design.varies[k]).difference(self.fixed)
+
+    def degrees(self, support: Support) -> Floats:
+        """Roughly, the posterior of the number of sources: the best support's, one more or one fewer."""
+        group = self.design.links[subsets.GROUP]
+        sources = {int(group[column]) for column in support} - {self.target, -1}
+        outside = np.ones(len(self.group_cost), bool)
+        outside[[*sources, self.target, -1]] = False
+        fewer = [self.score(frozenset(k for k in support if group[k] != source)) for source in sources]
+        found, best = np.zeros(DEGREES), self.score(support)
+        for step, scores in enumerate(
+            (np.array(fewer), np.array([best]), self.screen(support)[outside[group]])
+        ):
+            found[min(max(len(sources) + step - 1, 0), DEGREES - 1)] += np.exp(
+                np.minimum(scores - best, 0)
+            ).sum()
+        return found
+
+    def kurtosis(self, support: Support) -> float:
+        """Of the residual, beyond a normal distribution's."""
+        used = self.design.columns[self._listed(support)]
+        weights = np.linalg.solve(used @ used.T + 1e-14 * np.eye(len(used)), used @ self._centred)
+        square = (self._centred - weights @ used) ** 2 + subsets.RESOLUTION
+        return float(len(square) * (square @ square) / square.sum() ** 2 - 3)
+
+    def score(self, support: Support) -> float:
+        if support not in self._scores:
+            self.screen(support)
+        return self._scores[support]
+
+    def extensions(self, support: Support, floor: float) -> Iterator[Support]:
+        scores = self.screen(support)
+        column = int(scores.argmax())
+        if scores[column] > floor:
+            larger = support | {column}
+            self._scores.setdefault(larger, scores[column])
+            yield larger
+
+    def droppable(self, support: Support) -> list[int]:
+        """A filter is shortened from its end. The sampler tries the rest."""
+        later = self.design.links[subsets.LATER]
+        return [column for column in sorted(support) if later[column] not in support]
+
+    def shortlist(self, support: Support, count: int) -> Ints:
+        """The columns closest to joining `support` or to replacing one of it, and the basic ones."""
+        scores = np.max([self.screen(rest) for rest in (support, *(support - {k} for k in support))], axis=0)
+        group = self.design.links[subsets.GROUP]
+        kept = np.isin(group, [-1, self.target, *group[list(support)]])
+        kept[np.argsort(-scores, kind="stable")[:count]] = kept[self.design.dictionary.filters[:, 0]] = True
+        return np.flatnonzero(kept)
+
+    def screen(self, support: Support) -> Floats:
+        """The score of `support` with each further column."""
+        if support not in self._screens:
+            scores = self._screens[support] = np.empty(len(self.design.columns))
+            self._scores.setdefault(support, subsets.screen(*self._problem, self._listed(support), scores))
+        return self._screens[support]
+
+    def by_filters(self) -> list[Support]:
+        """Starts from which other nodes do not stand in for the lags of a resonant one."""
+        filters, most = self.design.dictionary.filters, self._most
+        deepest = min(filters.shape[1], most // 3)
+        starts = (
+            by_blocks(
+                self.design.columns,
+                self._centred,
+                filters[:, :depth].copy(),
+                self.group_cost,
+                self.target,
+                most,
+            )
+            for depth in sorted({deepest, (deepest + 2) // 2})
+            if 1 < depth <= deepest
+        )
+        return [frozenset(start.tolist()).difference([-1, *self.fixed]) for start in starts]
+
+    def best(self, starts: Iterable[Support]) -> Support:
+        search = SupportSearch(self, margin=_MARGIN, budget=_BUDGET)
+        for start in sorted(dict.fromkeys(starts), key=self.score, reverse=True):
+            if self.score(start) > -np.inf:
+                search.climb(start)
+        if not search.scores:
+            search.climb(frozenset())
+        return search.best
+
+    def sample(self, start: Support, sweeps: int, rng: np.random.Generator) -> tuple[Floats, Support]:
+        """Each source's probability, and the best support met."""
+        draws = rng.random((sweeps, len(self.fixed) + len(start) + SPARE_SLOTS))
+        probability, best = sample(*self._problem, self._listed(start), draws)
+        return probability[:-1], frozenset(best[len(self.fixed) :].tolist())
+
+    def _listed(self, support: Support) -> Ints:
+        return np.array(self.fixed + sorted(support), np.int64)
