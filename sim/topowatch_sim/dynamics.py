@@ -28,7 +28,7 @@ class Recording:
     sign: Floats  # [source, target]: +1 activates, -1 represses, 0 is no link
     noise_sd: float
     inputs: list[str] = field(default_factory=list)
-    # By (source, target, function, lag), with each node's own past.
+    # By (source, target, function, lag), with each node's own past. A constant's source is -1.
     coefficients: dict[tuple[int, int, str, int], float] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -88,6 +88,7 @@ def repressilator(frames: int = 50, noise: float = 1e-3, *, seed: int = 0) -> Re
 
     sign = np.zeros((7, 7))
     coefficients = {(node, node, "x", 1): 1 - decay for node, decay in enumerate(_DECAY.tolist())}
+    coefficients[-1, 0, "1", 0] = _STIMULUS
     for gene, (repressor, hill) in enumerate(zip(_REPRESSOR.tolist(), _HILL.tolist(), strict=True)):
         function = "1/(1+x)" if hill == 1 else f"1/(1+x^{hill})"
         coefficients[repressor, gene, function, 1] = float(_TRANSCRIPTION[gene])

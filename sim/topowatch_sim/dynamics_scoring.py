@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from topowatch_sim.dynamics import Recording
 if TYPE_CHECKING:
     from topowatch import Estimate
 
-Coefficients = Mapping[tuple[int, int, str, int], float]  # by (source, target, function, lag)
+Coefficients = dict[tuple[int, int, str, int], float]  # by (source, target, function, lag)
 
 
 class Found(NamedTuple):

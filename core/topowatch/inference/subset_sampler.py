@@ -6,7 +6,7 @@ from topowatch.arrays import Floats, Ints
 from topowatch.inference.compiled import compiled, compiled_step
 from topowatch.inference.subsets import FIXED, GROUP, PARTNER, screen
 
-SPARE_SLOTS = 4
+SPARE_SLOTS = 6
 _REMEMBERED = 127  # conditional distributions: a chain keeps coming back to the same few
 
 

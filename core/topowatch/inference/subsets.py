@@ -180,7 +180,7 @@ def screen(
                 leverage + mean[column] ** 2 / norm[column],
                 settings,
             )
-    paid += count_cost[min(groups, last)]
-    return (
+    found: float = -count_cost[min(groups, last)] + (
         _evidence((null, middle, residual), (free - fixed, size - free), intercept, leverage, settings) - paid
     )
+    return found

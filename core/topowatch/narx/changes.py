@@ -37,7 +37,8 @@ def review(problem: Problem, draft: Draft, hint: int) -> Review:
     frame, newcomers = suspicion
     # An equation fitted across a change takes on stand-ins, and may lose the very link that changed.
     early = _before(problem, draft, frame)
-    frames, splits = [frame, onset(problem, early, draft.rows) or frame], {}
+    frames = [frame, onset(problem, early, draft.rows) or frame]
+    splits: dict[int, tuple[Split, Draft, list[int]]] = {}
     while frames and len(splits) < _MOST_SPLITS:
         if (frame := frames.pop()) not in splits and draft.rows[:frame].sum() >= BEFORE:
             early = _before(problem, draft, frame)

@@ -40,7 +40,7 @@ class Dynamics:
         check_count("seed", seed, 0)
         past = self.recent if start is None else self._frames("start", start)
         lags, driven = self.lags, list(self.equations)
-        path = np.r_[
+        path: Floats = np.r_[
             past[np.arange(len(past) - lags, len(past)).clip(0)], np.empty((frames, len(self.nodes)))
         ]
         if start is None:

@@ -32,45 +32,36 @@ class Effects(NamedTuple):
 
 def effects(record: Record, design: Design, target: int, equation: Equation, scores: Floats) -> Effects:
     """A source that is not in the equation is described by its column of highest score, were that added."""
-    nodes, rows, dictionary = len(record.values), design.rows, design.dictionary
+    nodes, rows, used = len(record.values), design.rows, record.columns(equation.terms)[:, design.rows]
     order = np.lexsort((-np.where(design.varies, np.maximum(scores, -1e300), -np.inf), design.links[GROUP]))
     groups, first = np.unique(design.links[GROUP, order], return_index=True)
     groups, best = groups[groups >= 0], order[first][groups >= 0]
-    used = record.columns(equation.terms)[:, rows]
     centred, _, norm = standardised(used)
-    basis, extra = np.linalg.qr(centred.T)[0], design.columns[best]
-    apart = np.maximum(1 - ((extra @ basis) ** 2).sum(axis=1), 1e-9)
-    added = extra @ (record.values[target, rows] - equation.coefficients @ used - equation.intercept) / apart
+    columns, terms = design.columns[best], [design.dictionary.terms[column] for column in best.tolist()]
+    apart = np.maximum(1 - ((columns @ np.linalg.qr(centred.T)[0]) ** 2).sum(axis=1), 1e-9)
+    added = columns @ (record.values[target, rows] - equation.coefficients @ used) / apart
 
-    terms = [*equation.terms, *(dictionary.terms[column] for column in best.tolist())]
-    sources = np.array([term.source for term in terms], int)
-    slope = _slopes(record, rows, terms, sources, np.concatenate([centred, extra]))
-    spread = record.spread * np.sqrt(len(basis))
+    spread = design.norm[design.dictionary.filters[:, 0]]
     found = Effects(np.zeros(nodes), np.zeros(nodes), np.ones(nodes), [[] for _ in range(nodes)])
     found.weight[groups] = np.abs(added) / spread[groups]
     found.weight_sd[groups] = equation.noise_sd / np.sqrt(apart) / spread[groups]
-    found.sign[groups] = np.where(added * slope[len(used) :] < 0, -1, 1)
-    for group, *pair in zip(
-        groups.tolist(), terms[len(used) :], (added / design.norm[best]).tolist(), strict=True
-    ):
-        found.terms[group] = [tuple(pair)]
+    found.sign[groups] = np.where(added * _slopes(record, rows, terms, groups, columns) < 0, -1, 1)
+    for term, weight in zip(terms, (added / design.norm[best]).tolist(), strict=True):
+        found.terms[term.source] = [(term, weight)]
 
     norm[np.isinf(norm)] = 0
     for source in {node for term in equation.terms if term.current for node in term.sources} - {target}:
         part = [k for k, term in enumerate(equation.terms) if term.current and source in term.sources]
-        weights, own = equation.coefficients[part], [equation.terms[k] for k in part]
-        if (sources[part] != source).any():
-            slope[part] = _slopes(record, rows, own, np.full(len(part), source), centred[part])
+        weights, terms = equation.coefficients[part], [equation.terms[k] for k in part]
         share = weights * norm[part] @ centred[part]
-        size = max(np.linalg.norm(share), 1e-300)
+        size = max(float(np.linalg.norm(share)), 1e-300)
         gradient = centred[part] @ share * norm[part] / size
-        acted = np.sqrt(max(record.acts(own[0])[rows].mean(), 1e-9))
-        found.weight[source] = size / spread[source] / acted
-        found.weight_sd[source] = (
-            np.sqrt(abs(gradient @ equation.covariance[part][:, part] @ gradient)) / spread[source] / acted
-        )
-        found.sign[source] = -1 if weights * norm[part] @ slope[part] < 0 else 1
-        found.terms[source] = list(zip(own, weights.tolist(), strict=True))
+        variance = abs(gradient @ equation.covariance[part][:, part] @ gradient)
+        own = norm[part[0]] if terms[0].linear and norm[part[0]] else spread[source]
+        slopes = _slopes(record, rows, terms, np.full(len(part), source), centred[part])
+        found.weight[source], found.weight_sd[source] = size / own, np.sqrt(variance) / own
+        found.sign[source] = -1 if weights * norm[part] @ slopes < 0 else 1
+        found.terms[source] = list(zip(terms, weights.tolist(), strict=True))
     return found
 
 

@@ -34,7 +34,10 @@ class Equation:
         )
 
     def residual(self, record: Record, target: int) -> Floats:
-        return record.values[target] - self.intercept - self.coefficients @ record.columns(self.terms)
+        found: Floats = (
+            record.values[target] - self.intercept - self.coefficients @ record.columns(self.terms)
+        )
+        return found
 
     def present(self) -> list[tuple[Term, float]]:
         """The terms that still act."""

@@ -21,7 +21,7 @@ from topowatch.options import MAX_LAGS, Options
 from topowatch.posterior import Posterior
 from topowatch.tracking.estimator import Readings, Shift
 
-MAX_NODES = 1000
+MAX_NODES, MAX_NODE_LAGS = 1000, 5000
 _TIMES = 3  # rows of a table of frames: t, position and series, and then the nodes' values
 _KEPT_VALUES, _KEPT_FRAMES = 400_000, 20_000  # beyond the window
 _BLOCK = 6  # frames that the detector takes at once
@@ -36,8 +36,8 @@ class Narx:
         self._options = options
         self._own = options.basis if isinstance(options.basis, Mapping) else {}
         self._nodes: dict[int, Node] = {}
-        self._archive = np.empty((_TIMES, 0))  # whole frames, since the dictionary follows the data
-        self._recent = np.empty((_TIMES, 0))
+        self._archive: Floats = np.empty((_TIMES, 0))  # whole frames, since the dictionary follows the data
+        self._recent: Floats = np.empty((_TIMES, 0))
         self._retired = self._taken = self._solved = 0  # frames
         self._sums = np.zeros(0)
         self._watched: list[int] = []  # none: all
@@ -93,7 +93,9 @@ class Narx:
         return belief(problem, list(readings.nodes), _fits(self._preview[1]), self._options)
 
     def retire(self, readings: Readings) -> None:
-        kept = min(_KEPT_VALUES // len(readings.nodes), _KEPT_FRAMES)
+        kept = min(
+            _KEPT_VALUES // len(readings.nodes) // max((self._options.lags or 1) // 3, 1), _KEPT_FRAMES
+        )
         self._archive = _joined(self._archive, _table(readings))[:, -kept:]
         self._retired += len(readings)
 
@@ -143,6 +145,11 @@ class Narx:
     def _targets(self, nodes: list[str]) -> list[int]:
         if len(nodes) > MAX_NODES:
             raise InputError(f"there are {len(nodes):,} nodes, and narx takes {MAX_NODES:,}; give fewer")
+        if len(nodes) * (lags := self._options.lags or 1) > MAX_NODE_LAGS:
+            most = MAX_NODE_LAGS // len(nodes)
+            raise InputError(
+                f"lags is {lags}, and {len(nodes):,} nodes allow {most}; give fewer lags or nodes"
+            )
         return self._watched or [
             index for index, node in enumerate(nodes) if node not in self._options.inputs
         ]

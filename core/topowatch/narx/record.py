@@ -92,7 +92,8 @@ class Record:
 
 
 def _look_up(known: Floats, results: Floats, x: Floats) -> Floats:
-    return results[known.searchsorted(x).clip(max=len(known) - 1)]
+    found: Floats = results[known.searchsorted(x).clip(max=len(known) - 1)]
+    return found
 
 
 def _middle(steps: Floats) -> float:

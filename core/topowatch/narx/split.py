@@ -37,9 +37,8 @@ class Split:
         terms, columns = [dictionary.terms[place] for place in whole], dictionary.columns[whole]
         begun = record.position[record.series.searchsorted(record.series[frame])]
         pushes = [offset(-math.inf, position), offset(begun, position), own._replace(stop=position)]
-        self._sided = [
-            term._replace(**{end: position}) for end in ("stop", "start") for term in terms
-        ] + pushes
+        self._sided = [t._replace(stop=position) for t in terms] + [t._replace(start=position) for t in terms]
+        self._sided += pushes
         self._first = len(dictionary.terms)
         dictionary = dictionary.plus(
             self._sided,
@@ -124,7 +123,8 @@ class Split:
             else term
             for term, _ in kept
         ]
-        return np.array([weight for _, weight in kept]) @ self._record.columns(terms)
+        found: Floats = np.array([weight for _, weight in kept]) @ self._record.columns(terms)
+        return found
 
     def _belongs(self, term: Term, sources: list[int]) -> bool:
         return not (set(term.sources) - {self._draft.target} or {term.source}).isdisjoint(sources)

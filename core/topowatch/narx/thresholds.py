@@ -46,7 +46,8 @@ def _basis(record: Record, rows: Bools, terms: Sequence[Term]) -> Floats:
 def _apart(values: Floats, basis: Floats) -> Floats:
     """What an intercept and `basis` leave unexplained."""
     centred = values - values.mean(axis=-1, keepdims=True)
-    return centred - centred @ basis @ basis.T
+    found: Floats = centred - centred @ basis @ basis.T
+    return found
 
 
 def _from_grid(record: Record, rows: Bools, y: Floats, others: Sequence[Term], like: Term) -> Term:

@@ -103,7 +103,7 @@ def _measure(case: Case, recording: Recording, options: dict[str, Any]) -> Resul
     start_s = time.process_time()
     if options.get("method") == "kernel":
         taps = stable_spline(recording.values, len(recording.nodes) - len(recording.inputs), case.lags)
-        cpu_s, present, sign = time.process_time() - start_s, taps.any(axis=0), np.sign(taps.sum(axis=0))
+        cpu_s, present, sign = time.process_time() - start_s, np.abs(taps).sum(0) > 0, np.sign(taps.sum(0))
         fitted = {(s, t, "x", lag + 1): float(taps[lag, s, t]) for lag, s, t in np.argwhere(taps).tolist()}
     else:
         estimate = topowatch.infer(recording.fields, **recording.keywords, **options)
