@@ -26,10 +26,10 @@ def run(
         from topowatch.formats.recordings import open_recordings
         from topowatch.grid.check import check
 
-        recording = open_recordings(files, options, columns=columns)[""] if files else None
-        first = recording and recording.select(
-            np.flatnonzero(recording.series == recording.series[0])[:_FRAMES]
-        )
+        first = None
+        if files:
+            recording = open_recordings(files, options, columns=columns)[""]
+            first = recording.select(np.flatnonzero(recording.series == recording.series[0])[:_FRAMES])
         report |= check(options.network, first, id_list("metered", metered) if metered else None)
     if as_json:
         click.echo(msgspec.json.encode(report))

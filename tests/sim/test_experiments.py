@@ -86,7 +86,7 @@ def test_games_are_scored_on_the_links_of_the_round_before(tmp_path):
 
 
 def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.setitem(sys.modules, "matplotlib", None)
-    result = CliRunner().invoke(main, ["figures"])
+    monkeypatch.setitem(sys.modules, "abess", None)
+    result = CliRunner().invoke(main, ["peers"])
     assert result.exit_code == 2
-    assert "needs matplotlib; in the checkout, pip install '.[benchmark]'" in result.output
+    assert "needs abess; in the checkout, pip install '.[benchmark]'" in result.output

@@ -28,10 +28,6 @@ _KINDS = {"opened": (_RED, "X"), "closed": (_GREEN, "o"), "added": (_GREEN, "P")
 
 def check_plot(path: str | os.PathLike[str] | None) -> str:
     """The picture's format."""
-    try:
-        import matplotlib  # noqa: F401
-    except ImportError:
-        raise InputError("a plot needs matplotlib; install it with pip install 'topowatch[plot]'") from None
     if (form := Path(path or "plot.png").suffix[1:].lower()) not in FORMATS:
         raise InputError(f"cannot tell a picture's format from the name {path}; end it in .png, .svg or .pdf")
     return form

@@ -40,6 +40,7 @@ CHANNEL_KINDS = (Kind.CLOCK, Kind.VOLTAGE, Kind.POWER)
 # The prior odds of one more of a kind, wherever it is. A level has odds of its own.
 RATES = np.array([0.8, 0.3, 0.007, 0.6, 0.6, 1.0, 1.5, 1.5, 0.1, 1.5, 0.1, 0.1, 0.1, 1.0])
 WILD_SIZE = 1.5  # of the worst voltage fault
+_SHEDDING = 0.3  # a whole load is lost less often than a generator
 _ADDED_RATE = 0.05
 # Multiples of a class's usual variance.
 FLAWLESS = 0.01
@@ -57,7 +58,7 @@ _LEVELS_WITH_BASELINE = {
     Doubt.SENSOR: (3, 15),
     Doubt.MODEL: (8,),
 }
-_LEVEL_ODDS, _IDEAL_ODDS = 0.2, 1e-3  # only simulations have flawless sensors and models
+_LEVEL_ODDS, _IDEAL_ODDS = 0.2, 1e-3  # only simulations have flawless sensors, impedances and loads
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +118,7 @@ class Causes:
         lost = np.where(generation[:, :1] > 0.05 * scale, generation, load)
         losing = np.flatnonzero(lost[:, 1] > 0.02 * scale)
         add(Kind.TRIP, losing, both(rows.usual_injection + losing), lost[losing], (1,))
+        parts[-1][3][grid.generation[losing] == 0] += np.log(_SHEDDING)
         add(Kind.SHUNT, buses, both(rows.leak + buses), np.array([0, scale]), (0.3, 1, 4))
         add(Kind.LEAK, buses, both(rows.leak + buses), np.full(2, scale), (0.5, 4, 40))
         tapped = np.flatnonzero(np.r_[grid.electrical.transformer, np.zeros(len(grid.spares), bool)] & closed)
@@ -139,7 +141,9 @@ class Causes:
         for doubt, levels in (_LEVELS_WITH_BASELINE if comparison.baseline else _LEVELS_WITH_MODEL).items():
             add(Kind.LEVEL, np.array([doubt]), none, 0.0 * none, levels)
             for level, part in zip(levels, parts[-len(levels) :], strict=True):
-                ideal = level < 1 and doubt in (Doubt.SENSOR, Doubt.MODEL)
+                ideal = (
+                    level < 1 and doubt not in (Doubt.GENERATION, Doubt.SETPOINT) and not comparison.baseline
+                )
                 part[3][:] = np.log(_IDEAL_ODDS if ideal else _LEVEL_ODDS)
         kind, subject, size, log_odds, cells, variance = map(np.concatenate, zip(*parts, strict=True))
         return cls(kind.astype(np.int64), subject, size, log_odds, cells, variance, counts)

@@ -14,10 +14,11 @@ from topowatch.grid.episode import Episode, Examiner, Survey
 from topowatch.grid.groups import BELIEVED
 from topowatch.grid.health import Health
 from topowatch.grid.inquiry import Fault
-from topowatch.grid.meters import Meters, Summary
+from topowatch.grid.meters import Meters
 from topowatch.grid.scorer import GridScorer
 from topowatch.grid.siting import best_sites
 from topowatch.grid.spares import from_meters
+from topowatch.grid.summary import Summary
 from topowatch.grid.suspects import Suspects, channel_of
 from topowatch.grid.timeline import ODDS_AT_START
 from topowatch.grid.units import corrected, corrections

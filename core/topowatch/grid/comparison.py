@@ -8,7 +8,7 @@ import numpy as np
 from topowatch.arrays import Bools, Complexes, Floats
 from topowatch.grid.circuits import Grid
 from topowatch.grid.fit import Reference
-from topowatch.grid.meters import Summary
+from topowatch.grid.summary import Summary
 
 # Standard deviations, relative. Each is only the likeliest of several levels that the data chooses among.
 _MODEL_ERROR, _BIAS = 0.02, 0.003
@@ -61,10 +61,17 @@ class Comparison:
     def voltage_dependence(self) -> float:
         return _VOLTAGE_DEPENDENCE if self.baseline else 0.0
 
+    def believed(self) -> Floats:
+        """Variance for each usual voltage and injection whose meter shows plainly that it is not as usual."""
+        meters, usual = slice(self.grid.rows.flow), slice(self.grid.rows.usual_voltage, self.grid.rows.leak)
+        expected = sum(self.fixed[rows] + self.doubts[:, rows].sum(axis=0) for rows in (meters, usual))
+        moved: Floats = np.maximum((self.value[meters] - self.value[usual]) ** 2 - _PLAINLY**2 * expected, 0)
+        moved[: self.grid.buses, 0] = 0
+        return moved
+
     @property
     def metered(self) -> Bools:
-        metered: Bools = np.isfinite(self.fixed[: self.grid.buses]).any(axis=1)
-        return metered
+        return np.any(np.isfinite(self.fixed[: self.grid.buses]), axis=1)
 
 
 def with_model(grid: Grid, status: Complexes, summary: Summary) -> Comparison:
@@ -85,7 +92,6 @@ def with_model(grid: Grid, status: Complexes, summary: Summary) -> Comparison:
     if not grid.has_operating_point:
         fixed[rows.usual_injection : rows.leak] += (10 * grid.scale) ** 2
         fixed[rows.usual_voltage : rows.usual_injection, 1] = 0.1**2
-    _believe_meters(grid, value, fixed, doubts)
     vectors = np.zeros((grid.branches, 4))
     reference = Reference(vectors, vectors, np.zeros((grid.branches, 4, 4)))
     return Comparison(grid, status, summary, value, fixed, doubts, load, generation, start, None, reference)
@@ -111,7 +117,6 @@ def with_baseline(grid: Grid, status: Complexes, baseline: Baseline, summary: Su
     fixed[rows.usual_voltage : rows.usual_injection, 1] += (
         np.minimum(_ASTRAY * np.abs(astray), _MOST_ASTRAY) ** 2
     )
-    _believe_meters(grid, value, fixed, doubts)
     if not grid.has_operating_point:  # nor does it say which buses hold their voltage
         doubts[Doubt.LOAD, rows.usual_injection : rows.leak] += (_DRIFT * grid.scale) ** 2
         fixed[rows.usual_injection : rows.leak, 1] += grid.scale**2
@@ -157,15 +162,6 @@ def _expected(
     fixed[rows.leak : rows.error] = (0.1 * _FLOOR * grid.scale) ** 2
     fixed[rows.error + 2 * grid.modelled :: 2] = np.square(_SPARE_ERROR)
     return value, fixed, doubts
-
-
-def _believe_meters(grid: Grid, value: Floats, fixed: Floats, doubts: Floats) -> None:
-    """Where a meter shows that an injection or a held voltage is not as usual, no cause need be sought."""
-    meters, usual = slice(grid.rows.flow), slice(grid.rows.usual_voltage, grid.rows.leak)
-    expected = sum(fixed[rows] + doubts[:, rows].sum(axis=0) for rows in (meters, usual))
-    moved = (value[meters] - value[usual]) ** 2 - _PLAINLY**2 * expected
-    moved[: grid.buses, 0] = 0
-    fixed[usual] += np.maximum(moved, 0)
 
 
 def _scaled_to(grid: Grid, injection: Floats) -> tuple[Complexes, Complexes]:

@@ -1,5 +1,7 @@
 """The test that every frame takes: has any branch's flow stepped away from what the rest implies?"""
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,24 +11,26 @@ from topowatch.arrays import Complexes, Floats, Ints
 from topowatch.grid.circuits import Grid
 from topowatch.grid.comparison import Doubt, with_baseline
 from topowatch.grid.episode import Survey
-from topowatch.grid.meters import Meters, Summary, read_frame
+from topowatch.grid.meters import Meters, read_frame
 from topowatch.grid.scorer import GridScorer
+from topowatch.grid.summary import Summary
 from topowatch.inference.block_sparse import solve
 from topowatch.inference.compiled import compiled
 
 REACH = 24  # frames: the oldest step that a scan can find
 _KEPT = 64  # frames
+_MOST_FRAMES = 200  # that the slow jitter remembers
 _LEAST_BEFORE = 8
 _TUNED_TO = 8.0  # frames: the scores have unit variance for a mean of this many
 _DRIFT_SHARE = 0.3  # of that variance, which is allowed whatever the noise
 _QUIET_GENERATION = 0.1  # over a second, generators move less than the search allows them to
 _LEAST_JITTER = 0.02
 _JUMP = 60.0  # squared standard deviations from one frame to the next
-_ECHO, _ECHO_DECAY = 0.02, 0.7  # a jump this much weaker than the last is only its swing
+_ECHO, _ECHO_DECAY, _ECHO_FRAMES = 0.02, 0.7, 10  # a jump this much weaker than the last is only its swing
 
 
 class Step(NamedTuple):
-    strength: float  # squared standard deviations
+    strength: float  # squared standard deviations, beyond what chance gives
     age: int  # frames since it, counting the first
 
 
@@ -48,7 +52,7 @@ class Detector:
         self._scores = np.zeros((_KEPT, self._read.shape[0]), np.float32)
         self._jitter = np.full((2, self._read.shape[0]), _TUNED_TO)  # followed slowly, and quickly
         self._shares = noise.share(np.maximum(np.arange(_KEPT + 1.0), 1))
-        self._count, self._peak = 0, 0.0
+        self._count, self._peak, self._last_jump = 0, 0.0, 0
 
     def jumped(self, meters: Meters, values: Floats) -> bool:
         """Take a frame's (fields, columns) values."""
@@ -60,12 +64,17 @@ class Detector:
         strength, size = _push(self._read @ self._vector, self._scores, self._count, self._jitter)
         self._count += 1
         jumped = strength > _JUMP and size > _ECHO * self._peak
-        self._peak = max(_ECHO_DECAY * self._peak, size if jumped else 0.0)
+        self._peak *= _ECHO_DECAY * (self._count - self._last_jump < _ECHO_FRAMES)
+        if jumped:
+            self._peak, self._last_jump = max(self._peak, size), self._count
         return jumped
 
     def scan(self) -> Step:
         """The clearest step in the last frames."""
-        return Step(*_scan(self._scores, self._count, self._jitter[0], self._shares))
+        strength, age = _scan(self._scores, self._count, self._jitter[0], self._shares)
+        # The jitter is only an estimate, and the more scores there are, the larger is the largest by chance.
+        freedom = 0.7 * min(self._count + 1, _MOST_FRAMES)
+        return Step(freedom * math.log1p(strength / freedom) - 2 * math.log(self._scores.shape[1]), age)
 
 
 def _operators(linear: GridScorer) -> tuple[csr_array, csr_array]:
@@ -95,7 +104,7 @@ def _operators(linear: GridScorer) -> tuple[csr_array, csr_array]:
     return _sparse(load, (unknowns, cells)), _sparse(read, (2 * grid.branches, unknowns + cells))
 
 
-def _sparse(parts: list[tuple[Floats, Ints, Ints]], shape: tuple[int, int]) -> csr_array:
+def _sparse(parts: Sequence[tuple[Floats, Ints, Ints]], shape: tuple[int, int]) -> csr_array:
     flat = [[array.ravel() for array in np.broadcast_arrays(*part)] for part in parts]
     values, rows, columns = map(np.concatenate, zip(*flat, strict=True))
     kept = values != 0
@@ -116,7 +125,7 @@ def _hold(readings: Floats, level: Floats, change: Floats) -> None:
 def _push(scores: Floats, kept: Floats, count: int, jitter: Floats) -> tuple[float, float]:
     """Keep the scores. Returns the largest squared jump against the jitter, and in itself."""
     strength, size = 0.0, 0.0
-    slow, quick = max(1 / (count + 2), 0.01), max(1 / (count + 2), 0.06)
+    slow, quick = max(1 / (count + 2), 2 / _MOST_FRAMES), max(1 / (count + 2), 0.06)
     for k in range(len(scores)):
         square = (scores[k] - kept[(count - 1) % _KEPT, k]) ** 2 / 2
         kept[count % _KEPT, k] = scores[k]

@@ -13,8 +13,9 @@ from topowatch.grid.comparison import Baseline, with_baseline, with_model
 from topowatch.grid.groups import Group, grouped, status_of
 from topowatch.grid.improvement import improvement
 from topowatch.grid.inquiry import Fault, Inquiry
-from topowatch.grid.meters import Meters, Noise, Summary, read_frames
+from topowatch.grid.meters import Meters, read_frames
 from topowatch.grid.spares import from_leaks
+from topowatch.grid.summary import Noise, Summary
 from topowatch.tracking.estimator import Readings
 
 Span = tuple[float, float]  # the first and last position
@@ -100,7 +101,7 @@ class Examiner:
         frames, _ = read_frames(
             meters, np.concatenate([before.values[..., -1:], after.values[..., -1:]], axis=2)
         )
-        return np.count_nonzero(np.diff(frames[:, : meters.buses, 1], axis=0) < _SAG) > 1
+        return bool(np.count_nonzero(np.diff(frames[:, : meters.buses, 1], axis=0) < _SAG) > 1)
 
     def _inquire(self, episode: Episode, readings: Readings, known: list[Group], left_out: Ints) -> Inquiry:
         grid, status, (before, after) = self.grid, status_of(self.grid, known), episode.frames(readings)

@@ -9,6 +9,7 @@ from topowatch.grid.inquiry import Inquiry
 from topowatch.inference.block_sparse import solve
 
 _STAKES = 10.0  # a wrong circuit counts as this many wrong edges of a network that is merely being learned
+_COINCIDENCE = 0.05  # outages come together, but an unseen one is no likelier for a step in load
 _RIVALS = 8
 _WORK = 20_000  # buses x branches that could be open unseen
 _LEAST_WEIGHT = 1e-9
@@ -28,7 +29,7 @@ def improvement(inquiry: Inquiry) -> Floats:
 
     gains = np.where(causes.kind == Kind.OPENED, scorer.gains(best), -np.inf)
     entries = np.argsort(-gains, kind="stable")[: max(_WORK // inquiry.grid.buses, 20)]
-    weights = np.exp(np.minimum(gains[entries], 0))
+    weights = np.exp(np.minimum(gains[entries], 0)) * (1 if named else _COINCIDENCE)
     entries, weights = entries[weights > _LEAST_WEIGHT], weights[weights > _LEAST_WEIGHT]
     total = weights / (1 + weights.sum()) @ told_apart(outage_separation(inquiry, causes.subject[entries]))
 

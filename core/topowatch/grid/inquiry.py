@@ -162,7 +162,7 @@ class Inquiry:
             > 0.1
         )
         squares = found.score[meters][checked] ** 2 / found.information[meters][checked]
-        return len(squares) > _LEAST_CHECKED and np.median(squares) < _TOO_GOOD
+        return len(squares) > _LEAST_CHECKED and bool(np.median(squares) < _TOO_GOOD)
 
     def _try_neighbours(self, search: SupportSearch[int]) -> None:
         """Branches in series or in parallel look alike, though not always to the linear screen."""

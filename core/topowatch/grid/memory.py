@@ -45,7 +45,9 @@ def written(parts: Parts) -> dict[str, Any]:
         return rows({row: [fault.reason, *map(float, fault.offset)] for row, fault in found.items()})
 
     def episode(one: Episode | None) -> dict[str, Any] | None:
-        return one and {
+        if one is None:
+            return None
+        return {
             "spans": [one.before and list(one.before), list(one.after), one.since, one.branch_odds],
             "groups": groups(one.groups),
             "faults": faults(one.faults),

@@ -31,6 +31,7 @@ _TRIED_BRANCHES, _TRIED_RIVALS = 6, 3
 _SCREEN_ERROR = 0.1  # the share of its gain by which a linear screen may undersell a cause
 _MANY = 6  # more rivals than this are taken together, and not swapped one by one
 _BENT = 0.15  # in angle or log magnitude
+_UNMOVED = 4.0  # about the gain from finding that a load has not moved after all
 _GROSS = 3.0  # misfit per reading
 _MOVED_SHARE = 0.2
 _KEPT_SCREENS = 4
@@ -58,6 +59,9 @@ class GridScorer:
         self._identity = self.causes.kind * self.grid.rows.stop + self.causes.subject
         self._metered = comparison.metered
         self._usual = comparison.fixed + comparison.doubts.sum(axis=0)
+        # A load or generator that is seen to move needs no cause, unless its meter is to blame.
+        self._believed = comparison.believed()
+        self._usual[self.grid.rows.usual_voltage : self.grid.rows.leak] += self._believed
         doubts = comparison.doubts.copy()
         # With a baseline, only the flow that has moved carries the error of an admittance.
         moved = _MOVED_SHARE**2 if comparison.baseline else 1
@@ -141,6 +145,11 @@ class GridScorer:
                 self._trip(subject, value, variance)
             elif kind != Kind.LEVEL:
                 variance.ravel()[causes.cells[entry]] += causes.variance[entry]
+            if kind in (Kind.VOLTAGE, Kind.POWER) and subject < rows.flow:
+                row = rows.usual_voltage + subject
+                variance[row] = np.maximum(
+                    variance[row] - self._believed[subject], comparison.fixed[row] + 1e-12
+                )
             if kind == Kind.VOLTAGE:  # the powers there may have been worked out from it
                 powers = np.r_[rows.injection + subject, rows.flow + np.flatnonzero(grid.end_bus == subject)]
                 variance[powers] += (causes.size[entry] * np.hypot(*value[powers].T))[:, None] ** 2
@@ -207,6 +216,9 @@ class GridScorer:
             )
             plain = causes.slab_gains(first.score, first.information)
             gains[faults] = np.maximum(gains, plain * min(1, misfit / 2 / max(plain.max(), 1)))[faults]
+        blamed = self._entries[Kind.POWER]
+        blamed = blamed[causes.subject[blamed] < self.grid.rows.flow]
+        gains[blamed] += _UNMOVED * self._believed[causes.subject[blamed]].any(axis=1)
         opening, closing = self._entries[Kind.OPENED], self._entries[Kind.CLOSED]
         # A part that is cut off and stays alive turns away, which no linear outage describes.
         gains[opening] = np.where(links.far_metered, found.loosening, found.opening)[causes.subject[opening]]

@@ -26,7 +26,7 @@ def from_meters(grid: Grid, meters: Meters, readings: Readings) -> list[Spare]:
         return []
     rows = np.full(len(meters.row), -1)
     rows[columns] = grid.buses + np.arange(len(columns))
-    frames, _ = read_frames(meters._replace(count=grid.buses + len(columns), row=rows), readings.values)
+    frames, _ = read_frames(meters._replace(size=grid.buses + len(columns), row=rows), readings.values)
     voltage, power = _phasors(frames[:, : grid.buses]), frames[:, grid.buses :] @ np.array([1, 1j])
     ends: defaultdict[str | None, list[tuple[int, Complexes]]] = defaultdict(list)
     for place, column in enumerate(columns.tolist()):

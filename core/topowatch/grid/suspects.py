@@ -1,7 +1,5 @@
 """The channels that are left out, and their way back."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from topowatch.arrays import Ints
@@ -66,7 +64,7 @@ class Suspects:
         return list(listed.values())
 
     @property
-    def _unwell(self) -> Mapping[int, str]:
+    def _unwell(self) -> dict[int, str]:
         return {row: reason for row, reason in self.unwell.items() if reason != "dark"}
 
 

@@ -10,8 +10,9 @@ import numpy as np
 from topowatch.arrays import Floats
 from topowatch.grid.circuits import Grid
 from topowatch.grid.comparison import with_model
-from topowatch.grid.meters import Meters, Summary, read_frames
+from topowatch.grid.meters import Meters, read_frames
 from topowatch.grid.scorer import GridScorer
+from topowatch.grid.summary import Summary
 from topowatch.tracking.estimator import Readings
 
 V_MAG, V_ANG, I_MAG, I_ANG, P, Q = range(6)

@@ -23,7 +23,7 @@ from topowatch.posterior import Caveat, Posterior
 from topowatch.tracking.estimator import Readings, Shift
 
 _SCAN_EVERY = 4  # frames
-_ALARM, _FAINT_ALARM = 24.0, 14.0  # squared standard deviations; an alarm only starts a search
+_ALARM, _FAINT_ALARM = 9.0, 0.5  # an alarm only starts a search
 _SURVEY_EVERY = 300  # frames
 _RETRY_EVERY, _LEAST_RETRY = 32, 12  # frames, while a channel is left out
 _SURVEY_ODDS = math.exp(-5)  # a change that came with no step needs more evidence
@@ -93,7 +93,10 @@ class GridWatch:
         parts = memory.Parts(
             self._grid, self._timeline, self._suspects, self._known, self._kept, self._current
         )
-        return memory.written(parts) | {"unsurveyed": self._unsurveyed}
+        return memory.written(parts) | {
+            "unsurveyed": self._unsurveyed,
+            "findings": len(self._groups(*self._episodes)),
+        }
 
     def recall(self, remembered: dict[str, Any], readings: Readings) -> None:
         grid, self._timeline, self._suspects, self._known, self._kept, self._current = memory.read(
@@ -113,7 +116,9 @@ class GridWatch:
             known = self._groups(self._kept) if span is timeline.before else self._groups(*self._episodes)
             self._examiner.examine(steady, taken, known, self._suspects.left_out(grid))
             self._arm(steady, taken)
-        self._unsurveyed = remembered["unsurveyed"] if self._detector else _SURVEY_EVERY
+        # An updated model may have taken in a change, which should clear at once.
+        same = self._detector and len(self._groups(*self._episodes)) == remembered["findings"]
+        self._unsurveyed = remembered["unsurveyed"] if same else _SURVEY_EVERY
         self._posterior = self._belief(readings)
 
     def warm_up(self) -> None:
@@ -220,7 +225,7 @@ class GridWatch:
         self._examiner.examine(
             episode, readings, self._groups(self._kept), self._suspects.left_out(self._grid)
         )
-        if self._meters.count != self._grid.rows.usual_voltage:
+        if self._meters.size != self._grid.rows.usual_voltage:
             self._meters, self._detector = Meters.of(self._grid, readings.columns), None
 
     def _file(self, readings: Readings) -> None:

@@ -12,9 +12,9 @@ from topowatch_sim.experiments.plan import Plan
 
 # Each experiment, and the modules of the benchmark extra that it needs.
 _EXTRAS = {
-    "figures": ("matplotlib",),
+    "figures": (),
     "peers": ("abess", "sklearn", "threadpoolctl"),
-    "accuracy": ("abess", "matplotlib", "sklearn", "threadpoolctl"),
+    "accuracy": ("abess", "sklearn", "threadpoolctl"),
     "robustness": (),
     "games": (),
     "grid": (),
@@ -44,6 +44,11 @@ def main(name: str, folder: Path | None, runs: int, first_seed: int, jobs: int, 
     peers         wrong edges and CPU time against abess and scikit-learn
     accuracy      wrong edges, speed and calibration against the project's targets
     robustness    other graphs, other sizes and spoiled recordings
+    grid          opened circuits on simulated AC grids, against the project's targets
+    grid_peers    the same trials, against a least-squares residual test and a current threshold
+    blind         an AC grid's links with no model
+    narx          Tables I to III of Jin et al., with the default method beside theirs
+    narx_peers    directed links against pysindy, PCMCI, a random forest and ridge regression
     games FOLDER  human games, from the folder's rounds.csv and links.csv
     """
     if (name == "games") != (folder is not None):
