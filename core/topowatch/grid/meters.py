@@ -1,7 +1,6 @@
 """From the window's columns to the grid's meter rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -15,9 +14,6 @@ from topowatch.inference.compiled import compiled
 DARK_PU, ABSURD_PU = 0.1, 3.0  # of voltage
 _ABSURD_FLOWS = 1e4  # typical injections
 _LARGEST = 1e10  # an angle past this has lost its fraction of a turn
-    40,
-    6.0,
-)  # a bus that was asked is nearer the event, and moves more than those that guide it
 _FOLLOW = 0.2  # how fast a bus's usual angle follows its readings
 
 

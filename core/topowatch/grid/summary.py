@@ -7,7 +7,8 @@ import numpy as np
 from topowatch.arrays import Bools, Floats, Ints
 from topowatch.grid.circuits import Grid
 
-_GUIDES, _NEARER = (
+_GUIDES = 40  # meters that show how the grid moved
+_NEARER = 6.0  # a bus that was asked is near the event, and moves more than most
 _WANDER, _WANDER_LAG = 0.88, 8  # lag-one correlation, as measured on real sensors; the lag that shows it
 _DEFAULT_NOISE, _LEAST_NOISE = 1e-3, 2e-5
 
