@@ -165,13 +165,15 @@ class Inquiry:
         return len(squares) > _LEAST_CHECKED and bool(np.median(squares) < _TOO_GOOD)
 
     def _try_neighbours(self, search: SupportSearch[int]) -> None:
-        """Branches in series or in parallel look alike, though not always to the linear screen."""
-        best, ends = search.best, self.grid.end_bus.reshape(-1, 2)
+        """Neighbouring branches, or a trip at one end, can look alike where the linear screen does not."""
+        best, ends, causes = search.best, self.grid.end_bus.reshape(-1, 2), self.causes
         for entry in self.scorer.of_kinds(best, Kind.OPENED):
-            for branch in np.flatnonzero(
-                np.isin(ends, ends[self.causes.subject[entry]]).any(axis=1)
-            ).tolist():
-                search.visit((best - {entry}).union(self.causes.find(Kind.OPENED, branch, 1)))
+            buses = ends[causes.subject[entry]]
+            others = [
+                (Kind.OPENED, branch) for branch in np.flatnonzero(np.isin(ends, buses).any(axis=1)).tolist()
+            ]
+            for kind, subject in others + [(Kind.TRIP, bus) for bus in buses.tolist()]:
+                search.visit((best - {entry}).union(causes.find(kind, subject, 1)))
         search.climb(search.best)
 
     def _start_again(self, search: SupportSearch[int], start: Support, branch_odds: float) -> None:

@@ -216,6 +216,10 @@ class GridScorer:
             )
             plain = causes.slab_gains(first.score, first.information)
             gains[faults] = np.maximum(gains, plain * min(1, misfit / 2 / max(plain.max(), 1)))[faults]
+        # A generator that trips lets go of its voltage too.
+        held, trips, freed = self._entries[Kind.SETPOINT], self._entries[Kind.TRIP], np.zeros(self.grid.buses)
+        np.maximum.at(freed, causes.subject[held], gains[held])
+        gains[trips] += freed[causes.subject[trips]]
         blamed = self._entries[Kind.POWER]
         blamed = blamed[causes.subject[blamed] < self.grid.rows.flow]
         gains[blamed] += _UNMOVED * self._believed[causes.subject[blamed]].any(axis=1)
