@@ -23,6 +23,13 @@ class Measured(NamedTuple):
     weight: Floats  # (ends, spans)
     sd: Floats  # infinite where that end's responses say nothing
     freedom: Floats
+    design: Floats  # (ends, frames) what a unit of the link adds; 0 where a frame is of no use
+    left: Floats  # (ends, frames) the response that the other links leave
+
+    def onset(self, now: float, before: float) -> int:
+        """The frame from which the one weight fits best, with the other until then."""
+        gain = (self.left - before * self.design) ** 2 - (self.left - now * self.design) ** 2
+        return int(np.cumsum(gain.sum(axis=0)[::-1])[::-1].argmax())
 
     def log_likelihood(self, weight: float, spread: float = 0) -> Floats:
         """Per span, of a weight that is log-normal about `weight`."""
@@ -56,8 +63,12 @@ def measure(
         design = np.c_[kernel.design(np.full(len(others), node), others).T, np.ones(len(readings))]
         recent = (usable[usable >= len(readings) - span] for span in spans)
         found = np.stack([_fit(design[frames], response[node, frames]) for frames in recent], axis=-1)
-        fits[node] = dict(zip(others.tolist(), found, strict=False))
-    return {(a, b): Measured(*np.stack([fits[a][b], fits[b][a]], axis=1)) for a, b in pairs}
+        used = np.isin(np.arange(len(readings)), usable)
+        design[~used] = 0
+        left = np.where(used, response[node], 0) - design @ found[:, 0, 0]
+        for other, fitted, column in zip(others.tolist(), found, design.T, strict=False):
+            fits[node, other] = *fitted, column, left + fitted[0, 0] * column
+    return {(a, b): Measured(*map(np.stack, zip(fits[a, b], fits[b, a], strict=True))) for a, b in pairs}
 
 
 def _fit(design: Floats, response: Floats) -> Floats:

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from topowatch.arrays import Bools, Complexes, Floats
+from topowatch.arrays import Bools, Complexes, Floats, Ints
 from topowatch.blind.phasors import Phasors, independent_share, mean
 from topowatch.tracking.estimator import Shift
 
 _NO_FLOW = 0.01  # of the median circuit's current
+_NEVER_FLOWED = 0.3  # the chance that such a circuit is closed, with no load or a dead sensor
 _RUN = 5  # frames
 _LEAST_FRAMES = 12
 _STEADY_ERROR = 0.005  # in a difference of voltages, in per unit
@@ -24,7 +25,7 @@ class Circuit:
     near: int
     far: int
     sure: float  # that it goes to `far`
-    closed: float  # 0.3 if it has never been seen to carry current
+    closed: float = _NEVER_FLOWED
     weight: float = 0.0
     weight_sd: float = 0.0
 
@@ -73,7 +74,7 @@ class Circuits:
                 alone += [row for row in rows if row not in self._known or self._known[row].sure < 0.99]
             elif rows[0] not in self._known or self._known[rows[0]].rows != rows:
                 near, far = phasors.node[rows].tolist()
-                self._known[rows[0]] = Circuit(branch, rows, near, far, 0.999, 0.3)
+                self._known[rows[0]] = Circuit(branch, rows, near, far, 0.999)
         fits = {
             row: _drops(phasors.voltage[phasors.node[row]], phasors.voltage, phasors.flow[row], carrying[row])
             for row in alone
@@ -83,7 +84,7 @@ class Circuits:
         for row, fitted in fits.items():
             far, sure = _far_end(int(phasors.node[row]), *fitted, floor)
             if sure > (self._known[row].sure if row in self._known else 0.05):
-                self._known[row] = Circuit(phasors.branch[row], [row], int(phasors.node[row]), far, sure, 0.3)
+                self._known[row] = Circuit(phasors.branch[row], [row], int(phasors.node[row]), far, sure)
         self.unplaced = sum(row not in self._known or self._known[row].sure < 0.5 for row in alone)
 
 
@@ -96,7 +97,8 @@ def total(circuits: list[Circuit]) -> tuple[float, float]:
 def _follow(circuit: Circuit, phasors: Phasors, carrying: Bools, idle: Bools) -> int | None:
     """Bring a circuit's state and weight up to date. Returns the frame at which it opened or closed."""
     near, far = phasors.voltage[[circuit.near, circuit.far]]
-    off, seen = idle[circuit.rows].any(axis=0), np.flatnonzero((idle | carrying)[circuit.rows].any(axis=0))
+    off, on = (np.asarray(state[circuit.rows].any(axis=0)) for state in (idle, carrying))
+    seen = np.flatnonzero(off | on)
     if not len(seen):
         return None
     state, switched = off[seen], None
@@ -104,10 +106,10 @@ def _follow(circuit: Circuit, phasors: Phasors, carrying: Bools, idle: Bools) ->
     now, earlier = seen[first:], seen[:first][state[:first] != state[-1]]
     # A dead sensor moves no voltage.
     if len(now) >= _RUN and len(earlier) >= _RUN and _stepped(near - far, earlier, now):
-        if (circuit.closed > 0.5) == state[-1] and (circuit.weight or circuit.closed != 0.3 or len(earlier) > len(now)):
+        if (circuit.closed > 0.5) == state[-1]:
             switched = int(now[0])
         circuit.closed = 0.01 if state[-1] else 1.0
-    elif circuit.closed == 0.3 and carrying[circuit.rows].any(axis=0)[seen].mean() > 0.5:
+    elif circuit.closed == _NEVER_FLOWED and on[seen].mean() > 0.5:
         circuit.closed = 1.0
     row = max(circuit.rows, key=lambda row: int(carrying[row].sum()))
     if (usable := carrying[row] & ~np.isnan(near + far)).any():
@@ -124,16 +126,21 @@ def _follow(circuit: Circuit, phasors: Phasors, carrying: Bools, idle: Bools) ->
     return switched
 
 
-def _stepped(drop: Complexes, earlier: np.ndarray, now: np.ndarray) -> bool:
+def _stepped(drop: Complexes, earlier: Ints, now: Ints) -> bool:
     parts = [drop[frames][~np.isnan(drop[frames])] for frames in (earlier, now)]
     if min(map(len, parts)) < 2:
         return False
-    step, error = abs(parts[1].mean() - parts[0].mean()), np.sqrt(sum(part.var() / len(part) for part in parts))
+    step, error = (
+        abs(parts[1].mean() - parts[0].mean()),
+        np.sqrt(sum(part.var() / len(part) for part in parts)),
+    )
     return bool(step > 4 * error and step > 0.15 * min(abs(part.mean()) for part in parts))
 
 
-def _drops(near: Complexes, fars: Complexes, flow: Complexes, frames: Bools) -> tuple[Complexes, Floats, Floats, Floats]:
-    """Per far bus: the impedance that gives the drop from the flow, its error, the misfit, and the frames' worth."""
+def _drops(
+    near: Complexes, fars: Complexes, flow: Complexes, frames: Bools
+) -> tuple[Complexes, Floats, Floats, Floats]:
+    """Per far bus: the impedance from flow to drop, its error, the misfit, and the frames' worth."""
     known = frames & ~np.isnan(near + fars)
     count = known.sum(axis=1)
     # The midpoint's voltage takes up charging and taps, and its noise is independent of the drop's.
@@ -150,7 +157,9 @@ def _drops(near: Complexes, fars: Complexes, flow: Complexes, frames: Bools) -> 
 
 
 def _slope(regressor: Complexes, values: Complexes) -> Complexes:
-    return np.asarray(np.sum(regressor.conj() * values, axis=1) / (np.sum(np.abs(regressor) ** 2, axis=1) + 1e-60))
+    return np.asarray(
+        np.sum(regressor.conj() * values, axis=1) / (np.sum(np.abs(regressor) ** 2, axis=1) + 1e-60)
+    )
 
 
 def _noise_floor(voltage: Complexes) -> float:
@@ -168,7 +177,9 @@ def _noise_floor(voltage: Complexes) -> float:
     return float(np.quantile(least, 0.2) / (1 - np.sqrt(size / frames)) ** 2)
 
 
-def _far_end(near: int, impedance: Complexes, sd: Floats, misfit: Floats, worth: Floats, floor: float) -> tuple[int, float]:
+def _far_end(
+    near: int, impedance: Complexes, sd: Floats, misfit: Floats, worth: Floats, floor: float
+) -> tuple[int, float]:
     """The bus whose voltage is the near one's less a drop that follows the flow, down to the noise."""
     misfit = np.where(np.arange(len(misfit)) == near, np.inf, misfit + 1e-30)
     if not np.isfinite(misfit).any():

@@ -41,7 +41,9 @@ def fit(problem: Problem, start: Graph, rng: np.random.Generator, *, afresh: boo
             tried = settle(problem, _spliced(best.graph, other.graph, region))
             if tried.evidence > best.evidence:
                 best, tried = tried, best
-            rivals.append((tried.graph, tried.graph.linked ^ best.graph.linked, tried.evidence - best.evidence))
+            rivals.append(
+                (tried.graph, tried.graph.linked ^ best.graph.linked, tried.evidence - best.evidence)
+            )
         if best is not first:
             best = refine(problem, best.graph)
         fruitless = fruitless + 1 if np.array_equal(best.graph.linked, linked) else 0
@@ -59,7 +61,9 @@ def _regions(one: Graph, other: Graph) -> Iterator[Bools]:
 
 def _spliced(graph: Graph, donor: Graph, region: Bools) -> Graph:
     taken = region[donor.ends].any(axis=0)
-    spliced = graph.edited(~region[graph.ends].any(axis=0), donor.ends[:, taken], donor.series[taken])
+    spliced = graph.edited(
+        ~(region[graph.ends[0]] | region[graph.ends[1]]), donor.ends[:, taken], donor.series[taken]
+    )
     return spliced._replace(shunt=np.where(region, donor.shunt, graph.shunt))
 
 
@@ -81,7 +85,9 @@ def _described(near: Laplace, rivals: list[tuple[Graph, Bools, float]]) -> Fit:
         probability[differs & linked] = np.minimum(probability[differs & linked], 1 - chance)
         probability[differs & ~linked] = np.maximum(probability[differs & ~linked], chance)
         unweighed = weight[*rival.ends] == 0
-        weight[*rival.ends[:, unweighed]] = weight_sd[*rival.ends[:, unweighed]] = np.abs(rival.series[unweighed])
+        weight[*rival.ends[:, unweighed]] = weight_sd[*rival.ends[:, unweighed]] = np.abs(
+            rival.series[unweighed]
+        )
     _doubt_islands(near, probability, weight, weight_sd)
     return Fit(graph, probability, weight, weight_sd)
 

@@ -13,8 +13,20 @@ from topowatch.tracking.estimator import Readings, Shift
 _FIRST_FIT = 40  # frames into a stretch; each later fit has twice as many
 _RUN = 5  # frames in a row that make a change, or take one back
 _SURE = 0.9
-_BLAME = 10.0
-_STATE = ("doubt", "_start", "_since", "_resumed", "_odd", "_run", "_usual", "_seen", "_unfitted", "_told", "_fitted")
+_BLAME = 2.5
+_STATE = (
+    "doubt",
+    "_start",
+    "_since",
+    "_resumed",
+    "_odd",
+    "_run",
+    "_usual",
+    "_seen",
+    "_unfitted",
+    "_told",
+    "_fitted",
+)
 
 
 class Injections:
@@ -42,7 +54,8 @@ class Injections:
         self._unfitted += 1
         if self.latest is not None:
             self._watch(frame, self.latest)
-        return self._unfitted >= max(_FIRST_FIT, min(self._seen, self._held) / 2)
+        first = _FIRST_FIT if self.latest else max(_FIRST_FIT, min(len(frame.nodes) / 2, self._held))
+        return self._unfitted >= max(first, min(self._seen, self._held) / 2)
 
     def solve(self, readings: Readings, rng: np.random.Generator) -> list[Shift]:
         self._odd = [odd for odd in self._odd if len(readings) and odd[0] >= readings.position[0]]
@@ -61,7 +74,7 @@ class Injections:
         if self._seen > self._held and not self.changed:
             self._before = None
         try:
-            found = learn(sample, self.latest, self._before, rng, afresh=4 * fresh >= sample.frames)
+            found = learn(sample, self.latest, self._before, rng, afresh=5 * fresh >= sample.frames)
         except CannotTell as reason:
             # A grid that has gone quiet still has the links that it showed before.
             self.doubt = reason.args[0]
@@ -107,7 +120,11 @@ class Injections:
     def _shifts(self, before: Stretch, after: Stretch, readings: Readings) -> list[Shift]:
         _, then, now = np.intersect1d(before.sample.buses, after.sample.buses, return_indices=True)
         was, present = before.fit.probability[np.ix_(then, then)], after.fit.probability[np.ix_(now, now)]
-        ends = then[np.array(np.nonzero((np.maximum(was, present) > _SURE) & (np.minimum(was, present) < 1 - _SURE)))]
+        ends = then[
+            np.array(np.nonzero((np.maximum(was, present) > _SURE) & (np.minimum(was, present) < 1 - _SURE)))
+        ]
+        if not ends.size:
+            return []
         # A link that was only mistaken carries no current that the old graph cannot account for.
         blame = before.blame(Phasors.of(readings, before.reference()), ends)
         shifts = []

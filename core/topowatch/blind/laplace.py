@@ -58,7 +58,7 @@ class Laplace:
     def evidence(self) -> float:
         """The graph's log posterior, for comparing it with another under the same noise."""
         graph, buses = self.graph, self.problem.buses
-        shunts = -np.abs(graph.shunt) ** 2 / self._spread[:buses] - np.log(self._spread[:buses])
+        shunts = -(np.abs(graph.shunt) ** 2) / self._spread[:buses] - np.log(self._spread[:buses])
         links = slab.log_density(graph.series, np.zeros(len(graph.series)), self.usual)
         prior = shunts.sum() + links.sum() + self.problem.prior[*graph.ends].sum()
         return float(prior - self.residual.energy.sum() - 2 * np.log(np.diag(self._root).real).sum())
@@ -80,7 +80,7 @@ class Laplace:
         drop = -slab.log_factor(estimate, alone, self.usual) - prior[*graph.ends]
         # Voltages follow impedance, not admittance, so losing a link with no path beside it costs far more
         # than the curvature says. That is as far as no other link can stand in for it.
-        impedance = np.pad(np.linalg.inv(residual.matrix + 1e-9 * self.usual * np.eye(buses)), (0, 1))
+        impedance = np.asarray(np.linalg.inv(residual.matrix + 1e-9 * self.usual * np.eye(buses)), complex)
         share = np.abs(graph.series * across(impedance, graph.ends)).clip(0, 1)
         distinct = 1 / np.maximum(alone * residual.information(graph.ends), 1)
         lost = np.abs(estimate) ** 2 / alone * (1 / (1.001 - share * distinct) ** 2 - 1)

@@ -69,7 +69,11 @@ class Residual:
     def _moments(self) -> tuple[Complexes, Complexes, Complexes]:
         denoised = self.denoised.conj()
         spread = denoised @ denoised.conj().T
-        return np.pad(self.precision, (0, 1)), np.pad(spread, (0, 1)), np.pad(self.weighted @ denoised.T, (0, 1))
+        return (
+            np.pad(self.precision, (0, 1)),
+            np.pad(spread, (0, 1)),
+            np.pad(self.weighted @ denoised.T, (0, 1)),
+        )
 
     def score(self, ends: Ints) -> Complexes:
         """The log likelihood's slope in each element's admittance."""
@@ -85,9 +89,11 @@ class Residual:
 
 
 def root(matrix: Complexes) -> Complexes:
-    """The lower Cholesky factor. Where data are exact, rounding can leave a matrix just short of having one."""
+    """The lower Cholesky factor. With exact data, rounding can leave a matrix just short of having one."""
     for margin in (1e-11, 1e-8, 1e-5):
-        factor, failed = lapack.zpotrf(matrix + np.diag(margin * np.diag(matrix).real), lower=True, overwrite_a=True)
+        factor, failed = lapack.zpotrf(
+            matrix + np.diag(margin * np.diag(matrix).real), lower=True, overwrite_a=True
+        )
         if not failed:
             return np.asarray(factor)
     raise np.linalg.LinAlgError("the matrix is not positive definite")

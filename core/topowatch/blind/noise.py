@@ -21,7 +21,7 @@ def estimate_noise(problem: Problem, residual: Residual, *, rough: bool) -> Nois
     """One step of Fisher scoring. A bus that is far louder than the rest gets a level of its own.
 
     While the graph is `rough`, its misfit passes for noise in the currents. An idle bus's current is taken
-    as exact, or the bus could escape its equation by losing all of its links.
+    as exact, and no other as mostly noise, or the bus could escape its equation by losing all of its links.
     """
     buses, matrix, precision, old = problem.buses, residual.matrix, residual.precision, residual.noise
     mixed = matrix.conj().T @ precision
@@ -38,6 +38,7 @@ def estimate_noise(problem: Problem, residual: Residual, *, rough: bool) -> Nois
         loud = (own - pooled) * expected > 0.5 + 5 / np.sqrt(problem.frames)
         shapes += list(np.eye(2 * buses)[loud & np.r_[none + 1, metered].astype(bool)])
     voltage, current = _fitted(np.transpose(shapes), fisher, seen).reshape(2, buses)
+    current = current if rough else np.minimum(current, problem.variance / 2)
     return Noise(
         np.maximum(voltage, max(_FASTEST_FALL * float(np.median(old.voltage)), _LEAST**2)),
         np.maximum(current + least_noise(problem), _FASTEST_FALL * old.current * metered),

@@ -95,5 +95,5 @@ def compressed(problem: Problem) -> Problem:
     buses, columns = problem.voltage.shape
     if columns <= 2 * buses:
         return problem
-    both = np.linalg.qr(np.r_[problem.voltage, problem.current].conj().T, mode="r").conj().T
+    both = np.conj(np.linalg.qr(np.r_[problem.voltage, problem.current].conj().T, mode="r")).T
     return replace(problem, voltage=both[:buses], current=both[buses:])

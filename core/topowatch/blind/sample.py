@@ -27,7 +27,9 @@ class Sample:
         frames = counts > 0.6 * counts.max(initial=0)
         buses = np.flatnonzero(2 * known[:, frames].sum(axis=1) > frames.sum())
         metered = 2 * answered[buses][:, frames].sum(axis=1) > frames.sum()
-        cells = np.r_[phasors.voltage[buses], np.where(metered[:, None], phasors.injection[buses], 0)][:, frames]
+        cells = np.r_[phasors.voltage[buses], np.where(metered[:, None], phasors.injection[buses], 0)][
+            :, frames
+        ]
         if cells.size:
             away = np.abs(cells - (np.nanmedian(cells.real, 1) + 1j * np.nanmedian(cells.imag, 1))[:, None])
             usual = np.quantile(np.nan_to_num(away), 0.9, axis=1, keepdims=True)
@@ -35,7 +37,16 @@ class Sample:
             gaps = np.isnan(cells).mean(axis=0)
             cells = cells[:, gaps <= np.median(gaps) + 0.2]
         centre = mean(cells)
-        return cls(buses, metered, centre, cells - centre[:, None])
+        cells -= centre[:, None]
+        if metered.any():
+            # A current that averages nothing and is as quiet as any is only its sensor's noise.
+            current = cells[len(buses) :]
+            variance = mean(np.abs(current) ** 2).real
+            nothing = np.abs(centre[len(buses) :]) ** 2 < 0.3 * variance
+            current[
+                nothing & (variance < 2.5 * variance[metered].min()) & (variance < np.median(variance) / 2)
+            ] *= 0
+        return cls(buses, metered, centre, cells)
 
     @property
     def frames(self) -> int:
@@ -49,14 +60,14 @@ class Sample:
     def guessed(self) -> Complexes:
         """With the gaps filled from how the channels move together."""
         scale = np.sqrt(self.variance)[:, None]
-        scaled = np.nan_to_num(self.cells) / scale
+        scaled: Complexes = np.nan_to_num(self.cells) / scale
         for ridge in np.geomspace(0.5, _RIDGE, 4) if np.isnan(self.cells).any() else ():
             covariance = scaled @ scaled.conj().T / self.frames + ridge * np.eye(len(scaled))
             scaled = filled(self.cells / scale, np.linalg.inv(covariance))
         return scaled * scale
 
     def problem(self, prior: Floats, graph: Graph | None) -> Problem:
-        """Given a graph, the gaps are filled by its equations, and its residual shows what a frame is worth."""
+        """A graph's equations fill the gaps better, and its residual shows what a frame is worth."""
         cells, share, buses = self.guessed, 1.0, len(self.buses)
         if graph is not None:
             cells = filled(self.cells, strain(graph), self.guessed, self.variance)

@@ -1,4 +1,4 @@
-"""What a link's admittance is likely to be: within a factor of ten of the others', and at much their angle."""
+"""What a link's admittance is likely to be: near the others' in order of size, and in angle."""
 
 import numpy as np
 

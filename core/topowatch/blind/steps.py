@@ -23,12 +23,16 @@ def with_gains(near: Laplace) -> Graph:
     """One step in the current sensors' steady errors too. Those of the voltages pass into the admittances."""
     graph, residual, current = near.graph, near.residual, near.problem.current
     one, other = graph.elements
-    precision, products = (np.pad(m, ((0, 1), (0, 0))) for m in (residual.precision, residual.denoised.conj() @ current.T))
+    precision, products = (
+        np.pad(m, ((0, 1), (0, 0))) for m in (residual.precision, residual.denoised.conj() @ current.T)
+    )
     cross = (precision[one] - precision[other]) * (products[other] - products[one])
     moved = near.covariance @ cross
     curvature = residual.precision * (current.conj() @ current.T) - cross.conj().T @ moved
     slope = -np.einsum("nt,nt->n", current.conj(), residual.weighted) - near.step @ cross.conj()
-    step = np.linalg.solve(curvature + np.eye(len(slope)) / _GAIN_SD**2, slope + (1 - graph.gain) / _GAIN_SD**2)
+    step = np.linalg.solve(
+        curvature + np.eye(len(slope)) / _GAIN_SD**2, slope + (1 - graph.gain) / _GAIN_SD**2
+    )
     tried = graph.moved(near.step - moved @ step)._replace(gain=graph.gain + step)
     better = tried.residual(near.problem.voltage, current).energy.sum() < residual.energy.sum()
     # A wrong graph can ask for far more than any sensor is off by.
@@ -64,7 +68,9 @@ def advance(near: Laplace, added: Ints, dropped: Ints, least: float | None) -> G
     return _line_search(near, grown, step, 3 + 10 * len(dropped), gone)
 
 
-def _line_search(near: Laplace, graph: Graph, step: Complexes, slack: float, gone: Bools | None = None) -> Graph:
+def _line_search(
+    near: Laplace, graph: Graph, step: Complexes, slack: float, gone: Bools | None = None
+) -> Graph:
     problem, tried = near.problem, []
     for length in (1, 0.5, 0.2):
         moved = graph.moved(length * step)

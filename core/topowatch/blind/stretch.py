@@ -5,11 +5,11 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from topowatch.arrays import Bools, Complexes, Floats
 from topowatch.blind.fit import Fit, fit
-from topowatch.blind.likelihood import Noise, Residual, across
+from topowatch.blind.likelihood import Noise, Residual, inverse, root
 from topowatch.blind.phasors import Phasors
 from topowatch.blind.problem import Graph, Problem
 from topowatch.blind.sample import Sample, filled, strain
@@ -17,11 +17,13 @@ from topowatch.blind.search import from_scratch, refine
 
 MAX_BUSES = 400
 LEAST_FRAMES = 20
+_QUICK_BUSES = 100  # in a larger grid, a first fit makes do with one climb
 _LEAST_WORTH = 10  # independent frames
 _LINKS_PER_BUS = 1.5
 _STAYS = 0.99  # the chance that a link outlasts a change somewhere
 _LOUD = 10.0  # times the usual variance
-_UNSURE = 0.45
+_UNSURE = 0.45  # a link between two buses that fit badly
+_DOUBTED = 0.85  # a link of one
 
 
 class CannotTell(Exception):
@@ -60,14 +62,21 @@ class Stretch:
         return self.fit.graph.residual(*np.split(cells, 2))
 
     def blame(self, phasors: Phasors, ends: np.ndarray) -> Floats:
-        """How much unexplained current flows between each pair in these frames, against what noise gives."""
+        """How much the unexplained current varies that only this pair of these can carry, against noise."""
         residual = self.residual(phasors)
-        energy = np.mean(np.abs(residual.weighted[ends[0]] - residual.weighted[ends[1]]) ** 2, axis=1)
-        return np.asarray(energy / across(residual.precision, ends).real)
+        incidence = np.eye(len(residual.matrix))[ends[0]] - np.eye(len(residual.matrix))[ends[1]]
+        covariance = inverse(root(incidence @ residual.precision @ incidence.T))
+        flows = covariance @ incidence @ residual.weighted
+        return np.asarray(flows.var(axis=1) / np.diag(covariance).real)
 
     def memory(self) -> dict[str, Any]:
         graph = self.fit.graph
-        phasors = {"centre": self.sample.centre, "series": graph.series, "shunt": graph.shunt, "gain": graph.gain}
+        phasors = {
+            "centre": self.sample.centre,
+            "series": graph.series,
+            "shunt": graph.shunt,
+            "gain": graph.gain,
+        }
         return {name: np.stack([values.real, values.imag]) for name, values in phasors.items()} | {
             "buses": self.sample.buses,
             "metered": self.sample.metered,
@@ -103,17 +112,22 @@ def learn(
         raise CannotTell("too_many_buses")
     if sample.frames < LEAST_FRAMES or sample.metered.sum() < 3:
         raise CannotTell("few_frames")
-    prior = _prior(sample, before)
+    prior, was = _carried(sample, before)
     problem = sample.problem(prior, None)
     if _patterns(problem) < min(8, buses / 4):
         raise CannotTell("constant_states")
-    same = last and all(np.array_equal(*pair) for pair in zip(_layout(last.sample), _layout(sample), strict=True))
+    same = last and all(
+        np.array_equal(*pair) for pair in zip(_layout(last.sample), _layout(sample), strict=True)
+    )
     graph = last.fit.graph if last and same else from_scratch(problem, rng)
     for _ in range(2 * bool(np.isnan(sample.cells).mean() > 1e-4)):
         graph = refine(sample.problem(prior, graph), graph).graph
     if (problem := sample.problem(prior, graph)).frames < _LEAST_WORTH:
         raise CannotTell("constant_states")
-    found = fit(problem, graph, rng, afresh=afresh or not same)
+    found = fit(problem, graph, rng, afresh=afresh if same else buses <= _QUICK_BUSES)
+    # A link's past speaks for it only while it may still have the weight that it had.
+    gone = (prior > 0) & (found.weight + 3 * found.weight_sd < was / 2)
+    found.probability[gone] = expit(logit(found.probability[gone]) + link_odds(buses) - prior[gone])
     return Stretch(sample, found, sample.frames, sample.variance, _judged(problem, found))
 
 
@@ -125,13 +139,16 @@ def _layout(sample: Sample) -> tuple[np.ndarray, ...]:
     return sample.buses, sample.metered
 
 
-def _prior(sample: Sample, before: Stretch | None) -> Floats:
+def _carried(sample: Sample, before: Stretch | None) -> tuple[Floats, Floats]:
+    """Each pair's prior log odds, and its former weight."""
     prior = np.full((len(sample.buses),) * 2, link_odds(len(sample.buses)))
+    weight = np.zeros_like(prior)
     if before is not None:
         _, now, then = np.intersect1d(sample.buses, before.sample.buses, return_indices=True)
         was = before.fit.probability[np.ix_(then, then)]
         prior[np.ix_(now, now)] = np.maximum(logit(_STAYS * (was + was.T)), prior[0, 0] - 2)
-    return prior
+        weight[np.ix_(now, now)] = before.fit.weight[np.ix_(then, then)]
+    return prior, weight
 
 
 def _patterns(problem: Problem) -> int:
@@ -148,14 +165,20 @@ def _judged(problem: Problem, found: Fit) -> Bools:
     graph, moving = found.graph, problem.metered & ~problem.idle
     firm = (found.probability > 0.9) & (found.weight_sd < 0.25 * found.weight)
     unexplained = graph.noise.current[moving] / problem.variance[moving]
-    if DEBUG: print('   T', round(problem.frames), 'firm', round(firm.sum() / problem.metered.sum(), 2), 'unexpl %.2g' % np.median(unexplained), 'sv/dist %.2g' % np.median(graph.noise.voltage / problem.distance.min(1)), 'pat', _patterns(problem))
-    if firm.sum() < 0.5 * (problem.metered.sum() - 1):
+    noise = np.median(graph.noise.voltage) * (1 + np.sqrt(problem.buses / problem.frames)) ** 2
+    modes = np.count_nonzero(
+        np.linalg.svd(problem.voltage, compute_uv=False) ** 2 > 1.5 * noise * problem.frames
+    )
+    # Current noise is judged beside the quieter sensors', and only where it outweighs the voltages'.
+    relative = graph.noise.current / (problem.power + np.median(problem.power))
+    loud = moving & (relative > _LOUD * np.quantile(relative[moving], 0.3))
+    loud &= graph.noise.current > np.abs(graph.matrix) ** 2 @ graph.noise.voltage
+    loud |= graph.noise.voltage > _LOUD * np.quantile(graph.noise.voltage, 0.3)
+    if firm.sum() < 0.7 * (problem.metered.sum() - 1) or modes < min(problem.buses / 6, 8):
         raise CannotTell("faint_links")
-    if np.median(unexplained) > 0.3:
+    if np.median(unexplained) > 0.3 or loud.mean() > 1 / 3:
         raise CannotTell("poor_fit")
-    loud = graph.noise.voltage > _LOUD * np.median(graph.noise.voltage)
-    loud[moving] |= (unexplained > 0.1) & (unexplained > _LOUD * np.median(unexplained))
     doubted = loud | ~problem.metered
     np.minimum(found.probability, _UNSURE, out=found.probability, where=doubted & doubted[:, None])
+    np.minimum(found.probability, _DOUBTED, out=found.probability, where=loud | loud[:, None])
     return np.asarray(loud)
-DEBUG = False

@@ -39,7 +39,7 @@ def differences(
     comparison = _Comparison(options, posterior, readings)
     since = {comparison.key(shift.source, shift.target): shift.since for shift in shifts}
     return [
-        Finding(candidates, probability, since.get(pair, float(readings.t[0])))
+        Finding(candidates, probability, since[pair] if pair in since else comparison.onset(pair))
         for pair in comparison.suspects
         for candidates, probability in comparison.explain(pair)
     ]
@@ -96,8 +96,9 @@ class _Comparison:
             fitting.sort(key=lambda c: abs(c.weight - abs(step)))
             kind, groups = (kind, [fitting]) if fitting else ("altered", [closed])
             factor = self._factor(pair, (weight, _SAME_WEIGHT / 4), (normal, _SAME_WEIGHT / 4))
+            factor += math.log(_SAME_WEIGHT / 4 / _SPREAD)  # the new weight might have been any
         prior = _WRONG - (kind == "added") * math.log(len(self._index))  # any node may be the far end
-        prior = _WRONG_DIRECTED if self._options.model.directed else prior
+        prior = _WRONG_DIRECTED if self._options.model.directed and kind == "opened" else prior
         probability = max(min(self._doubt(pair), float(expit(prior + factor))), CLEARS_BELOW)
         now, before = weight if present >= 0.5 else None, normal if abs(normal) > 0 else None
         for group in groups:
@@ -107,6 +108,15 @@ class _Comparison:
                 for c in group
             )
             yield tuple(candidates), probability
+
+    def onset(self, pair: Pair) -> float:
+        """When the readings first show the pair as it is now."""
+        if pair not in self._measured:
+            return float(self._readings.t[0])
+        (present, weight, _), normal = self._link(pair), self._normal(pair)
+        now = (weight if self._options.model.name == "sine" else self._usual) * (present >= 0.5)
+        before = self._usual if math.isnan(normal) else normal
+        return float(self._readings.t[self._measured[pair].onset(now, before)])
 
     def _link(self, pair: Pair) -> Link:
         return self._learned.get(pair, (0.0, 0.0, 0.0))

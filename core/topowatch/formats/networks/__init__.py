@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 
+import numpy as np
+
 from topowatch.errors import InputError
 from topowatch.formats.networks.matpower import BUNDLED, bundled, from_case
 from topowatch.network import Network
@@ -22,6 +24,7 @@ _CHOICES = (
 )
 
 
+@np.errstate(invalid="ignore", over="ignore")  # what is not finite is refused, with its place
 def read_network(given: object) -> Network:
     """`given` is a path, a bundled name, a MATPOWER dictionary, a pandapower net or a DataFrame."""
     if isinstance(given, Network):

@@ -57,12 +57,12 @@ def assemble(
     shunt, load, generation = (
         np.where(live, per_bus(values, complex), 0) for values in (buses.shunt, buses.load, buses.generation)
     )
-    unknown = ~np.isfinite([impedance, tap, *legs]).all(axis=0)
+    unknown = ~np.isfinite(impedance + tap + legs[0] + legs[1])
     refuse(where, "branch", branches.ids, unknown, "has a value that is not a finite number; correct it")
     refuse(where, "branch", branches.ids, tap == 0, "has a turns ratio of 0; correct it")
     advice = "has no impedance; merge its two buses, or give it a reactance such as 0.0001 pu"
     refuse(where, "branch", branches.ids, impedance == 0, advice)
-    unknown = ~np.isfinite([shunt, load, generation]).all(axis=0)
+    unknown = ~np.isfinite(shunt + load + generation)
     refuse(where, "bus", buses.ids, unknown, "has a shunt, load or generator that is not finite; correct it")
     if not load.any() and not generation.any():
         load[:] = np.nan

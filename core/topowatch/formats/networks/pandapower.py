@@ -175,9 +175,9 @@ class _Case(Elements):
         )
         far = impedance - near
         series = impedance + near * far * iron
-        legs = (far * iron / series, near * iron / series) if series else (iron, 0)
+        near, far = (far * iron / series, near * iron / series) if series else (iron, 0j)
         return Branch(
-            id, _name(row), ends[0], ends[1], bool(row["in_service"]), series, *legs, high / low, True
+            id, _name(row), ends[0], ends[1], bool(row["in_service"]), series, near, far, high / low, True
         )
 
     def _impedance(self, id: str, row: Row) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from topowatch.errors import InputError
 
 VERSIONS = range(30, 36)
 _FIELD = re.compile(r"""\s*+(?:'([^']*)'|"([^"]*)"|([^\s,/'"]+)|(?=,))\s*+,?""")
+_LARGEST = 1e30
 _WINDING_LINES = 4  # after a three-winding transformer's first; one fewer for two windings
 
 
@@ -28,13 +30,13 @@ class Record:
         """A field that is left out takes its default, if it has one."""
         if not (text := self.text(at)) and default is not None:
             return default
-        try:
-            return float(text)
-        except ValueError:
-            raise self.error(
-                f"field {at + 1} is {text[:20]!r}, where a number belongs; "
-                "correct it, or the version on the first line"
-            ) from None
+        with suppress(ValueError):
+            if abs(value := float(text)) < _LARGEST:
+                return value
+        raise self.error(
+            f"field {at + 1} is {text[:20]!r}, where a number belongs; "
+            "correct it, or the version on the first line"
+        )
 
     def pair(self, at: int) -> complex:
         return complex(self.number(at), self.number(at + 1))

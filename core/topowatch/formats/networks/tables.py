@@ -1,5 +1,6 @@
 """Branch tables and edge lists."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -25,8 +26,8 @@ _NUMERIC = {
     "shift_deg": ("shift_deg",),
 }
 _NO_UNIT = ("r", "x", "b", "shift", "angle")
-_STATUS = dict.fromkeys(("", "1", "1.0", "true", "yes", "closed"), True)
-_STATUS |= dict.fromkeys(("0", "0.0", "false", "no", "open"), False)
+_STATUS = dict.fromkeys(("", "1", "true", "yes", "closed"), True)
+_STATUS |= dict.fromkeys(("0", "false", "no", "open"), False)
 _FORMS = "give source,target[,weight], or from_bus,to_bus,r_pu,x_pu[,b_pu,tap,shift_deg]"
 _USUAL_BASE_MVA = 100.0
 
@@ -79,15 +80,16 @@ def _read(source: Source) -> Table:
 
 
 def _branch_table(table: Table, nodes: list[str], branches: Branches) -> Network:
-    reactance, bases = _values(table, "x_pu", np.nan), np.unique(_values(table, "base_mva", _USUAL_BASE_MVA))
-    for row in np.flatnonzero(np.isnan(reactance)).tolist():
-        raise table.error(row, "x_pu is missing; give every branch its reactance")
+    for column in (column for column in ("r_pu", "x_pu") if column in table.cells):
+        for row in np.flatnonzero(np.isnan(numbers(table, column))).tolist():
+            raise table.error(row, f"{column} is missing; give every branch its impedance")
+    bases = np.unique(_values(table, "base_mva", _USUAL_BASE_MVA))
     if len(bases) > 1 or (bases <= 0).any():
         raise InputError(f"{table.name}: base_mva is not one positive number; give the same in every row")
     leg = 0.5j * _values(table, "b_pu", 0)
     branches = replace(
         branches,
-        impedance=_values(table, "r_pu", 0) + 1j * reactance,
+        impedance=_values(table, "r_pu", 0) + 1j * _values(table, "x_pu", 0),
         shunt_source=leg,
         shunt_target=leg,
         tap=turns(_values(table, "tap", 0), _values(table, "shift_deg", 0)),
@@ -98,6 +100,8 @@ def _branch_table(table: Table, nodes: list[str], branches: Branches) -> Network
 
 def _texts(table: Table, column: str) -> list[str]:
     codes, names = labels(table, column)
+    if all(re.fullmatch(r"[0-9]+\.0+|", name) for name in names):  # saved from a matrix of floats
+        names = [name.partition(".")[0] for name in names]
     return [names[code] for code in codes.tolist()]
 
 
