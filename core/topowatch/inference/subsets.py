@@ -19,6 +19,8 @@ ROWS, RESPONSE_MEAN, FIXED, MOST, LEAST_SLAB = range(5)
 
 RESOLUTION = 1e-11  # of the response's variance: a smaller residual is rounding
 _COLLINEAR = 1e-9
+_NO_INTERCEPT = 40.0  # a squared standard score beyond which the intercept's spike has no weight
+_HOPELESS = -4.0  # log odds
 _ROUNDING = 1e-14  # grows with the coefficients, and counts against the fit so that it cannot pass for one
 # Rows of the work array, after PRODUCT, MEAN and COST.
 _NORM, _ERROR, _ALONE, _FACTOR = range(3, 7)
@@ -77,7 +79,7 @@ def _evidence(
     score: float = -2 * np.log(volume) - 0.5 * freedom * np.log(left)
     # Savage and Dickey's ratio, against a slab as wide as the response.
     variance = noise * leverage
-    if intercept**2 < 40 * variance:
+    if intercept**2 < _NO_INTERCEPT * variance:
         score += np.log(1 + np.exp(-0.5 * intercept**2 / variance) / np.sqrt(variance * settings[ROWS]))
     return score
 
@@ -164,23 +166,26 @@ def screen(
         if links[EARLIER, chosen] >= 0:
             cost[links[EARLIER, chosen]] -= numbers[SAVING, chosen]
 
-    last = len(count_cost) - 1
+    last, residuals = len(count_cost) - 1, (null, middle, residual)
+    idle = _evidence(residuals, (free - fixed, size - free + 1), intercept, leverage, settings) - paid
+    precision = (settings[ROWS] - size - 2) / (max(residual, 0.0) + RESOLUTION)
+    offset = min(precision * intercept**2 / leverage, _NO_INTERCEPT) - 4
     for column in range(count if size < settings[MOST] else 0):
         one, other = unpaid[links[GROUP, column]], unpaid[links[PARTNER, column]]
         other = other if links[PARTNER, column] != links[GROUP, column] else 0.0
         price = cost[column] + one + other + count_cost[min(groups + (one != 0) + (other != 0), last)]
-        if norm[column] > _COLLINEAR + error[column] and price < np.inf:
-            weight = product[column] / norm[column]
-            left = residual - weight * (product[column] - weight * error[column])
-            own = group_cost[links[GROUP, column]] == group_cost[links[PARTNER, column]] == 0
-            scores[column] = (-paid - price) + _evidence(
-                (null, middle - own * alone[column], left),
-                (free - fixed + own, size - free + 1 - own),
-                intercept - weight * mean[column],
-                leverage + mean[column] ** 2 / norm[column],
-                settings,
-            )
-    found: float = -count_cost[min(groups, last)] + (
-        _evidence((null, middle, residual), (free - fixed, size - free), intercept, leverage, settings) - paid
-    )
-    return found
+        if not (norm[column] > _COLLINEAR + error[column] and price < np.inf):
+            continue
+        weight = product[column] / norm[column]
+        explained = weight * (product[column] - weight * error[column])
+        level, lever = intercept - weight * mean[column], leverage + mean[column] ** 2 / norm[column]
+        gain = precision * explained / 2
+        if one and gain - cost[column] - one < _HOPELESS and precision * level**2 > offset * lever:
+            scores[column] = idle + gain - price  # to first order, which spares most columns the logarithms
+            continue
+        own = group_cost[links[GROUP, column]] == group_cost[links[PARTNER, column]] == 0
+        left = null, middle - own * alone[column], residual - explained
+        sizes = free - fixed + own, size - free + 1 - own
+        scores[column] = _evidence(left, sizes, level, lever, settings) - paid - price
+    found = _evidence(residuals, (free - fixed, size - free), intercept, leverage, settings) - paid
+    return float(found - count_cost[min(groups, last)])

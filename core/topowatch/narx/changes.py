@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from topowatch.inference.subsets import GROUP
 from topowatch.narx.draft import Draft
 from topowatch.narx.history import History
 from topowatch.narx.problem import Problem
@@ -45,7 +46,7 @@ def review(problem: Problem, draft: Draft, hint: int) -> Review:
             suspects = list(dict.fromkeys([*returned, *early.sources, *newcomers, *draft.sources]))[
                 :_MOST_SUSPECTS
             ]
-            both = replace(draft, shortlist=None, hills=tuple(dict.fromkeys(draft.hills + early.hills)))
+            both = _pooled(problem, draft, early, suspects)
             splits[frame] = Split(problem, both, frame, suspects, early.terms), early, suspects
             frames.insert(0, splits[frame][0].best_frame())
     split, early, suspects = max(splits.values(), key=lambda tried: tried[0].score)
@@ -72,6 +73,15 @@ def _before(problem: Problem, draft: Draft, frame: int) -> Draft:
     if np.ptp(problem.record.values[draft.target, rows]) == 0:
         return Draft(draft.target, draft.history, rows)
     return search(problem, Draft(draft.target, draft.history, rows))[0]
+
+
+def _pooled(problem: Problem, draft: Draft, early: Draft, suspects: list[int]) -> Draft:
+    """`draft`, with the suspects' terms and those of `early` to choose from too."""
+    draft = replace(draft, hills=tuple(dict.fromkeys(draft.hills + early.hills)))
+    if draft.shortlist is None:
+        return draft
+    (theirs,) = np.nonzero(np.isin(problem.dictionary.links[GROUP], suspects))
+    return replace(draft, shortlist=np.union1d(draft.shortlist, theirs))
 
 
 def _commit(problem: Problem, draft: Draft, split: Split, changed: list[int], earlier: list[int]) -> Review:

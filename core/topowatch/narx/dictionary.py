@@ -20,7 +20,7 @@ _HILL_COST = 1.0
 _UNASKED = 1.5  # the further cost of a curved term where the user has chosen no basis
 _MOST_LAGS = 10
 _FRAMES_PER_LAG = 7
-_FEW = 30  # sources: up to this many, their products and later nonlinear terms are tried too
+FEW = 30  # sources: up to this many, their products and later nonlinear terms are tried too
 _THRESHOLDS = (0.25, 1.0, 2.0)  # times a source's median
 
 
@@ -86,7 +86,7 @@ def build(record: Record, basis: str, lags: int | None, inputs: Ints) -> Diction
     """`basis` is "own" for the user's functions."""
     nodes = np.arange(len(record.values))
     bound = lags or lag_bound(record)
-    nonlinear = lags or min(bound, 2 if len(nodes) <= _FEW else 1)
+    nonlinear = lags or min(bound, 2 if len(nodes) <= FEW else 1)
     terms: list[Term] = []
     columns, cost = [], []
     earlier = [record.earlier(lag) for lag in range(bound + 1)]
@@ -99,7 +99,7 @@ def build(record: Record, basis: str, lags: int | None, inputs: Ints) -> Diction
             columns.append(values[:, earlier[lag]])
             cost.append(np.full(len(sources), price + lag_cost(lag)))
     found = Dictionary(terms, np.concatenate(columns), np.concatenate(cost))
-    if basis in ("auto", "polynomial") and 1 < len(nodes) <= _FEW:
+    if basis in ("auto", "polynomial") and 1 < len(nodes) <= FEW:
         one, other = np.array(list(combinations(nodes.tolist(), 2))).T
         products = [
             Term(source, partner=partner)

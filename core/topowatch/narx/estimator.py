@@ -12,7 +12,6 @@ from topowatch.frames import Column
 from topowatch.narx.belief import belief
 from topowatch.narx.detector import accumulate
 from topowatch.narx.fit import Fit
-from topowatch.narx.history import History
 from topowatch.narx.problem import Problem
 from topowatch.narx.record import Record
 from topowatch.narx.refit import Node, refit
@@ -64,7 +63,7 @@ class Narx:
         executor = self._options.executor
         self._nodes, shifts = refit(problem, self._nodes, due, frames, executor, watch=True)
         if not self._taken:
-            changed = [node for node in due if self._nodes[node].history != History()]
+            changed = [node for node in due if self._nodes[node].history.breaks]
             if replayed := self._replay(readings, [k for k in due if self._nodes[k].suspect(problem)], rng):
                 return replayed
             if shifts:

@@ -9,6 +9,7 @@ import numpy as np
 
 from topowatch.arrays import Floats
 from topowatch.narx.changes import review
+from topowatch.narx.dictionary import FEW
 from topowatch.narx.draft import Draft, blank
 from topowatch.narx.fit import Fit, by_em, by_sampling
 from topowatch.narx.history import History
@@ -34,12 +35,13 @@ class Node:
     doubted: int = 0  # frames since a change that was suspected then
 
     def suspect(self, problem: Problem) -> bool:
-        """Whether a change shows in its fit, or could hide behind stand-in terms."""
+        """Whether a change shows in its fit, or in a small network could hide behind stand-in terms."""
         involved = (
             self.fit is not None and len(self.fit.equation.terms) > _INVOLVED and problem.method == "auto"
         )
         long = max(stop - start for start, stop in problem.record.spans) >= _LONG
-        return self.history != History() or self.doubted > 0 or (involved and long)
+        likely = len(problem.drivers) <= FEW and (self.doubted > 0 or (involved and long))
+        return bool(self.history.breaks) or likely
 
     def packed(self) -> list[Any]:
         return [self.history.packed(), self.fit and self.fit.packed(), self.degree, self.frames, self.doubted]

@@ -11,6 +11,7 @@ from topowatch.inference.blocks import by_blocks
 from topowatch.inference.subset_sampler import SPARE_SLOTS, sample
 from topowatch.inference.support_search import SupportSearch
 from topowatch.narx.design import MOST_TERMS, Design, standardised
+from topowatch.narx.dictionary import FEW
 from topowatch.narx.prior import DEGREES, FLAT, least_slab
 from topowatch.narx.terms import Term
 
@@ -126,6 +127,7 @@ class Scorer:
         """Starts from which other nodes do not stand in for the lags of a resonant one."""
         filters, most = self.design.dictionary.filters, self._most
         deepest = min(filters.shape[1], most // 3)
+        depths = {(deepest + 2) // 2, *[deepest] * (len(filters) <= FEW)}
         starts = (
             by_blocks(
                 self.design.columns,
@@ -135,7 +137,7 @@ class Scorer:
                 self.target,
                 most,
             )
-            for depth in sorted({deepest, (deepest + 2) // 2})
+            for depth in sorted(depths)
             if 1 < depth <= deepest
         )
         return [frozenset(start.tolist()).difference([-1, *self.fixed]) for start in starts]
