@@ -38,7 +38,7 @@ RIVAL_KINDS = tuple(kind for kind in Kind if kind not in BRANCH_KINDS)
 CHANNEL_KINDS = (Kind.CLOCK, Kind.VOLTAGE, Kind.POWER)
 
 # The prior odds of one more of a kind, wherever it is. A level has odds of its own.
-RATES = np.array([0.8, 0.3, 0.007, 0.6, 0.6, 1.0, 1.5, 1.5, 0.1, 1.5, 0.1, 0.1, 0.1, 1.0])
+RATES = np.array([0.8, 0.3, 0.007, 0.6, 0.8, 1.0, 1.5, 1.5, 0.1, 1.5, 0.1, 0.1, 0.1, 1.0])
 WILD_SIZE = 1.5  # of the worst voltage fault
 _SHEDDING = 0.3  # a whole load is lost less often than a generator
 _ADDED_RATE = 0.05

@@ -25,7 +25,9 @@ def improvement(inquiry: Inquiry) -> Floats:
             first, total = rivals.get(tuple(branches), (support, 0.0))
             rivals[tuple(branches)] = first, total + probability
     ranked = sorted(rivals.items(), key=lambda item: -item[1][1])
-    ranked = [item for item in ranked if not set(named) < set(item[0]) and item[1][1] > 1e-3][:_RIVALS]
+    # Those that only add a branch to the best are the unseen outages below.
+    specific = best.difference(scorer.of_kinds(best, Kind.LEVEL))
+    ranked = [item for item in ranked if not specific <= item[1][0] and item[1][1] > 1e-3][:_RIVALS]
 
     gains = np.where(causes.kind == Kind.OPENED, scorer.gains(best), -np.inf)
     entries = np.argsort(-gains, kind="stable")[: max(_WORK // inquiry.grid.buses, 20)]

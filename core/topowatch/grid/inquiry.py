@@ -190,6 +190,7 @@ class Inquiry:
         levels = frozenset(scorer.of_kinds(search.best, Kind.LEVEL))
         if scorer.of_kinds(search.best, *BRANCH_KINDS):
             detour(start, RIVAL_KINDS)
+            detour(start, (Kind.GENERATION, Kind.LEVEL))
         if len(search.best - levels) > 1 or scorer.of_kinds(search.best, Kind.ALTERED, Kind.LEAK):
             steady = frozenset() if self.comparison.baseline else levels
             search.climb(steady | _annealed(self.comparison, branch_odds), _DETOUR)

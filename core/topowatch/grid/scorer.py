@@ -25,7 +25,7 @@ from topowatch.grid.screen import Screen, screen
 
 Support = frozenset[int]
 
-_PAIRED = 2.0  # log odds: what one generator gives up, another takes on
+_PAIRED = 4.5  # log odds: what one generator gives up, another takes on
 _DEAD_SENSOR = -4.5  # the log odds of a zero reading at a live bus
 _TRIED_BRANCHES, _TRIED_RIVALS = 6, 3
 _SCREEN_ERROR = 0.1  # the share of its gain by which a linear screen may undersell a cause
