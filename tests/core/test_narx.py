@@ -118,6 +118,14 @@ def test_a_long_delay_is_found_unless_lags_bars_it():
     assert all(term["lag"] <= 2 for edge in narx(values, lags=2).edges for term in edge["terms"])
 
 
+def test_a_curve_outside_the_dictionary_is_still_a_link():
+    for seed in range(8):  # its many stand-in terms are nearly collinear
+        x = np.random.default_rng(seed).normal(size=(200, 2)) * [2, 0.1]
+        x[1:, 1] += 1.5 * np.tanh(x[:-1, 0])
+        estimate = narx(x)
+        assert estimate.probability[0, 1] > 0.99 and estimate.sign[0, 1] == 1
+
+
 @pytest.mark.parametrize("basis", ["auto", "polynomial"])
 def test_a_product_links_both_its_factors(basis):
     x = np.random.default_rng(0).normal(size=(100, 4))

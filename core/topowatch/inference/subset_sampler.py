@@ -7,6 +7,7 @@ from topowatch.inference.compiled import compiled, compiled_step
 from topowatch.inference.subsets import FIXED, GROUP, PARTNER, screen
 
 SPARE_SLOTS = 6
+_IMPOSSIBLE = -1e300  # a nearly collinear support can be so in one order and not in another
 _REMEMBERED = 127  # conditional distributions: a chain keeps coming back to the same few
 
 
@@ -84,7 +85,7 @@ def _scrambled(column: int) -> int:
 @compiled_step
 def _normalise(scores: Floats, empty: float) -> None:
     """Turn scores into probabilities, leaving the share of one more with the score `empty`."""
-    top = empty
+    empty = top = max(empty, _IMPOSSIBLE)
     for score in scores:
         top = max(top, score)
     total = np.exp(empty - top)

@@ -96,7 +96,7 @@ def _commit(problem: Problem, draft: Draft, split: Split, changed: list[int], ea
     shifts, vanished = [], [source for source in draft.history.vanished if source not in changed]
     for source in changed:
         before, after = split.weights(source)
-        if source in draft.history.vanished or (before < _REMNANT * after and source not in earlier):
+        if source in draft.history.vanished or (after > before == 0 and source not in earlier):
             shifts.append(Shift(source, draft.target, since, 0.0, 0.0))
         elif after < _REMNANT * before and source in earlier:
             shifts.append(Shift(source, draft.target, since, before, _VAGUE * before))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, product
 from typing import NamedTuple
 
 import numpy as np
@@ -126,11 +126,10 @@ def _families(record: Record, basis: str, nodes: Ints, inputs: Ints) -> Iterator
         for shape in (Shape(kind, power) for power in range(1, 5) for kind in HILL):
             yield _Family(shape, states, np.ones(len(states)), _HILL_COST)
     if basis == "auto":
-        ordered = np.sort(record.filled[nodes], axis=1)
-        low, middle, high = ordered[:, [0, len(record) // 2, -1]].T
-        # Concentrations, but for noise. A source that rests at zero takes its threshold from its peak.
-        positive, typical = (low > -high / 4) & (high > 0), np.maximum(middle, high / 10)
-        for power, factor in ((power, factor) for power in (1, 2, 4) for factor in _THRESHOLDS):
-            fits = positive & ((power > 1) | (factor * typical > -2 * low))
+        # A source that rests at zero takes its threshold from its peaks.
+        middle, high = np.sort(np.abs(record.filled), axis=1)[:, [len(record) // 2, -1 - len(record) // 20]].T
+        typical, low = np.maximum(middle, high / 10), record.filled.min(axis=1)
+        for power, factor in product((1, 2, 4), _THRESHOLDS):
+            fits = factor * typical > np.maximum(-2 * low * (power % 2), 0)  # an odd power has a pole
             shape = Shape("repression", power)
             yield _Family(shape, nodes[fits], factor * typical[fits], _HILL_COST + _UNASKED)

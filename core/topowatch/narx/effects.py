@@ -66,13 +66,13 @@ def effects(record: Record, design: Design, target: int, equation: Equation, sco
 
 
 def _slopes(record: Record, rows: Bools, terms: list[Term], sources: Ints, columns: Floats) -> Floats:
-    """How each standardised column goes with its source. A Hill function's direction is known."""
+    """How each standardised column goes with its source. For a Hill function, the way is known."""
     slopes = np.ones(len(terms))
     for k, term in enumerate(terms):
         if term.source >= 0 and (term.shape != LINEAR or term.partner >= 0):
             x = record.filled[sources[k], record.earlier(term.lag)][rows]
-            x = x - x.mean()
+            positive, x = x.mean() > 0, x - x.mean()
             slopes[k] = columns[k] @ x / (np.sqrt(x @ x) or 1)
-            if term.shape.kind in HILL:
+            if term.shape.kind in HILL and positive:
                 slopes[k] = abs(slopes[k]) * (-1 if term.shape.kind == "repression" else 1)
     return slopes

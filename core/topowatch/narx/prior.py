@@ -30,7 +30,7 @@ def lag_saving(lag: int) -> float:
 
 def spike_cost(kurtosis: float) -> float:
     """Of a term that rests on one frame. Under heavy tails, such a term may only fit an outlier."""
-    return 10 * min(max(kurtosis - 1.5, 0), 8)
+    return 10 * min(max(kurtosis - 1.5, 0), 4)
 
 
 def least_slab(rows: int) -> float:

@@ -74,7 +74,7 @@ class Scorer:
         outside = np.ones(len(self.group_cost), bool)
         outside[[*sources, self.target, -1]] = False
         fewer = [self.score(frozenset(k for k in support if group[k] != source)) for source in sources]
-        found, best = np.zeros(DEGREES), self.score(support)
+        found, best = np.zeros(DEGREES), max(self.score(support), -1e300)
         for step, scores in enumerate(
             (np.array(fewer), np.array([best]), self.screen(support)[outside[group]])
         ):

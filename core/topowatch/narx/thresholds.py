@@ -22,7 +22,6 @@ def tuned(record: Record, rows: Bools, target: int, terms: Sequence[Term]) -> li
         for t in reversed(terms)
         if t.current and t.source >= 0 and t.partner < 0 and t.shape != LINEAR
     }
-    curved = {source: term for source, term in curved.items() if _is_concentration(record.filled[source])}
     own, others, y = Term(target), list(terms), record.values[target, rows]
     for source, term in curved.items():
         others = [t for t in others if t.source != source or t.partner >= 0 or not t.current]
@@ -33,10 +32,6 @@ def tuned(record: Record, rows: Bools, target: int, terms: Sequence[Term]) -> li
     hills = list(curved.values())
     basis = _basis(record, rows, [own, *(term for term in others if term not in hills)])
     return _refined(record, rows, y, basis, hills, False) + _refined(record, rows, y, basis, hills, True)
-
-
-def _is_concentration(values: Floats) -> bool:
-    return bool(values.max() > max(-4 * values.min(), 0))
 
 
 def _basis(record: Record, rows: Bools, terms: Sequence[Term]) -> Floats:
@@ -52,7 +47,7 @@ def _apart(values: Floats, basis: Floats) -> Floats:
 
 def _from_grid(record: Record, rows: Bools, y: Floats, others: Sequence[Term], like: Term) -> Term:
     x, acts = record.filled[like.source, record.earlier(like.lag)][rows], record.acts(like)[rows]
-    scales, basis = _GRID * record.filled[like.source].max(), _basis(record, rows, others)
+    scales, basis = _GRID * np.abs(record.filled[like.source]).max(), _basis(record, rows, others)
     shapes = [Shape("repression", power) for power in _POWERS]
     values = _apart(np.nan_to_num([shape(x, scales[:, None]) * acts for shape in shapes], posinf=0), basis)
     gain = (values @ y) ** 2 / ((values**2).sum(axis=2) + 1e-18)
