@@ -18,7 +18,7 @@ _DOUBTS = {
     "constant_states": "the grid hardly moves, or moves in only a few ways, so its links cannot be told; "
     f"record while the loads vary more, or {_MODEL}",
     "faint_links": "the voltages vary too little beside their noise for the links to be told; "
-    f"record while the loads vary more, or {_MODEL}",
+    f"check that a load's injection is negative, record while the loads vary more, or {_MODEL}",
     "poor_fit": "no links account for the injections, so buses may be absent from the data, or units or "
     f"signs wrong; check them, or {_MODEL}",
     "too_many_buses": f"links are found from injections for at most {MAX_BUSES} buses; {_MODEL}",
@@ -39,6 +39,12 @@ def caveats(injections: Injections, circuits: Circuits, readings: Readings) -> I
         code = injections.doubt or "few_frames"
         if code != "few_frames" or not any(column.branch for column in readings.columns):
             yield Caveat(code=code, message=_DOUBTS[code])
+        else:
+            yield Caveat(
+                code="circuits_only",
+                message="the data cannot tell of any circuit that has no current sensor; "
+                f"give the buses' injections too, or {_MODEL}",
+            )
         return
     buses = latest.sample.buses
     if injections.changed:

@@ -31,12 +31,22 @@ class Circuit:
 
 
 class Circuits:
-    def __init__(self, memory: list[dict[str, Any]] | None = None) -> None:
-        self._known = {circuit["rows"][0]: Circuit(**circuit) for circuit in memory or []}
+    def __init__(self) -> None:
+        self._known: dict[int, Circuit] = {}
+        self._trust = 1.0
         self.unplaced = 0  # circuits whose far end is not known
 
-    def memory(self) -> list[dict[str, Any]]:
-        return [asdict(circuit) for circuit in self._known.values()]
+    def memory(self) -> dict[str, Any]:
+        known = [asdict(circuit) for circuit in self._known.values()]
+        return {"known": known, "trust": self._trust, "unplaced": self.unplaced}
+
+    def recall(self, memory: dict[str, Any]) -> None:
+        self._known = {circuit["rows"][0]: Circuit(**circuit) for circuit in memory["known"]}
+        self._trust, self.unplaced = memory["trust"], memory["unplaced"]
+
+    def chance(self, circuit: Circuit) -> float:
+        """That it links its pair. Where many far ends cannot be found, those that are may be bystanders."""
+        return circuit.sure * circuit.closed * (self._trust if len(circuit.rows) == 1 else 1)
 
     def by_pair(self) -> dict[tuple[int, int], list[Circuit]]:
         pairs = defaultdict(list)
@@ -86,6 +96,8 @@ class Circuits:
             if sure > (self._known[row].sure if row in self._known else 0.05):
                 self._known[row] = Circuit(phasors.branch[row], [row], int(phasors.node[row]), far, sure)
         self.unplaced = sum(row not in self._known or self._known[row].sure < 0.5 for row in alone)
+        placed = sum(len(circuit.rows) == 1 and circuit.sure >= 0.5 for circuit in self._known.values())
+        self._trust = (placed / max(placed + self.unplaced, 1)) ** 0.5
 
 
 def total(circuits: list[Circuit]) -> tuple[float, float]:
@@ -189,6 +201,6 @@ def _far_end(
     chance = np.exp(-(excess**2) / 2) / (np.abs(impedance) + np.minimum(sd, 1) + 1e-9) ** 3
     chance *= np.where((impedance / _INDUCTIVE).real > -2 * sd, 1, 1e-3)
     far = int(chance.argmax())
-    if misfit[far] > 4 * floor + 1e-12 or (impedance[far] / _INDUCTIVE).real < 5 * sd[far]:
+    if misfit[far] > 3 * floor + 1e-12 or (impedance[far] / _INDUCTIVE).real < 5 * sd[far]:
         return near, 0.0
     return far, float(min(chance[far] / chance.sum(), 0.995))

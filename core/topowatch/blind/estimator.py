@@ -71,19 +71,14 @@ class BlindGrid:
         return {
             "injections": self._injections.memory(),
             "circuits": self._circuits.memory(),
-            "unplaced": self._circuits.unplaced,
             "due": self._due,
             "unsolved": self._unsolved,
         }
 
     def recall(self, memory: dict[str, Any], readings: Readings) -> None:
         self._injections.recall(memory["injections"])
-        self._circuits = Circuits(memory["circuits"])
-        self._circuits.unplaced, self._due, self._unsolved = (
-            memory["unplaced"],
-            memory["due"],
-            memory["unsolved"],
-        )
+        self._circuits.recall(memory["circuits"])
+        self._due, self._unsolved = memory["due"], memory["unsolved"]
 
     def warm_up(self) -> None:
         """Nothing here is compiled."""
@@ -104,7 +99,7 @@ class BlindGrid:
             )
             noise_sd[buses] = np.sqrt(graph.noise.voltage / 2)
         for pair, circuits in self._circuits.by_pair().items():
-            chances = [circuit.sure * circuit.closed for circuit in circuits]
+            chances = [self._circuits.chance(circuit) for circuit in circuits]
             if max(chances) >= links.get(pair, (0,))[0] or all(circuit.closed < 0.2 for circuit in circuits):
                 weights = (
                     total(circuits) if total(circuits)[0] else (circuits[0].weight, circuits[0].weight_sd)
