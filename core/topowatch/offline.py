@@ -13,6 +13,7 @@ from topowatch.estimate import Estimate
 from topowatch.frames import Frames, as_frames, join_series
 from topowatch.options import Options, check_count, id_list
 from topowatch.recorded import Progress, Recorded, blocks, within
+from topowatch.tracking.expected import check_ids
 from topowatch.tracking.playback import Playback
 
 DEFAULT_HEARTBEAT = 10
@@ -134,6 +135,7 @@ class _Run:
         metered = None if self.metered is None else _metered(self.metered, recording)
         recording = _span(recording, self.start, self.until)
         _check_complete(recording, self.options)
+        check_ids(self.options, [column.node for column in recording.columns])
 
         def begin() -> Playback:
             return Playback(recording, heartbeat, self.options.model.name, metered=metered, **self.given)

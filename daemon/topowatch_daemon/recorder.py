@@ -33,12 +33,6 @@ class _AsSent(Model):
         return {name: name for name in self.fields}
 
 
-class _Writer(RecordingWriter):
-    def name_actions(self, actions: Iterable[str]) -> None:
-        """A feed shows its actions only as it goes."""
-        self._actions = np.array([*actions, None], object)
-
-
 class _Tapped(Window):
     def __init__(self, options: Options) -> None:
         super().__init__(options)
@@ -60,7 +54,7 @@ class Recorder:
         self.options = Options(model, window=_OPEN_FRAMES, actions=("0",) if "action" in fields else ())
         self._path, self._window = path, _Tapped(self.options)
         self._intake = Intake(self._window, self._begin_series, self._forget)
-        self._writer: _Writer | None = None
+        self._writer: RecordingWriter | None = None
         self._waiting: list[tuple[int, Sample]] = []  # with its series
         self._late: list[Sample] = []  # until it is clear that the feed has not started again
         self._series = 0
@@ -98,7 +92,7 @@ class Recorder:
         if not self._waiting or not (last or self._intake.aligned):
             return
         if self._writer is None:
-            self._writer = _Writer(self._path, self.options.model.fields, self.options.actions)
+            self._writer = RecordingWriter(self._path, self.options.model.fields, self.options.actions)
         self._writer.name_actions(self.options.actions)
         waiting, self._waiting = self._waiting, []
         for series, run in groupby(waiting, lambda entry: entry[0]):

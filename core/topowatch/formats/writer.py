@@ -38,7 +38,8 @@ class RecordingWriter:
                 f"cannot tell a format from the name {path}; end it in {', '.join(_SUFFIXES)}, "
                 "with or without .gz"
             )
-        self._fields, self._actions = tuple(fields), np.array([*actions, None], object)
+        self._fields = tuple(fields)
+        self.name_actions(actions)
         self._header = ("t", "node", *fields, "branch", "series")
         self._named: set[Column] = set()
         self._series, self._part = -1, 0
@@ -55,6 +56,10 @@ class RecordingWriter:
             elif self._suffix in _DELIMITERS:
                 self._file.write(f"{_DELIMITERS[self._suffix].join(self._header)}\n".encode())
             self._file.flush()
+
+    def name_actions(self, actions: Sequence[str]) -> None:
+        """A feed shows its actions only as it goes."""
+        self._actions = np.array([*actions, None], object)
 
     def __enter__(self) -> Self:
         return self

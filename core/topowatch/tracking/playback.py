@@ -72,7 +72,7 @@ class Playback(Tracker):
                         self._answer(node)
                 if progress is not None and not self.frames % _PROGRESS_FRAMES:
                     progress("Inferring", self.frames / len(self._recording))
-        if self._estimator.stepwise:
+        if self._estimator.stepwise or self.options.network is not None:
             self._solve()
 
     def spend(self, budget: int) -> Iterator[None]:
