@@ -145,7 +145,7 @@ def throughput(
     }
     if delays_ms:
         figures["ms to the event: median, p99"] = np.percentile(delays_ms, [50, 99]).round().tolist()
-    return figures | {"passed": counted == stream.sent and ended - published < 1}
+    return figures | {"passed": counted == stream.sent and ended - began < quiet / rate + 1}
 
 
 class _Timed(list[dict[str, Any]]):
