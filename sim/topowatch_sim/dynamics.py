@@ -15,6 +15,7 @@ _TRANSCRIPTION, _TRANSLATION = np.array([4.0, 3.0, 5.0]), np.array([1.4, 1.5, 1.
 _REPRESSOR, _HILL = np.array([5, 3, 4]), np.array([1, 2, 2])
 _STIMULUS = 0.01
 _MAX_ORDER = 5
+_MAX_POLE = 0.9
 _FREQUENCIES = 1024
 _LOOP_GAIN = 0.95
 
@@ -100,23 +101,24 @@ def repressilator(frames: int = 50, noise: float = 1e-3, *, seed: int = 0) -> Re
 
 
 def ring(
-    frames: int = 65, noise: float = 0.01, *, seed: int = 0, size: int = 10, max_pole: float = 0.9
+    frames: int = 65, noise: float = 0.01, *, seed: int = 0, size: int = 10, strong: bool = False
 ) -> Recording:
     """A linear ring with random filters of order 1 to 5, and a white input u of unit variance into y1.
 
     `noise` is the process noise's variance, so 0.01 is 20 dB. Each link's filter has a peak gain of 1, but
-    for the one that closes the loop, which brings the loop's peak gain to just below 1.
+    for the one that closes the loop, which brings the loop's peak gain to just below 1. The filter takes
+    in the target's own dynamics; with `strong` it is the link's taps alone, and the signal seldom fades.
     """
     rng = np.random.default_rng([seed, *b"ring"])
     taps = np.zeros((_MAX_ORDER, size + 1, size + 1))  # [lag - 1, source, target]
     loop = np.ones(_FREQUENCIES // 2 + 1)
     for target in range(size):
-        own = _stable_polynomial(max_pole, rng)
+        own = _stable_polynomial(rng)
         taps[: len(own) - 1, target, target] = -own[1:]
-        link = taps[:, (target - 1) % size, target] = _unit_filter(own, rng)
+        link = taps[:, (target - 1) % size, target] = _unit_filter(np.ones(1) if strong else own, rng)
         loop = loop * _gain(link, own)
         if not target:
-            taps[:, size, target] = _unit_filter(own, rng)
+            taps[:, size, target] = _unit_filter(np.ones(1) if strong else own, rng)
     taps[:, size - 1, 0] *= _LOOP_GAIN / loop.max()
 
     y = np.zeros((_MAX_ORDER + frames, size + 1))
@@ -133,10 +135,10 @@ def ring(
     return Recording(nodes, y[_MAX_ORDER:], sign, float(np.sqrt(noise)), ["u"], coefficients)
 
 
-def _stable_polynomial(max_pole: float, rng: np.random.Generator) -> Floats:
+def _stable_polynomial(rng: np.random.Generator) -> Floats:
     order = int(rng.integers(1, _MAX_ORDER + 1))
-    pairs = rng.uniform(0.0, max_pole, order // 2) * np.exp(1j * rng.uniform(0.0, np.pi, order // 2))
-    return np.real(np.poly(np.r_[pairs, pairs.conj(), rng.uniform(-max_pole, max_pole, order % 2)]))
+    pairs = rng.uniform(0.0, _MAX_POLE, order // 2) * np.exp(1j * rng.uniform(0.0, np.pi, order // 2))
+    return np.real(np.poly(np.r_[pairs, pairs.conj(), rng.uniform(-_MAX_POLE, _MAX_POLE, order % 2)]))
 
 
 def _unit_filter(denominator: Floats, rng: np.random.Generator) -> Floats:

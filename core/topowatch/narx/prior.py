@@ -15,7 +15,7 @@ _MOST_LEARNED = 3.0  # the largest correction for one more source
 
 
 def source_cost(sources: int) -> float:
-    return 1 + math.log(max(sources / 2 - 1, 1))
+    return math.log(1.4 * sources + 6)
 
 
 def lag_cost(lag: int) -> float:

@@ -70,7 +70,8 @@ class Term(NamedTuple):
             return name if x == "x" else f"{name}({x})"
         if self.partner >= 0:
             return f"{x}*{other}"
-        base = x if self.scale == 1 else f"({x}/{self.scale:.4g})"
+        scale = f"{self.scale:.4g}"
+        base = x if scale == "1" else f"({x}/{scale})"
         raised = base if power == 1 else f"{base}^{power:.3g}"
         return raised if kind == "power" else f"{raised if kind == 'activation' else 1}/(1+{raised})"
 

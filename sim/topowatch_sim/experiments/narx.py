@@ -51,8 +51,9 @@ CASES = {
         "96 / 93 / 60", "99 / 99 / 90",
     ),
 }  # fmt: skip
+CASES["ring, strong links"] = CASES["ring, 65 samples, 20 dB"]._replace(draw=partial(ring, strong=True))
 DEFAULT, AUTO = "default", "default, `--basis auto`"
-_SLOW_RUNS = 10  # the paper's baselines take seconds each, so they get only the first seeds
+_SLOW_RUNS = 5  # the paper's baselines take seconds each, so they get only the first seeds
 
 
 class Result(NamedTuple):

@@ -17,7 +17,7 @@ from topowatch_sim.experiments.markdown import mean_sd, table
 from topowatch_sim.experiments.plan import Plan
 
 _TREES = 100
-_LARGE_RUNS = 3
+_LARGE_RUNS = 2
 _MOST_FOR_PCMCI = 20  # nodes; it takes many minutes on 100
 
 
