@@ -20,7 +20,7 @@ MAX_NODES = 20_000
 MAX_COLUMNS = 100_000  # of nodes and their branches together
 MAX_ID_LENGTH = 256
 LARGEST = 1e60  # squares and their sums must stay finite
-_RANGES = {"offer": (0.0, 100.0), "accept": (0.0, 100.0)}
+RANGES = {"offer": (0.0, 100.0), "accept": (0.0, 100.0)}
 
 
 class Column(NamedTuple):
@@ -187,7 +187,7 @@ def _numbers(name: str, cells: Any) -> Floats:
             name, cells, ~np.array(usable, bool).reshape(cells.shape), "give a finite number, or leave it out"
         )
     numbers: Floats = cells.astype(float, copy=False)
-    low, high = _RANGES.get(name, (-LARGEST, LARGEST))
+    low, high = RANGES.get(name, (-LARGEST, LARGEST))
     advice = f"give a number from {low:g} to {high:g}, or leave it out"
     _refuse(name, cells, (numbers < low) | (numbers > high), advice)
     return numbers

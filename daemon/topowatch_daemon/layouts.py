@@ -12,7 +12,7 @@ import numpy as np
 
 from topowatch.arrays import Floats
 from topowatch.errors import InputError
-from topowatch.frames import _RANGES, LARGEST, Column, Frames, as_frames
+from topowatch.frames import LARGEST, RANGES, Column, Frames, as_frames
 from topowatch.options import Options
 
 _MAX_REMEMBERED = 500_000  # columns, of which a layout's own bulk counts as a few
@@ -102,7 +102,7 @@ class Layouts:
         if name not in model.fields:
             ones = as_frames(self._options, 0.0, {name: np.ones(len(columns))}, *zip(*columns, strict=True))
             scale = ones.values[row, :, 0]
-        return _Field(place, row, scale, *_RANGES.get(name, (-LARGEST, LARGEST)))
+        return _Field(place, row, scale, *RANGES.get(name, (-LARGEST, LARGEST)))
 
     def _decode(self, kind: str, node: str, payload: bytes) -> tuple[float, tuple[Any, ...], Any]:
         """Its time; its layout's key, which starts with whether each spelling is there; and their values."""

@@ -44,6 +44,7 @@ class Service:
         self._topics = broker.topics
         self.metrics = Metrics(tracker.options.model.name)
         self.snapshot: Snapshot | None = None  # until the worker is warm
+        self.posteriors: dict[str, bytes] = {}  # each node's, as last published
         self._rejections = Rejections(self.metrics.rejected)
         self._inbox = Inbox(self._rejections, journal)
         self._outbox = Outbox(journal.confirm) if journal else Outbox()
@@ -106,6 +107,7 @@ class Service:
                 outbox.add_request(topics.of("interrogate", request["node"]), msgspec.json.encode(body))
             return
         if isinstance(result, Posteriors):
+            self.posteriors |= result.moved
             for node, posterior in result.moved.items():
                 outbox.retain(topics.of("posterior", node), posterior)
             return

@@ -65,7 +65,7 @@ async def serving(service: Service, listener: socket.socket) -> AsyncIterator[No
         return _json(request, msgspec.json.encode(history[max(len(history) - last, 0) :]))
 
     async def posterior(request: web.Request) -> web.Response:
-        row = service._outbox._retained.get(service._topics.of("posterior", request.query.get("node", "")))
+        row = service.posteriors.get(request.query.get("node", ""))
         if row is None:
             return web.Response(status=404, text="no such node; give ?node=ID\n")
         return _json(request, row)

@@ -9,8 +9,6 @@ import pytest
 
 from topowatch_daemon import web
 from topowatch_daemon.metrics import Metrics
-from topowatch_daemon.outbox import Outbox
-from topowatch_daemon.topics import Topics
 
 
 def estimate_of(pairs, **keys):
@@ -40,7 +38,7 @@ class Site:
 
     def __init__(self):
         self.metrics, self.snapshot = Metrics("ac"), None
-        self._outbox, self._topics = Outbox(), Topics("default")
+        self.posteriors = {}
         self.ready = self.healthy = True
         self.port = 0
 
@@ -48,7 +46,7 @@ class Site:
         self.snapshot = SimpleNamespace(topology=json.dumps(estimate).encode(), events=events, asking=asking)
 
     def publish_posterior(self, node, row):
-        self._outbox.retain(self._topics.of("posterior", node), json.dumps(row).encode())
+        self.posteriors[node] = json.dumps(row).encode()
 
     def start(self):
         listener = web.listen(f":{self.port}")
