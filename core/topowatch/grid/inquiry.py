@@ -32,9 +32,10 @@ _LEAST_BUDGET, _MOST_BUDGET = 60, 1500
 _UNNAMED = (0.2, 0.07)  # the spread of each branch's admittance, relative
 _DETOUR = 100  # supports
 _WORTH_A_CLIMB = 30.0  # a detour that ends further below the best than this is given up
+_PLAIN = 100.0  # in log evidence
 _RUNNERS_UP = 6
 SEEN = -4.6  # a branch is observed if the data are a hundred to one against its being open
-_LEAST_CHECKED, _TOO_GOOD = 20, 0.15  # meters; the median of a squared standard normal is 0.45
+_LEAST_CHECKED, _TOO_GOOD, _GOOD = 20, 0.15, 1.0
 _GUILTY = 0.8
 _POOR_FIT = 4.0  # misfit per reading
 
@@ -63,9 +64,11 @@ class Inquiry:
             for entry in causes.find(kind, subject, size)
         )
         search.climb(start)
-        if not comparison.baseline and self._seems_flawless(search.best):
+        if not comparison.baseline and not earlier and self._typical_square(search.best) < _TOO_GOOD:
+            # Most meters fit so well that the allowance for their errors may be hiding something.
             levels = (causes.find(Kind.LEVEL, doubt, FLAWLESS) for doubt in (Doubt.SENSOR, Doubt.MODEL))
-            search.climb(frozenset(chain(*levels)), _DETOUR)
+            if self._typical_square(flawless := frozenset(chain(*levels))) < _GOOD:
+                search.climb(flawless, _DETOUR)
         known, now = (frozenset(scorer.of_kinds(s, *BRANCH_KINDS)) for s in (start, search.best))
         confirmed = known and known == now and not scorer.of_kinds(search.best, Kind.ALTERED, Kind.LEAK)
         if branch_odds and not confirmed:
@@ -153,8 +156,8 @@ class Inquiry:
         summary = self.comparison.summary.without(np.array(list(self.faults()), np.int64))
         return Baseline(summary, fitted, found.fitted_variance, reference)
 
-    def _seems_flawless(self, support: Support) -> bool:
-        """Whether most meters fit so well that the allowance for their errors may be hiding something."""
+    def _typical_square(self, support: Support) -> float:
+        """The median squared residual of the meters that others check; 0.45 if they are as assumed."""
         found, meters = self.scorer.screen(support), slice(self.grid.rows.usual_voltage)
         checked = (
             found.information[meters]
@@ -162,7 +165,7 @@ class Inquiry:
             > 0.1
         )
         squares = found.score[meters][checked] ** 2 / found.information[meters][checked]
-        return len(squares) > _LEAST_CHECKED and bool(np.median(squares) < _TOO_GOOD)
+        return float(np.median(squares)) if len(squares) > _LEAST_CHECKED else np.inf
 
     def _try_neighbours(self, search: SupportSearch[int]) -> None:
         """Neighbouring branches, or a trip at one end, can look alike where the linear screen does not."""
@@ -188,7 +191,7 @@ class Inquiry:
                 search.climb(support, _DETOUR)
 
         levels = frozenset(scorer.of_kinds(search.best, Kind.LEVEL))
-        if scorer.of_kinds(search.best, *BRANCH_KINDS):
+        if scorer.of_kinds(search.best, *BRANCH_KINDS) and not self._is_plain(search, start):
             detour(start, RIVAL_KINDS)
             detour(start, (Kind.GENERATION, Kind.LEVEL))
         if len(search.best - levels) > 1 or scorer.of_kinds(search.best, Kind.ALTERED, Kind.LEAK):
@@ -198,6 +201,16 @@ class Inquiry:
                 switched := frozenset(scorer.of_kinds(search.best, *SWITCHING_KINDS))
             ):
                 detour(steady | switched, SWITCHING_KINDS)
+
+    def _is_plain(self, search: SupportSearch[int], start: Support) -> bool:
+        """Whether the best is a large effect of opened branches, with meters at both ends to rule out rivals."""
+        best, comparison, rows = search.best, self.comparison, self.grid.rows
+        opened = self.scorer.of_kinds(best, Kind.OPENED)
+        if len(opened) < len(best) - len(self.scorer.of_kinds(best, Kind.LEVEL)):
+            return False
+        ends = self.grid.end_bus.reshape(-1, 2)[self.causes.subject[opened]]
+        metered = np.isfinite(comparison.fixed[[ends, rows.injection + ends]]).all()
+        return bool(metered) and search.scores[best] - search.visit(start) > _PLAIN
 
     def _alteration(self, support: Support, entry: int) -> complex:
         """The factor by which the admittance has changed."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from topowatch.grid.detector import REACH
 from topowatch.grid.episode import Span
 
-_HOLD_OFF_S = 0.1205  # outlasts a fault of six cycles at 50 Hz
+_FAULT_CYCLES = 6.02
 _LEAST_FRAMES, _FIRST_LOOK = 4, 8
 _UNTRIED, _LEAST_ODDS = 100, 2e-4  # frames over which a change is as likely as not
 ODDS_AT_START = 0.04  # that the model is wrong from the first frame
@@ -39,7 +39,7 @@ class Timeline:
     def ready(self) -> bool:
         """Whether the step has lasted too long to be a fault that was cleared."""
         # Time that runs backward is a new series, and no fault.
-        return self.before is None or (self.steady >= _LEAST_FRAMES and not 0 <= self.held_s <= _HOLD_OFF_S)
+        return self.before is None or (self.steady >= _LEAST_FRAMES and not 0 <= self.held_s <= self._fault_s)
 
     @property
     def branch_odds(self) -> float:
@@ -51,6 +51,12 @@ class Timeline:
     def due(self) -> bool:
         least = _FIRST_LOOK if self.before is None else 0
         return self.young and self.ready and self.steady >= max(min(2 * self.looked, _MATURE), least)
+
+    @property
+    def _fault_s(self) -> float:
+        """Sensors on a 60 Hz grid report 30, 60 or 120 times a second. Any other grid may be at 50 Hz."""
+        rate = (self.steady - 1) / self.held_s if self.held_s else 0.0
+        return _FAULT_CYCLES / (60 if any(abs(rate - usual) < 0.5 for usual in (30, 60, 120)) else 50)
 
     def advance(self, position: float, t: float) -> None:
         if not self.frames:
