@@ -8,8 +8,9 @@ from typing import Any, Literal
 import click
 
 from topowatch.errors import InputError
+from topowatch.estimate import Estimate
 from topowatch.formats.plot import as_picture, check_plot
-from topowatch.formats.results import Document, as_csv, as_graphml, as_json
+from topowatch.formats.results import as_csv, as_graphml, as_json
 from topowatch.models import find_model
 from topowatch.offline import infer, infer_by
 from topowatch_daemon.cluster import dask_executor
@@ -42,11 +43,10 @@ def run(
     with dask_executor(scheduler) if scheduler else nullcontext() as executor, meter(files) as progress:
         options |= {"executor": executor, "progress": progress}
         estimates = infer_by(list(files), by, **options) if by else {"": infer(list(files), **options)}
-    documents = {group: estimate.to_dict() for group, estimate in estimates.items()}
-    contents = {output: _encoded(documents, suffix)} if output else {}
+    contents = {output: _encoded(estimates, suffix)} if output else {}
     write_all(contents | ({plot: as_picture(estimates[""].plot(), picture)} if plot else {}))
     if form == "json":
-        click.echo(_encoded(documents, ".json"), nl=False)
+        click.echo(_encoded(estimates, ".json"), nl=False)
     elif form == "events":
         for group, estimate in estimates.items():
             for event in estimate.events:
@@ -54,11 +54,14 @@ def run(
     else:
         from topowatch_daemon.table import print_estimate
 
-        for group, document in documents.items():
-            print_estimate(document, f"{by} {group}" if by else None)
+        for group, estimate in estimates.items():
+            print_estimate(estimate.to_dict(), f"{by} {group}" if by else None)
 
 
-def _encoded(documents: Mapping[str, Document], suffix: str) -> bytes:
+def _encoded(estimates: Mapping[str, Estimate], suffix: str) -> bytes:
     if suffix in _DELIMITERS:
-        return as_csv(documents, _DELIMITERS[suffix])
-    return as_graphml(documents[""]) if suffix == ".graphml" else as_json(documents.get("", documents))
+        return as_csv(estimates, _DELIMITERS[suffix])
+    if suffix == ".graphml":
+        return as_graphml(estimates[""])
+    documents = {group: estimate.to_dict() for group, estimate in estimates.items()}
+    return as_json(documents.get("", documents))

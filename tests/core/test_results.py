@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import networkx as nx
@@ -10,6 +11,7 @@ from matplotlib.collections import LineCollection, PolyCollection
 
 from topowatch import InputError
 from topowatch.estimate import Estimate
+from topowatch.formats.networks import read_network
 from topowatch.formats.placement import place_nodes
 from topowatch.formats.results import as_csv, as_graphml
 from topowatch.formats.saving import replacing
@@ -35,7 +37,7 @@ def estimate_of(model="ac"):
 
 
 def test_csv_has_a_row_for_each_edge_and_no_formula():
-    text = as_csv({"": estimate_of("narx").to_dict()}).decode()
+    text = as_csv({"": estimate_of("narx")}).decode()
     rows = list(csv.DictReader(io.StringIO(text)))
     assert [row["source"] for row in rows] == ["'" + IDS[0], IDS[1], IDS[3], IDS[4]]
     assert rows[1] == ends(1, 2) | {
@@ -50,11 +52,30 @@ def test_csv_has_a_row_for_each_edge_and_no_formula():
 @pytest.mark.parametrize("model", ["ac", "narx"])
 def test_graphml_reads_back(model):
     estimate = estimate_of(model)
-    graph = nx.read_graphml(io.BytesIO(as_graphml(estimate.to_dict())))
+    graph = nx.read_graphml(io.BytesIO(as_graphml(estimate)))
     assert list(graph) == [*IDS[:4], r"\x1b[2J日", "-7"]
     assert graph.is_directed() == (model == "narx")
     assert graph.edges[IDS[1], IDS[2]]["probability"] == 0.7
     assert json.loads(graph.graph["changes"]) == estimate.changes
+
+
+def test_changes_show_in_csv_and_graphml_and_an_opened_line_is_no_link(tmp_path):
+    estimate = estimate_of()
+    twin = {"kind": "opened", "probability": 1.0, "since": 4.0, "alternatives": []} | ends(1, 0)
+    parallel = [twin | {"id": "c2", "branch": "8"}, twin | {"id": "c3", "branch": "9"}]
+    estimate = replace(estimate, changes=estimate.changes + parallel)
+    (path := tmp_path / "result.csv").write_bytes(as_csv({"": estimate}))
+    told = ("probability", "status", "change", "kind", "change_branch", "change_probability", "candidates")
+    assert [[row[key] for key in told] for row in csv.DictReader(io.StringIO(path.read_text()))] == [
+        ["1.0", "closed", "c2 c3", "opened", "8 9", "1.0", "1"],
+        *([p, "closed", "", "", "", "", ""] for p in ("0.7", "1.0", "1.0")),
+        *([p, "open", "c1", "opened", "", "0.98", "2"] for p in ("0.3", "0.0")),
+    ]
+    assert read_network(path).in_service.tolist() == [True] * 4 + [False] * 2
+
+    graph = nx.read_graphml(io.BytesIO(as_graphml(estimate)))
+    assert len(graph.edges) == 4 and graph.edges[IDS[0], IDS[1]]["change"] == "c2 c3"
+    assert graph.nodes[IDS[3]] == {"change": f"c1 opened?: {IDS[2]}; c1 opened?: {IDS[0]}", "island": 1}
 
 
 def test_a_plot_says_what_it_shows_and_names_stay_text(tmp_path):
