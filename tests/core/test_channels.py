@@ -69,7 +69,7 @@ def test_powers_add_and_a_lone_phase_is_turned():
     [
         ("V,1,v_mag,,,,,\n", "row 0: 'v_mag' is not a field of ac; did you mean"),
         ("V,,v_mag_pu,,,,,\n", "node is empty"),
-        ("V,1,v_mag_pu,,0,,,\n", "scale not 0"),
+        ("V,1,v_mag_pu,,0,,,\n", "scale is 0"),
         ("V,1,v_mag_pu,,big,,,\n", "scale is 'big'"),
         ("V,1,v_mag_pu,,,,n,\n", "phase is 'n'"),
         ("I,1,i_mag_pu,,,,,\nJ,1,i_mag_a,,,,,\n", "row 1: 'I' already gives i_mag_pu of node '1'"),

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from topowatch import InputError
-from topowatch.formats.recordings import read_groups, read_recording
+from topowatch.formats.recordings import open_recordings, read_recording
 from topowatch.options import Options
 
 SINE = Options.parse("sine")
@@ -161,10 +161,12 @@ def test_files_that_disagree_are_separate_series(save):
 
 
 def test_the_human_games_read_as_they_are(shared_data):
-    games = read_groups([shared_data / "games" / "rounds.csv"], GAME, "game", columns="t=round,node=player")
+    games = open_recordings(
+        [shared_data / "games" / "rounds.csv"], GAME, "game", columns="t=round,node=player"
+    )
     assert list(games) == [str(game) for game in range(1, 21)]
     assert all(
         nodes_of(game) == list("123456") and list(game.t) == list(range(1, 8)) for game in games.values()
     )
-    actions, payoffs = np.concatenate([game.values for game in games.values()], axis=2)
+    actions, payoffs = np.concatenate([game.select(slice(None)).values for game in games.values()], axis=2)
     assert (np.isfinite(actions).sum(), np.isfinite(payoffs).sum()) == (838, 840)

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from topowatch import InputError
-from topowatch.formats.recordings import read_groups, read_recording
+from topowatch.formats.recordings import open_recordings, read_recording
 from topowatch.frames import Column
 from topowatch.options import Options
 
@@ -49,6 +49,9 @@ SAME = {
     "semicolons": WIDE.replace(",", ";").replace(".", ","),
     "an unknown time column": WIDE.replace("t,", "k,").replace(",", ";").replace(".", ",").replace("T", "T "),
     "titles": "Exported, by hand, on Monday, at noon\nDate,2024-01-01\n,,\n" + WIDE,
+    "descriptions and units": WIDE.replace("T\n", "T\n,Tank 2,Air\n\ns,1/s,-\n"),
+    "files end to end": WIDE.replace("\n1,", "\n\ufefft,b,T\n1,").replace("\n", "\r\n"),
+    "the date last": "b,T,Date\n0.1,1.5,0\n0.2,na,1\n0.3,2.5,2\n",
     "numpy": "# " + WIDE,
     "trailing delimiters": WIDE.replace("\n", ",\n"),
     "row numbers first": TABLE.to_csv(),
@@ -104,6 +107,11 @@ BAD = {
     "line 1: .* half of a character": lines({"t": 0, "node": "\ud800", "value": 1}),
     "Parquet file is cut short or damaged": TABLE.to_parquet().replace(b"PAR1", b"PAR1junk", 1),
     "2 columns are called 'b'": WIDE.replace("T", "b"),
+    "line 2: Date is 45426, .* count of days": "Date,a\n45426,1\n45427,2\n",
+    "line 2: time is 45426.41667, .* count of days": "time,a\n45426.41667,1\n45426.41668,2\n",
+    "line 2: Time is 0.41667, .* count of days": "Date,Time,a\n45426,0.41667,1\n45426,0.41668,2\n",
+    "line 5: column 'b' is 'x'": "t,b\ns,m\n0,1\nt,b\n1,x\n",
+    "line 2: column 'b' is 'x'": "t,b\n0,x\n1,2\n",
     "there is no header": WIDE.partition("\n")[2],
     "'x', does not look like time": "x,y,z\n0.3,1,1\n0.1,2,2\n0.9,3,3\n0.25,4,4\n",
     "no column 'node' among 't', 'gene'": "t,gene,value\n0,1,0.5\n0,2,0.7\n",
@@ -142,13 +150,43 @@ def test_thousands_that_cannot_be_decimals(read, cells):
     assert_array_equal(read("t;a\n0;{}\n1;{}\n".format(*cells)).values, [[[1200.5, 1300]]])
 
 
+@pytest.mark.parametrize(("header", "step"), [("t", 1e-5), ("Timestamp (s)", 1e-5), ("time", 0.02)])
+def test_seconds_since_midnight_are_no_serial_date(read, header, step):
+    assert_array_equal(read(f"{header},a\n45426,1\n{45426 + step},2\n").t, [45426, 45426 + step])
+
+
+def test_a_row_of_units_must_agree_with_the_fields(read):
+    text = "t,node,angle_deg,p_pu\ns,,[°],p.u.\n0,a,180,2\n"
+    assert_array_equal(read(text, SINE).values.ravel(), [np.pi, 2])
+    with pytest.raises(InputError, match="line 2: the unit of angle_rad is '°'"):
+        read(text.replace("_deg", "_rad"), SINE)
+
+    def mapped(scale):
+        # pandas writes a column of ids with a gap as floats.
+        rows = {"column": ["U", "A", "f"], "node": [1, 1, None], "field": ["v_mag_kv", "v_ang_deg", None]}
+        channels = pd.DataFrame(rows | {"scale": [scale, 1, 1]}).astype("string")
+        return read("t,U,A\n,V,deg\n0,345000,0\n", Options.parse("ac", network="ieee39", channels=channels))
+
+    assert mapped(1e-3).values[0, 0, 0] == pytest.approx(1)
+    with pytest.raises(InputError, match="the unit of column 'U' is 'V', but it is read as v_mag_kv"):
+        mapped(1)
+
+
+def test_a_branch_table_may_give_base_voltages(read):
+    lines = pd.DataFrame({"from_bus": "a", "to_bus": ["b", "c"], "x_pu": 0.1, "from_kv": 500, "to_kv": 250})
+    text = "t,node,v_mag_kv,v_ang_deg\n0,a,500,0\n0,b,500,0\n"
+    assert_array_equal(read(text, Options.parse("ac", network=lines)).values[0].ravel(), [1, 2])
+    with pytest.raises(InputError, match="bus a has 400 kV here, and 500 elsewhere"):
+        Options.parse("ac", network=lines.assign(from_kv=[500, 400]))
+
+
 def test_a_wide_file_has_series_and_groups(read, tmp_path):
     assert_array_equal(read(WIDE + "0,0.1,1.5\n1,7,7\n").series, [0, 0, 0, 1, 1])
     table = pd.concat([TABLE.assign(dish=dish, series=run) for dish in "xy" for run in (1, 2)])
-    groups = read_groups([table], NARX, "dish")
+    groups = open_recordings([table], NARX, "dish")
     assert list(groups) == ["x", "y"]
     assert_array_equal(groups["y"].series, [0, 0, 0, 1, 1, 1])
-    assert_array_equal(groups["y"].values[:, :, 3:], VALUES)
+    assert_array_equal(groups["y"].select(slice(None)).values[:, :, 3:], VALUES)
 
 
 def test_devices_with_rows_of_their_own_share_frames(read):

@@ -61,6 +61,22 @@ def branch_labels(table: Table) -> Labels:
     )
 
 
+def ids(table: Table, column: str) -> list[str]:
+    """Each row's id, in a short table. Saved from a matrix of floats, or with gaps, 37 reads 37.0."""
+    codes, names = labels(table, column)
+    if all(re.fullmatch(r"[0-9]+[.,]0+|", name) for name in names):
+        names = [re.split("[.,]", name)[0] for name in names]
+    return [names[code] for code in codes.tolist()]
+
+
+def numbers_or(table: Table, column: str, default: float) -> Floats:
+    """An optional column of finite numbers."""
+    values = numbers(table, column) if column in table.cells else np.full(len(table.cells), np.nan)
+    for row in np.flatnonzero(np.isinf(values)).tolist():
+        raise table.error(row, f"{column} is infinite; give a finite number")
+    return np.where(np.isnan(values), default, values)
+
+
 def text_of(table: Table, cell: Any) -> str:
     if not isinstance(cell, str):
         # A DataFrame's whole numbers turn to floats as soon as one cell is missing.

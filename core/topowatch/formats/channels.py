@@ -4,10 +4,8 @@ from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import Any
 
-import numpy as np
-
 from topowatch.errors import InputError
-from topowatch.formats.cells import alike, branch_labels, labels, numbers
+from topowatch.formats.cells import alike, branch_labels, ids, numbers_or
 from topowatch.formats.channel_map import FIELDS, Channel, ChannelMap, Mapped, is_angle
 from topowatch.formats.layout import MISSING, Layout, Table, folded
 from topowatch.formats.phases import ANGLE_OF, PHASES, POWERS
@@ -31,24 +29,15 @@ def read_channel_map(given: Any, model: Model | None) -> ChannelMap:
     if isinstance(given, ChannelMap):
         return given
     table = read_table(given, _LAYOUT)
-    text = [
-        [names[code] for code in codes]
-        for codes, names in (
-            branch_labels(table) if name == "branch" else labels(table, name) for name in _TEXT
-        )
-    ]
-    scale, offset = (
-        numbers(table, name) if name in table.cells else np.full(len(table.cells), np.nan)
-        for name in ("scale", "offset")
-    )
+    circuit, circuits = branch_labels(table)
+    text = [[circuits[at] for at in circuit] if name == "branch" else ids(table, name) for name in _TEXT]
+    scale, offset = numbers_or(table, "scale", 1).tolist(), numbers_or(table, "offset", 0).tolist()
     found: dict[int, Channel] = {}
     for row, (column, node, field, branch, phase, status) in enumerate(zip(*text, strict=True)):
         phase, status = ("" if cell in MISSING else cell for cell in (phase, status))
         if {node, field} - set(MISSING):  # a column that is listed and given neither is not wanted
-            factor = 1.0 if np.isnan(scale[row]) else float(scale[row])
-            shift = 0.0 if np.isnan(offset[row]) else float(offset[row])
             found[row] = Channel(
-                column, node, folded(field), branch or None, factor, shift, phase.casefold(), status
+                column, node, folded(field), branch or None, scale[row], offset[row], phase.casefold(), status
             )
             try:
                 _check(found[row], model)
@@ -73,8 +62,8 @@ def _check(channel: Channel, model: Model | None) -> None:
     as_id(channel.node)
     if channel.branch and as_id(channel.branch, "branch") and model and not model.electrical:
         raise InputError(f"the model {model.name} has no readings per branch; leave the branch out")
-    if not np.isfinite([channel.scale, channel.offset]).all() or channel.scale == 0:
-        raise InputError("scale and offset must be finite, and scale not 0; leave them empty for 1 and 0")
+    if channel.scale == 0:
+        raise InputError("scale is 0; leave it empty for 1")
     if channel.phase and channel.phase not in PHASES:
         raise InputError(
             f"phase is {channel.phase!r}; give a, b or c, or leave it empty for positive sequence"

@@ -15,6 +15,7 @@ import pyarrow.csv
 
 from topowatch.errors import InputError
 from topowatch.formats.layout import CUT_SHORT, MISSING, Selection, Selector, Table
+from topowatch.formats.units_row import is_units_row
 
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 50  # how far down the header is looked for
@@ -31,9 +32,16 @@ def read_delimited(path: str, file: IO[str], layout: Selector, size: int) -> Ite
         raise InputError(f"{path}: the file is empty; give a header, and rows below it")
     title_lines, delimiter, header = _find_header(lines, layout)
     selection = layout.select(f"{path}, line {title_lines + 1}", header)
-    line, text, comma_columns = title_lines + 2, "".join(lines[title_lines + 1 :]), set[str]()
+    above = title_lines + 1
+    for row in lines[above:]:
+        blank = not row.replace(delimiter, "").strip()
+        if not blank and not is_units_row(f"{path}, line {above + 1}", _cells(row, delimiter), selection):
+            break
+        above += 1
+    line, text, comma_columns = above + 1, "".join(lines[above:]), set[str]()
     text += _next_rows(file, size, text.count('"'))
     while True:
+        text = _without(lines[title_lines], text)
         cells = _parse_regular(as_utf8(path, line, text), delimiter, len(header), selection)
         if cells is None:
             cells = _parse_ragged(path, line, text, delimiter, len(header), selection)
@@ -75,19 +83,29 @@ def _find_header(lines: Sequence[str], layout: Selector) -> tuple[int, str, list
         if candidates and line[0].isdigit() and number > 3:  # rows of a wide file are slow to score
             continue
         for delimiter in _DELIMITERS:
-            with suppress(csv.Error):  # the whole line as one cell may be too long
-                cells = next(
-                    csv.reader([line.removeprefix("# ")], delimiter=delimiter, skipinitialspace=True)
-                )
+            if cells := _cells(line.removeprefix("# "), delimiter):
                 candidates.append((number, delimiter, cells))
     return max(candidates, key=lambda found: layout.score(found[2]), default=(0, ",", [lines[0]]))
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    with suppress(csv.Error):  # the whole line as one cell may be too long
+        return next(_records(line, delimiter), [])
+    return []
+
+
+def _without(header: str, text: str) -> str:
+    """Files that were put end to end repeat their header. Its lines are left empty, to be counted."""
+    if header not in text:
+        return text
+    return re.sub("(?m)^\ufeff?" + re.escape(header.rstrip("\r\n")) + "(?=\r?$)", "", text)
 
 
 def _parse_regular(data: bytes, delimiter: str, width: int, selection: Selection) -> pd.DataFrame | None:
     """Quickly, if every row has the header's width and every quote is in its place."""
     if (quoted := b'"' in data) and (data.count(b'"') % 2 or f'{delimiter} "'.encode() in data):
         return None
-    (places, numeric), names = selection, [str(at) for at in range(width)]
+    (places, numeric, _), names = selection, [str(at) for at in range(width)]
     text = pyarrow.dictionary(pyarrow.int32(), pyarrow.string())
     textual = {at for name, at in places.items() if name not in numeric}
     for number, mark in [(pyarrow.float64(), mark) for mark in (".," if delimiter == ";" else ".")] + [

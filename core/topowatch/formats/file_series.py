@@ -9,10 +9,11 @@ from topowatch.errors import InputError
 from topowatch.formats.cells import alike, natural_order
 from topowatch.formats.headers import RecordingLayout
 from topowatch.formats.joining import continued, overlay
+from topowatch.formats.layout import Table
 from topowatch.formats.long_csv import check_spelling, long_rows
 from topowatch.formats.rows import Rows, is_part
 from topowatch.formats.spool import Series, Spool
-from topowatch.formats.tables import Source, Table, name_of, read_tables
+from topowatch.formats.tables import Source, name_of, read_tables
 from topowatch.formats.wide import channel_rows, node_rows
 from topowatch.frames import Column
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from topowatch.errors import InputError
+from topowatch.formats.channel_map import Channel
 from topowatch.formats.layout import ROW_INDEX, Layout, Selection, Table, folded, listed
 from topowatch.formats.rows import GROUP
 from topowatch.options import Options
@@ -70,19 +71,19 @@ class RecordingLayout:
         if "node" not in (*found, *self.renamed) and not has_fields and len(header) > 3:
             advice = "say which it is with columns node=NAME, or, for a column per channel, give channels"
             layout = replace(layout, required=["node"], advice=advice)
-        return layout.select(where, header)
+        return layout.select(where, header)._replace(fields={name: name for name in layout.numeric})
 
-    def _mapped(self, header: Sequence[str]) -> dict[str, bool]:
-        """The columns that the channel map names, and whether each holds numbers."""
+    def _mapped(self, header: Sequence[str]) -> dict[str, Channel | None]:
+        """The columns that the channel map names, each with its channel; None for a status."""
         if (channels := self.options.channels) is None:
             return {}
         located = channels.locate([cell.strip() for cell in header], self.file)
-        found = {own: c.field != "action" for c, (own, _) in zip(channels.channels, located, strict=True)}
-        return {
-            name: kind for name, kind in (found | {s: False for _, s in located}).items() if name is not None
-        }
+        found = {own: channel for channel, (own, _) in zip(channels.channels, located, strict=True)}
+        return {name: c for name, c in (found | {s: None for _, s in located}).items() if name is not None}
 
-    def _wide(self, where: str, header: Sequence[str], wanted: Mapping[str, bool] | None) -> Selection:
+    def _wide(
+        self, where: str, header: Sequence[str], wanted: Mapping[str, Channel | None] | None
+    ) -> Selection:
         if not header or (_is_reading(header[0]) and wanted is None):
             raise InputError(f"{where}: there is no header; name the time column and each other column")
         keys = {name: called for name, called in self.long.headers.items() if name in ("series", GROUP)}
@@ -100,21 +101,24 @@ class RecordingLayout:
             if not free:
                 raise InputError(f"{where}: there is no time column; add one before the others")
             places |= _time_places(names, free)
-        numeric, counts = set(), Counter(names)
+        numeric, fields, counts = set(), {}, Counter(names)
         taken = set(places.values())
         for at, name in enumerate(names):
             if name in wanted if wanted is not None else at not in taken and folded(name) not in _ROW_NUMBERS:
                 if counts[name] > 1:
                     raise InputError(f"{where}: {counts[name]} columns are called {name!r}; keep one")
                 places[cell_name(name)] = at
-                if wanted is None or wanted[name]:
+                channel = wanted[name] if wanted else None
+                if wanted is None or (channel and channel.field != "action"):
                     numeric.add(cell_name(name))
+                if channel and abs(channel.scale) == 1:
+                    fields[cell_name(name)] = channel.field
         if wanted is None and not numeric:
             raise InputError(
                 f"{where}: the columns are {listed(header)}; give a time column and a column for each node, "
                 f"or the columns t, node and {self.options.model.fields[0]}"
             )
-        return Selection(places, numeric)
+        return Selection(places, numeric, fields)
 
 
 def cell_name(header: str) -> str:
@@ -147,6 +151,7 @@ def _time_places(names: Sequence[str], free: Sequence[int]) -> dict[str, int]:
         and "stamp" not in folded(names[times[0]])
     ):
         return {"t": times[0], "date": dates[0]}
+    times = times or dates
     if folded(names[first]) in _ROW_NUMBERS:
         later = [at for at in free[1:2] if at == first + 1 and names[at] and is_time_name(names[at])]
         return {"t": [*later, *times, first][0]}

@@ -10,7 +10,11 @@ import pandas as pd
 
 from topowatch.errors import InputError
 
-MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "-nan", "NAN", "null", "NULL", "None", "<NA>")
+_ABSENT = ("NA", "N/A", "#N/A", "<NA>", "NaN", "-NaN", "Null", "None")
+MISSING = (
+    "",
+    *sorted({form for word in _ABSENT for form in (word, word.lower(), word.upper(), word.title())}),
+)
 CUT_SHORT = "the last line is cut short; copy the file again, or, if it is whole, end it with a line break"
 # What a DataFrame's index is called in its header, if it has no name.
 TIME_INDEX, ROW_INDEX = "(time index)", "(index)"
@@ -19,6 +23,7 @@ TIME_INDEX, ROW_INDEX = "(time index)", "(index)"
 class Selection(NamedTuple):
     places: Mapping[str, int]  # in the header, by the names that the cells will have
     numeric: Collection[str]  # the others stay text
+    fields: Mapping[str, str] | None = None  # in a recording: of the columns that are read unscaled
 
 
 class Selector(Protocol):

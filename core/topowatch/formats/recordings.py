@@ -25,14 +25,6 @@ def read_recording(sources: Sequence[Source], options: Options, *, columns: Rena
     return open_recordings(sources, options, columns=columns)[""].select(slice(None))
 
 
-def read_groups(
-    sources: Sequence[Source], options: Options, by: str, *, columns: Renames = None
-) -> dict[str, Frames]:
-    """A recording for each value of the column `by`, in natural order."""
-    found = open_recordings(sources, options, by, columns=columns)
-    return {group: recording.select(slice(None)) for group, recording in found.items()}
-
-
 def open_recordings(
     sources: Sequence[Source],
     options: Options,
@@ -41,7 +33,7 @@ def open_recordings(
     columns: Renames = None,
     progress: Progress | None = None,
 ) -> dict[str, Recording]:
-    """As `read_groups`, in bounded memory. With no `by`, the one recording is under ""."""
+    """A recording for each value of the column `by`, in bounded memory. With no `by`, one under ""."""
     if not len(sources):
         raise InputError("there is no recording; give at least one file")
     layout, spool, files = RecordingLayout.parse(options, columns, by), Spool(), []

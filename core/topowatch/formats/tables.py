@@ -13,9 +13,7 @@ import pandas as pd
 
 from topowatch.errors import InputError
 from topowatch.formats.delimited import read_delimited
-from topowatch.formats.layout import MISSING, ROW_INDEX, TIME_INDEX, Layout, Selector, Table
-
-__all__ = ["MISSING", "Layout", "Source", "Table", "name_of", "read_table", "read_tables"]
+from topowatch.formats.layout import ROW_INDEX, TIME_INDEX, Selector, Table
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
@@ -125,7 +123,7 @@ def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
 
 def _from_frame(name: str, frame: pd.DataFrame, layout: Selector, unit: str) -> Table:
     header = [str(column) for column in frame.columns]
-    places, numeric = layout.select(name, header)
+    places, numeric, _ = layout.select(name, header)
     cells = frame.iloc[:, list(places.values())].set_axis(list(places), axis=1)
     for column in cells.columns[cells.dtypes == np.dtype(object)]:
         kind = pd.api.types.infer_dtype(cells[column])

@@ -7,13 +7,15 @@ import pandas as pd
 
 from topowatch.arrays import Floats
 from topowatch.formats.cells import NUMBER, distinct_text, numbers, refuse_text
-from topowatch.formats.layout import MISSING, Table
+from topowatch.formats.layout import MISSING, Table, folded
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _NAMED = r"^([0-9]{1,2})[- ]([A-Za-z]{3})[- ]([0-9]{4})"
 _DOTTED = r"^([0-9]{1,2})\.([0-9]{1,2})\.([0-9]{4})"
 _SLASHED = r"^([0-9]{1,2})/([0-9]{1,2})/([0-9]{4})"
 _HALF_DAY = r" ([0-9]{1,2})(:[0-9:.]+) ?([AP])M"
+_SERIAL_DAYS = (36_526, 54_789)  # the years 2000 to 2049, as a spreadsheet counts
+_SERIAL_STEP = 9e-4  # over a minute in days; in seconds, quicker than any feed
 
 
 def seconds(table: Table, column: str) -> Floats:
@@ -25,11 +27,11 @@ def seconds(table: Table, column: str) -> Floats:
         day, hour = (part.astype("string").fillna("").str.strip() for part in (table.cells["date"], cells))
         cells = (day + " " + hour).where(hour.str.match("[0-9]{1,2}:"), hour)
     elif cells.dtype.kind in "fiu":
-        return numbers(table, column)
+        return _plain_seconds(table, column)
     codes, text = distinct_text(cells)
     missing = text.isin(MISSING)
     if text[~missing].head(1).str.fullmatch(NUMBER).all():
-        return numbers(table, column)
+        return _plain_seconds(table, column)
     iso = _as_iso(text)
     doubt = "the day and the month could be either way round, so write it in ISO 8601, like 2024-01-31 12:00"
     refuse_text(table, column, codes, text, iso.str.match(_SLASHED), doubt)
@@ -43,6 +45,25 @@ def seconds(table: Table, column: str) -> Floats:
     whole, fraction = divmod(elapsed, pd.Timedelta(seconds=1))
     unix_s: Floats = (whole + fraction / pd.Timedelta(seconds=1)).to_numpy(float)
     return unix_s[codes]
+
+
+def _plain_seconds(table: Table, column: str) -> Floats:
+    """A serial date could be the seconds since midnight, and is often rounded so far that frames merge."""
+    t, called = numbers(table, column), table.header[table.places[column]].strip()
+    times = np.unique(t[~np.isnan(t)])
+    if not len(times) or re.fullmatch(r"t|(.*[^a-z])?(s|secs?|seconds?)\W?", folded(called)):
+        return t
+    quick = np.ptp(times) < _SERIAL_STEP * (len(times) - 1)
+    serial = _SERIAL_DAYS[0] <= times[0] and times[-1] < _SERIAL_DAYS[1]
+    if (serial and (quick or re.search("date|stamp", folded(called)))) or (
+        "date" in table.cells and times[-1] < 1 and quick  # a time of day is a share of one
+    ):
+        raise table.error(
+            int(np.nanargmin(t)),
+            f"{called} is {times[0]:.15g}, which looks like a spreadsheet's count of days; "
+            "format it as yyyy-mm-dd hh:mm:ss.000, or, if it is in seconds, call the column time_s",
+        )
+    return t
 
 
 def _as_iso(text: "pd.Series[str]") -> "pd.Series[str]":

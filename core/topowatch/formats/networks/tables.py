@@ -1,16 +1,16 @@
 """Branch tables and edge lists."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
 
-from topowatch.arrays import Bools, Floats
+from topowatch.arrays import Bools
 from topowatch.errors import InputError
-from topowatch.formats.cells import labels, natural_order, numbers
+from topowatch.formats.cells import ids, labels, natural_order, numbers, numbers_or
+from topowatch.formats.layout import Layout, Table
 from topowatch.formats.networks.assembly import Branches, Buses, assemble, ends
 from topowatch.formats.networks.matpower import turns
-from topowatch.formats.tables import Layout, Source, Table, read_table
+from topowatch.formats.tables import Source, read_table
 from topowatch.network import Network
 
 _SPELLINGS = {
@@ -21,7 +21,7 @@ _SPELLINGS = {
     "in_service": ("in_service", "status"),
 }
 _NUMERIC = {
-    **{name: (name,) for name in ("weight", "r_pu", "x_pu", "b_pu", "base_mva")},
+    **{name: (name,) for name in ("weight", "r_pu", "x_pu", "b_pu", "base_mva", "from_kv", "to_kv")},
     "tap": ("tap", "ratio"),
     "shift_deg": ("shift_deg",),
 }
@@ -34,28 +34,28 @@ _USUAL_BASE_MVA = 100.0
 
 def read_branches(source: Source) -> Network:
     table = _read(source)
-    one, other = _texts(table, "source"), _texts(table, "target")
+    one, other = ids(table, "source"), ids(table, "target")
     for row in (row for row, pair in enumerate(zip(one, other, strict=True)) if not all(pair)):
         raise table.error(row, "an end of the link is missing; give both")
     nodes = sorted({*one, *other}, key=natural_order)
-    ids = [id or str(row + 1) for row, id in enumerate(_texts(table, "line"))]
-    names = [name or None for name in _texts(table, "name")]
+    lines = [id or str(row + 1) for row, id in enumerate(ids(table, "line"))]
+    names = [name or None for name in ids(table, "name")]
     if "x_pu" in table.cells:
-        return _branch_table(table, nodes, Branches(ids, one, other, 0, names=names))
+        return _branch_table(table, nodes, Branches(lines, one, other, 0, names=names))
     if {"r_pu", "b_pu", "tap"} & set(table.cells):
         raise InputError(f"{table.name}: there is no column x_pu; {_FORMS}")
 
     # A node's effect on itself is no link.
-    kept = [row for row in range(len(ids)) if one[row] != other[row]]
-    ids, one, other = ([column[row] for row in kept] for column in (ids, one, other))
+    kept = [row for row in range(len(lines)) if one[row] != other[row]]
+    lines, one, other = ([column[row] for row in kept] for column in (lines, one, other))
     return Network(
         nodes,
         [None] * len(nodes),
-        ids,
+        lines,
         [names[row] for row in kept],
-        *ends(table.name, nodes, ids, one, other),
+        *ends(table.name, nodes, lines, one, other),
         in_service=_in_service(table)[kept],
-        weight=_values(table, "weight", np.nan)[kept],
+        weight=numbers_or(table, "weight", np.nan)[kept],
         electrical=None,
     )
 
@@ -83,37 +83,35 @@ def _branch_table(table: Table, nodes: list[str], branches: Branches) -> Network
     for column in (column for column in ("r_pu", "x_pu") if column in table.cells):
         for row in np.flatnonzero(np.isnan(numbers(table, column))).tolist():
             raise table.error(row, f"{column} is missing; give every branch its impedance")
-    bases = np.unique(_values(table, "base_mva", _USUAL_BASE_MVA))
+    bases = np.unique(numbers_or(table, "base_mva", _USUAL_BASE_MVA))
     if len(bases) > 1 or (bases <= 0).any():
         raise InputError(f"{table.name}: base_mva is not one positive number; give the same in every row")
-    leg = 0.5j * _values(table, "b_pu", 0)
+    leg = 0.5j * numbers_or(table, "b_pu", 0)
     branches = replace(
         branches,
-        impedance=_values(table, "r_pu", 0) + 1j * _values(table, "x_pu", 0),
+        impedance=numbers_or(table, "r_pu", 0) + 1j * numbers_or(table, "x_pu", 0),
         shunt_source=leg,
         shunt_target=leg,
-        tap=turns(_values(table, "tap", 0), _values(table, "shift_deg", 0)),
+        tap=turns(numbers_or(table, "tap", 0), numbers_or(table, "shift_deg", 0)),
         in_service=_in_service(table),
     )
-    return assemble(table.name, Buses(nodes), branches, float(bases.max(initial=0)))
+    buses = Buses(nodes, base_kv=_base_kv(table, nodes, branches))
+    return assemble(table.name, buses, branches, float(bases.max(initial=0)))
 
 
-def _texts(table: Table, column: str) -> list[str]:
-    codes, names = labels(table, column)
-    if all(re.fullmatch(r"[0-9]+\.0+|", name) for name in names):  # saved from a matrix of floats
-        names = [name.partition(".")[0] for name in names]
-    return [names[code] for code in codes.tolist()]
-
-
-def _values(table: Table, column: str, default: float) -> Floats:
-    values = numbers(table, column) if column in table.cells else np.full(len(table.cells), np.nan)
-    for row in np.flatnonzero(np.isinf(values)).tolist():
-        raise table.error(row, f"{column} is infinite; give a finite number")
-    return np.where(np.isnan(values), default, values)
+def _base_kv(table: Table, nodes: list[str], branches: Branches) -> list[float]:
+    found: dict[str, float] = {}
+    for column, buses in (("from_kv", branches.source), ("to_kv", branches.target)):
+        for row, (bus, kv) in enumerate(zip(buses, numbers_or(table, column, 0).tolist(), strict=True)):
+            if kv and found.setdefault(bus, kv) != kv:
+                raise table.error(
+                    row, f"bus {bus} has {kv:g} kV here, and {found[bus]:g} elsewhere; give one"
+                )
+    return [found.get(node, np.nan) for node in nodes]
 
 
 def _in_service(table: Table) -> Bools:
-    texts = _texts(table, "in_service")
+    texts = ids(table, "in_service")
     for row in (row for row, text in enumerate(texts) if text.lower() not in _STATUS):
         raise table.error(row, f"the status is {texts[row][:40]!r}; give 1 for in service, or 0")
     return np.array([_STATUS[text.lower()] for text in texts], bool)
