@@ -13,12 +13,14 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from topowatch.arrays import Floats
 from topowatch.errors import InputError
-from topowatch.formats.recordings import read_recording
-from topowatch.frames import Frames
+from topowatch.formats.recordings import open_recordings
 from topowatch.options import Options, id_list
+from topowatch.recorded import Recorded
 from topowatch.tracking.clock import JUMP_FRAMES
 from topowatch_daemon.broker import ADVICE, Broker
 from topowatch_daemon.control import refuse_live_feed
+from topowatch_daemon.meter import meter
+from topowatch_daemon.reel import Reel
 from topowatch_sim.client import Client
 from topowatch_sim.feed import Feed
 
@@ -29,7 +31,7 @@ _PATIENCE_S = 15.0
 
 
 class _Playable(NamedTuple):
-    fields: dict[str, Floats]
+    fields: dict[str, Any]
     keywords: dict[str, Any]
 
 
@@ -43,7 +45,8 @@ def run(
     **given: Any,
 ) -> None:
     options = Options.parse(**given)
-    frames = read_recording(list(files), options, columns=columns)
+    with meter(files) as progress:
+        frames = open_recordings(files, options, columns=columns, progress=progress)[""]
     playable = _playable(frames, options, metered)
     asyncio.run(refuse_live_feed(broker))
     client = Client(
@@ -56,7 +59,7 @@ def run(
         tls=broker.tls,
     )
     feed = Feed(client, playable, speed=speed or math.inf, heartbeat=heartbeat)
-    ahead = max(_AHEAD_VALUES // frames.values[:, :, 0].size, 10)
+    ahead = max(_AHEAD_VALUES // (len(playable.fields) * len(frames.columns)), 10)
     brake = _Brake(client, ahead if heartbeat == 1 and not metered else min(ahead, _AHEAD_FRAMES_ASKED))
     click.echo(f"Publishing {len(frames):,} frames under {broker.topics.of('')} at {broker}.", err=True)
     bar = Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True))
@@ -77,13 +80,8 @@ def run(
     click.echo(f"Answered {len(feed.asked)} requests to {len(set(feed.asked))} nodes.", err=True)
 
 
-def _playable(frames: Frames, options: Options, metered: str | None) -> _Playable:
+def _playable(frames: Recorded, options: Options, metered: str | None) -> _Playable:
     model = options.model
-    fields = {name: values.T for name, values in zip(model.fields, frames.values, strict=True)}
-    if "action" in fields and all(name.removeprefix("-").isdecimal() for name in options.actions):
-        # In a message, a number stands for its row only if no action has a number for a name.
-        names = np.array([*options.actions, "nan"], float)
-        fields["action"] = names[np.nan_to_num(fields["action"], nan=-1).astype(int)]
     nodes, branches = zip(*frames.columns, strict=True)
     keywords = {"model": model.name, "t": frames.t, "nodes": nodes, "branches": branches}
     if metered is not None:
@@ -92,7 +90,7 @@ def _playable(frames: Frames, options: Options, metered: str | None) -> _Playabl
         keywords["metered"] = buses = id_list("metered", metered)
         if unknown := [bus for bus in buses or [""] if bus not in nodes]:
             raise InputError(f"--metered names {unknown[0]!r}, which the recording lacks; correct it")
-    return _Playable({name: cells for name, cells in fields.items() if not np.isnan(cells).all()}, keywords)
+    return _Playable(Reel(frames, options).fields, keywords)
 
 
 def _ends_of_runs(t: Floats) -> list[int]:

@@ -6,11 +6,11 @@ import re
 import signal
 import subprocess
 import sys
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pytest
 
 from topowatch_sim.ac import Open, simulate
 
@@ -34,10 +34,11 @@ def write_historian(case, path):
     pd.DataFrame(dict(zip(header, cells, strict=True))).to_csv(path, index=False)
 
 
-@pytest.mark.parametrize("other_route", ["historian.csv", "capture.bin"], ids=["capture", "historian"])
-def test_the_guide_ends_with_the_opened_circuit(shared_data, program, free_port, tmp_path, other_route):
-    (tmp_path / "case.m").symlink_to(shared_data / "models" / "pglib_opf_case118_ieee.m")
-    write_historian(tmp_path / "case.m", tmp_path / "historian.csv")
+@contextmanager
+def reader(folder, other_route, case, path, free_port):
+    folder.mkdir()
+    (folder / "case.m").symlink_to(case)
+    write_historian(case, folder / "historian.csv")
     blocks = [block for block in re.findall(r"```sh\n(.*?)```", GUIDE, re.DOTALL) if other_route not in block]
     http = free_port()
     script = "".join(blocks).replace("1883", str(free_port())).replace("9470", str(http))
@@ -46,22 +47,34 @@ def test_the_guide_ends_with_the_opened_circuit(shared_data, program, free_port,
     script = re.sub(
         r"curl -s \S+", r"""until \g<0> | tee api.json | grep -q '"opened"'; do sleep 0.1; done""", script
     )
-    tools = [Path(sys.executable), Path(program("mosquitto", "mosquitto")), Path(program("curl", "curl"))]
-    path = os.pathsep.join([*(str(tool.parent) for tool in tools), *os.get_exec_path()])
-    with (tmp_path / "log").open("w") as log:
+    with (folder / "log").open("w") as log:
         shell = subprocess.Popen(
-            ["sh", "-ec", script],
-            cwd=tmp_path,
+            ["sh", "-ec", script.replace("sleep 1", "sleep 0.1")],
+            cwd=folder,
             env=os.environ | {"PATH": path, "no_proxy": "127.0.0.1"},
             stdout=log,
             stderr=log,
             start_new_session=True,
         )
-        try:
-            status = shell.wait(240)
-        finally:
+    try:
+        yield shell
+    finally:
+        with suppress(ProcessLookupError):  # it failed before it started anything
             os.killpg(shell.pid, signal.SIGKILL)
-    output = (tmp_path / "log").read_text()
-    assert status == 0 and "Acknowledged c1." in output and "Traceback" not in output, output
-    (change,) = json.loads((tmp_path / "api.json").read_text())["changes"]
-    assert (change["kind"], change["branch"]) == ("opened", "37")
+
+
+def test_both_routes_end_with_the_opened_circuit(shared_data, program, free_port, tmp_path):
+    tools = [Path(sys.executable), Path(program("mosquitto", "mosquitto")), Path(program("curl", "curl"))]
+    path = os.pathsep.join([*(str(tool.parent) for tool in tools), *os.get_exec_path()])
+    setting = shared_data / "models" / "pglib_opf_case118_ieee.m", path, free_port
+    # Side by side, since much of each is waiting.
+    with (
+        reader(tmp_path / "capture", "historian.csv", *setting) as capture,
+        reader(tmp_path / "historian", "capture.bin", *setting) as historian,
+    ):
+        statuses = {"capture": capture.wait(240), "historian": historian.wait(240)}
+    for route, status in statuses.items():
+        output = (tmp_path / route / "log").read_text()
+        assert status == 0 and "Acknowledged c1." in output and "Traceback" not in output, output
+        (change,) = json.loads((tmp_path / route / "api.json").read_text())["changes"]
+        assert (change["kind"], change["branch"]) == ("opened", "37")
