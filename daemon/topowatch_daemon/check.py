@@ -10,10 +10,9 @@ import numpy as np
 
 from topowatch.network import Network
 from topowatch.options import Options, id_list
-from topowatch_daemon.table import Terminal
+from topowatch_daemon.table import Terminal, some
 
 _FRAMES = 60  # from the start of the recording
-_NAMED = 12  # branches in one line
 
 
 def run(
@@ -78,15 +77,11 @@ def _print_findings(terminal: Terminal, report: dict[str, Any], *, recorded: boo
     seen = len(report["branches"]) - len(unseen)
     terminal.say(f"{len(report['metered'])} buses are metered, and show the status of {seen} branches.")
     if unseen:
-        terminal.say(f"Unobservable: {_some(unseen)}")
+        terminal.say(f"Unobservable: {some(unseen)}")
     if report["measure_next"]:
         terminal.say("Where another sensor would help most, in turn", "bold")
         rows = [
-            {"bus": site["node"], "branches revealed": _some(site["reveals"])}
+            {"bus": site["node"], "branches revealed": some(site["reveals"])}
             for site in report["measure_next"]
         ]
         terminal.table(rows, {"bus": "s", "branches revealed": "s"})
-
-
-def _some(ids: Sequence[str]) -> str:
-    return ", ".join(ids[:_NAMED]) + (f" and {len(ids) - _NAMED} more" if len(ids) > _NAMED else "")

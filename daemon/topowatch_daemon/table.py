@@ -7,6 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+_NAMED = 12  # ids in one line
 _ENDS = {"source": "s", "target": "s"}
 _EDGE_FORMATS = _ENDS | {"probability": ".3f", "weight": ".4g", "weight_sd": ".2g", "sign": "+d"}
 _CHANGE_FORMATS = {"id": "s", "kind": "s", **_ENDS, "branch": "s", "name": "s"}
@@ -41,7 +42,8 @@ def print_estimate(document: Mapping[str, Any], title: str | None = None) -> Non
     if document["edges"] and "circuits" not in document["edges"][0]:
         terminal.table(document["edges"], _EDGE_FORMATS)
     elif document["edges"] and not document["changes"]:
-        say("No change from the model was found.")
+        blind = any(warning["code"] == "poor_fit" for warning in document["warnings"])
+        say("Cannot tell whether anything has changed." if blind else "No change from the model was found.")
     for node in document["nodes"]:
         if node.get("equation"):
             say(node["equation"])
@@ -57,14 +59,18 @@ def print_estimate(document: Mapping[str, Any], title: str | None = None) -> Non
     for suspect in document["suspect_channels"]:
         where = suspect["node"] + (f", branch {suspect['branch']}" if suspect["branch"] else "")
         say(f"Suspect channel ({suspect['reason']}): {where}")
-    if unseen := document["unobservable"]:
-        say(f"Cannot see {len(unseen)} branches: {', '.join(entry['branch'] for entry in unseen)}")
+    if unseen := [entry["branch"] for entry in document["unobservable"]]:
+        say(f"Cannot see {len(unseen)} branches: {some(unseen)}")
     if asked := document["interrogated"]:
         say(f"Asked {len(asked)} nodes: {', '.join(asked)}")
     if document["measure_next"]:
         say(f"Measure next: {', '.join(document['measure_next'])}")
     for warning in document["warnings"]:
         say(f"Warning ({warning['code']}): {warning['message']}", "yellow")
+
+
+def some(ids: Sequence[str]) -> str:
+    return ", ".join(ids[:_NAMED]) + (f" and {len(ids) - _NAMED} more" if len(ids) > _NAMED else "")
 
 
 def _others(change: Mapping[str, Any]) -> str | None:

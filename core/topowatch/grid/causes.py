@@ -8,14 +8,14 @@ from enum import IntEnum
 
 import numpy as np
 
-from topowatch.arrays import Floats, Ints
+from topowatch.arrays import Bools, Floats, Ints
 from topowatch.grid.comparison import Comparison, Doubt, load_size
 from topowatch.inference.compiled import compiled
 
 
 class Kind(IntEnum):
     OPENED = 0
-    CLOSED = 1
+    CLOSED = 1  # or no longer altered
     ALTERED = 2
     LOAD = 3
     GENERATION = 4
@@ -27,7 +27,8 @@ class Kind(IntEnum):
     CLOCK = 10
     VOLTAGE = 11
     POWER = 12  # a current or power meter
-    LEVEL = 13  # a whole class of rows is off by more, or less, than is usual
+    SLIP = 13  # several clocks go wrong together
+    LEVEL = 14  # a whole class of rows is off by more, or less, than is usual
 
 
 Cause = tuple[int, int, float]  # a cause by its kind, subject and size, which another comparison may share
@@ -38,9 +39,11 @@ RIVAL_KINDS = tuple(kind for kind in Kind if kind not in BRANCH_KINDS)
 CHANNEL_KINDS = (Kind.CLOCK, Kind.VOLTAGE, Kind.POWER)
 
 # The prior odds of one more of a kind, wherever it is. A level has odds of its own.
-RATES = np.array([0.8, 0.3, 0.007, 0.6, 0.8, 1.0, 1.5, 1.5, 0.1, 1.5, 0.1, 0.1, 0.1, 1.0])
+RATES = np.array([0.8, 0.3, 0.007, 0.6, 0.8, 1.0, 1.5, 1.5, 0.1, 1.5, 0.1, 0.1, 0.1, 0.05, 1.0])
 WILD_SIZE = 1.5  # of the worst voltage fault
 _SHEDDING = 0.3  # a whole load is lost less often than a generator
+_EACH_SLIP, _SLIP_SIZE = 1.0, 5.0  # the cost, in log odds, of naming each clock, and of fitting their error
+_SLIP_NOISE, _LEAST_SLIP = 5.0, 0.01  # standard deviations; radians
 _ADDED_RATE = 0.05
 # Multiples of a class's usual variance.
 FLAWLESS = 0.01
@@ -71,7 +74,9 @@ class Causes:
     log_odds: Floats  # besides that of the count of its kind
     cells: Ints  # (entries, 2): into the flattened rows
     variance: Floats  # (entries, 2): added to those cells
+    restores: Bools  # it puts a branch back as the model has it
     counts: Ints  # per kind: how many subjects it has
+    slipped: Ints  # the buses of the one SLIP
 
     @classmethod
     def of(cls, comparison: Comparison) -> "Causes":
@@ -92,8 +97,12 @@ class Causes:
             return 2 * row[:, None] + np.arange(2)
 
         closed, buses = comparison.status != 0, np.arange(grid.buses)
-        opening, closing, none = np.flatnonzero(closed), np.flatnonzero(~closed), np.zeros(2, np.int64)
+        opening, closing = np.flatnonzero(closed), np.flatnonzero(comparison.status != 1)
+        none = np.zeros(2, np.int64)
         add(Kind.OPENED, opening, none, 0.0 * none, (1,))
+        parts[-1][3][grid.as_modelled[opening] == 0] += np.log(
+            counts[Kind.OPENED]
+        )  # it was closed against the model
         add(Kind.CLOSED, closing, none, 0.0 * none, (1,))
         # The data chose a spare's ends from all pairs of buses, unless its meters name it.
         unnamed = np.array([grid.branch_ids[branch] is None for branch in closing.tolist()], bool)
@@ -137,6 +146,9 @@ class Causes:
         add(Kind.VOLTAGE, voltages, both(voltages), np.ones(2), (0.02, 0.15, WILD_SIZE))
         read = np.maximum(np.hypot(*comparison.value[powers].T), 0.3 * scale)
         add(Kind.POWER, powers, both(powers), read[:, None], (0.08, 0.4, 2, 20))
+        slipped = slipped_clocks(comparison)
+        add(Kind.SLIP, slipped[:1], none, 0.0 * none, (1,))
+        parts[-1][3][:] = -np.log(max(len(voltages), 1)) - _EACH_SLIP * len(slipped) - _SLIP_SIZE
 
         for doubt, levels in (_LEVELS_WITH_BASELINE if comparison.baseline else _LEVELS_WITH_MODEL).items():
             add(Kind.LEVEL, np.array([doubt]), none, 0.0 * none, levels)
@@ -146,7 +158,11 @@ class Causes:
                 )
                 part[3][:] = np.log(_IDEAL_ODDS if ideal else _LEVEL_ODDS)
         kind, subject, size, log_odds, cells, variance = map(np.concatenate, zip(*parts, strict=True))
-        return cls(kind.astype(np.int64), subject, size, log_odds, cells, variance, counts)
+        restores = np.zeros(len(kind), bool)
+        restores[: len(opening) + len(closing)] = np.r_[
+            grid.as_modelled[opening] == 0, grid.as_modelled[closing] == 1
+        ]
+        return cls(kind.astype(np.int64), subject, size, log_odds, cells, variance, restores, counts, slipped)
 
     def find(self, kind: int, subject: int, size: float) -> list[int]:
         """The entry, if there is one."""
@@ -155,6 +171,20 @@ class Causes:
     def slab_gains(self, score: Floats, information: Floats) -> Floats:
         """The gain in log evidence that each entry's variance would bring, as if rows were independent."""
         return _slab_gains(self.cells, self.variance, score.ravel(), information.ravel())
+
+
+def slipped_clocks(comparison: Comparison) -> Ints:
+    """The buses whose angles have all turned by the same amount, if hardly any other has turned at all."""
+    buses = np.flatnonzero(np.isfinite(comparison.fixed[: comparison.grid.buses, 0]))
+    if not comparison.baseline or len(buses) < 4:
+        return buses[:0]
+    turn = comparison.value[buses, 0] - comparison.start[buses, 0]
+    turn -= np.quantile(turn, 0.5, method="lower")
+    spread = _SLIP_NOISE * np.sqrt(comparison.doubts[Doubt.SENSOR, buses, 0]) + _LEAST_SLIP / 2
+    if (turned := np.abs(turn) > np.maximum(spread, _LEAST_SLIP)).sum() < 2:
+        return buses[:0]
+    alike = turned & (np.abs(turn - np.median(turn[turned])) < spread)
+    return buses[alike] if alike.sum() >= max(2, 0.8 * turned.sum()) else buses[:0]
 
 
 @compiled

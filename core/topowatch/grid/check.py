@@ -10,7 +10,8 @@ from topowatch.frames import Column, Frames
 from topowatch.grid.belief import belief
 from topowatch.grid.circuits import Grid
 from topowatch.grid.comparison import with_model
-from topowatch.grid.episode import Episode, Examiner, Survey
+from topowatch.grid.episode import Episode
+from topowatch.grid.examiner import Examiner, Survey
 from topowatch.grid.groups import BELIEVED
 from topowatch.grid.health import Health
 from topowatch.grid.inquiry import Fault

@@ -10,12 +10,13 @@ from scipy.sparse import coo_array, csr_array
 from topowatch.arrays import Complexes, Floats, Ints
 from topowatch.grid.circuits import Grid
 from topowatch.grid.comparison import Doubt, with_baseline
-from topowatch.grid.episode import Survey
-from topowatch.grid.meters import Meters, read_frame
+from topowatch.grid.examiner import Survey
+from topowatch.grid.meters import Meters, read_frame, read_frames
 from topowatch.grid.scorer import GridScorer
 from topowatch.grid.summary import Summary
 from topowatch.inference.block_sparse import solve
 from topowatch.inference.compiled import compiled
+from topowatch.tracking.estimator import Readings
 
 REACH = 24  # frames: the oldest step that a scan can find
 _KEPT = 64  # frames
@@ -25,6 +26,8 @@ _TUNED_TO = 8.0  # frames: the scores have unit variance for a mean of this many
 _DRIFT_SHARE = 0.3  # of that variance, which is allowed whatever the noise
 _QUIET_GENERATION = 0.1  # over a second, generators move less than the search allows them to
 _LEAST_JITTER = 0.02
+_LEAST_SQUARE = 1e-8
+_EXPECTED = 2.2  # how much more a step counts where a change may be undone
 _JUMP = 60.0  # squared standard deviations from one frame to the next
 _ECHO, _ECHO_DECAY, _ECHO_FRAMES = 0.02, 0.7, 10  # a jump this much weaker than the last is only its swing
 
@@ -52,6 +55,7 @@ class Detector:
         self._scores = np.zeros((_KEPT, self._read.shape[0]), np.float32)
         self._jitter = np.full((2, self._read.shape[0]), _TUNED_TO)  # followed slowly, and quickly
         self._shares = noise.share(np.maximum(np.arange(_KEPT + 1.0), 1))
+        self._lift = np.repeat(np.where(status == grid.as_modelled, 1, _EXPECTED), 2)
         self._count, self._peak, self._last_jump = 0, 0.0, 0
 
     def jumped(self, meters: Meters, values: Floats) -> bool:
@@ -71,10 +75,24 @@ class Detector:
 
     def scan(self) -> Step:
         """The clearest step in the last frames."""
-        strength, age = _scan(self._scores, self._count, self._jitter[0], self._shares)
+        strength, age = _scan(self._scores, self._count, self._jitter[0], self._shares, self._lift)
         # The jitter is only an estimate, and the more scores there are, the larger is the largest by chance.
         freedom = 0.7 * min(self._count + 1, _MOST_FRAMES)
         return Step(freedom * math.log1p(strength / freedom) - 2 * math.log(self._scores.shape[1]), age)
+
+
+def steady_frames(meters: Meters, readings: Readings) -> int:
+    """How many of the first few frames, which no detector has seen, come after their last jump."""
+    frames = read_frames(meters, readings.values)[0].reshape(len(readings), -1)
+    squares = np.diff(frames[:, np.isfinite(frames).all(axis=0)], axis=0) ** 2
+    if not squares.size:
+        return len(readings)
+    if len(squares) < 3:  # too few to tell noise from a step
+        return 1
+    usual = np.median(squares, axis=0)
+    against = squares / (usual + np.median(usual) + _LEAST_SQUARE)
+    jumps = np.flatnonzero(np.count_nonzero(against > _JUMP, axis=1) > 1)
+    return len(squares) - int(jumps[-1]) if len(jumps) else len(readings)
 
 
 def _operators(linear: GridScorer) -> tuple[csr_array, csr_array]:
@@ -138,7 +156,7 @@ def _push(scores: Floats, kept: Floats, count: int, jitter: Floats) -> tuple[flo
 
 
 @compiled
-def _scan(kept: Floats, count: int, jitter: Floats, shares: Floats) -> tuple[float, int]:
+def _scan(kept: Floats, count: int, jitter: Floats, shares: Floats, lift: Floats) -> tuple[float, int]:
     frames, series = min(count, _KEPT), kept.shape[1]
     total, recent = np.zeros(series), np.zeros(series)
     for frame in range(frames):
@@ -150,7 +168,7 @@ def _scan(kept: Floats, count: int, jitter: Floats, shares: Floats) -> tuple[flo
         share, strength, sharpness = shares[after] + shares[before], 0.0, 0.0
         for k in range(series):
             recent[k] += kept[frame, k]
-            square = (recent[k] / after - (total[k] - recent[k]) / before) ** 2
+            square = lift[k] * (recent[k] / after - (total[k] - recent[k]) / before) ** 2
             strength = max(strength, square / (share * jitter[k] + _DRIFT_SHARE))
             sharpness = max(sharpness, square / (jitter[k] + _DRIFT_SHARE))
         strongest = max(strongest, strength)

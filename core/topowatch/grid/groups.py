@@ -65,18 +65,42 @@ def grouped(explanations: Sequence[tuple[float, Mapping[int, complex]]], since: 
 
 def folded(grid: Grid, earlier: Sequence[Group], later: Sequence[Group]) -> list[Group]:
     """The differences from the model, once `later` changes have followed `earlier` ones."""
-    groups = list(earlier)
+    groups, fresh = list(earlier), []
     for group in later:
-        named = {option.branch for option in group.options}
-        for place, old in enumerate(groups[: len(earlier)]):
-            if old.options[0].branch in named:
-                undone = sum(o.probability for o in group.options if o.branch == old.options[0].branch)
-                groups[place] = old.scaled(max(1 - undone, 0.0))
-        differing = tuple(option for option in group.options if differs(grid, option))
-        if differing:
+        groups = _overtaken(groups, group)
+        if differing := tuple(option for option in group.options if differs(grid, option)):
             undoing = sum(option.probability for option in group.options if option not in differing)
-            groups.append(Group(differing, max(group.probability - undoing, 0.0), group.since))
-    return [group for group in groups if group.probability >= WORTH_KEEPING]
+            fresh.append(Group(differing, max(group.probability - undoing, 0.0), group.since))
+    return [group for group in groups + fresh if group.probability >= WORTH_KEEPING]
+
+
+def _overtaken(groups: list[Group], later: Group) -> list[Group]:
+    """What is left of `groups` after a change to some of the same branches."""
+    chances = [
+        sum(o.probability for o in later.options if o.branch == group.options[0].branch) for group in groups
+    ]
+    touched = sorted(
+        (place for place, chance in enumerate(chances) if chance), key=lambda place: -chances[place]
+    )
+    left = list(groups)
+    if touched:
+        # One of them is gone. If it may as well have been another, that one is now in the same doubt.
+        gone = groups[touched[0]]
+        left[touched[0]] = gone.scaled(max(1 - sum(chances), 0.0))
+        for place in touched[1:]:
+            other = gone.options[0]._replace(probability=chances[place] * gone.probability)
+            left[place] = groups[place]._replace(
+                options=(*groups[place].scaled(1 - chances[place]).options, other)
+            )
+    for place, group in enumerate(left):
+        # What changes now cannot have been the alternative before.
+        lead, *others = group.options
+        ruled_out = [o for o in others if o[:2] == later.options[0][:2] and later.probability >= BELIEVED]
+        lead = lead._replace(probability=lead.probability + sum(option.probability for option in ruled_out))
+        left[place] = group._replace(
+            options=(lead, *(option for option in others if option not in ruled_out))
+        )
+    return left
 
 
 def differs(grid: Grid, option: Option) -> bool:

@@ -24,6 +24,10 @@ def improvement(inquiry: Inquiry) -> Floats:
         if (branches := scorer.of_kinds(support, *BRANCH_KINDS)) != named:
             first, total = rivals.get(tuple(branches), (support, 0.0))
             rivals[tuple(branches)] = first, total + probability
+    if inquiry.comparison.baseline and not named:  # asking is cheap, however rare changes have been
+        lift = np.exp(-scorer.log_branch_odds)
+        whole = 1 + (lift - 1) * sum(total for _, total in rivals.values())
+        rivals = {key: (first, lift * total / whole) for key, (first, total) in rivals.items()}
     ranked = sorted(rivals.items(), key=lambda item: -item[1][1])
     # Those that only add a branch to the best are the unseen outages below.
     specific = best.difference(scorer.of_kinds(best, Kind.LEVEL))

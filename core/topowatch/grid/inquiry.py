@@ -19,12 +19,15 @@ from topowatch.grid.causes import (
     Kind,
 )
 from topowatch.grid.comparison import Baseline, Comparison, Doubt
+from topowatch.grid.evidence import Support
 from topowatch.grid.fit import Reference, wrapped
 from topowatch.grid.groups import SAME_ADMITTANCE
-from topowatch.grid.scorer import GridScorer, Support
+from topowatch.grid.scorer import GridScorer
 from topowatch.grid.screen import Screen
 from topowatch.grid.triage import MOST_FAULTY, contradicted_flows, wild_voltages
 from topowatch.inference.support_search import SupportSearch
+
+Explanations = list[tuple[float, dict[int, complex]]]
 
 _MARGIN = 5.0
 _WORK = 200_000  # buses x supports; a large grid's changes lie apart, and need less searching
@@ -77,7 +80,8 @@ class Inquiry:
         likely = (support for support, probability in search.posterior().items() if probability > 0.02)
         if any(scorer.of_kinds(support, *BRANCH_KINDS) for support in likely):
             search.widen(_RUNNERS_UP)
-        self.best, self.score, self.posterior = search.best, search.scores[search.best], search.posterior()
+        self.best, self.score = search.best, search.scores[search.best]
+        self.posterior = search.posterior()
 
     @cached_property
     def screen(self) -> Screen:
@@ -95,10 +99,19 @@ class Inquiry:
         faulty = len(self.scorer.of_kinds(self.best, Kind.CLOCK, Kind.VOLTAGE))
         return (
             self.scorer.fits[self.best].misfit < _POOR_FIT * (self.scorer.readings + 10)
+            and self.comparison.summary.dark.sum() <= self.comparison.metered.sum()
             and faulty <= MOST_FAULTY * self.comparison.metered.sum() + 1
         )
 
-    def explanations(self) -> list[tuple[float, dict[int, complex]]]:
+    @property
+    def is_strained(self) -> bool:
+        """Whether the best needs a cause that is rare, and loose enough to mimic others."""
+        closed = self.causes.subject[self.scorer.of_kinds(self.best, Kind.CLOSED)]
+        return bool(
+            self.scorer.of_kinds(self.best, Kind.ALTERED, Kind.LEAK) or (closed >= self.grid.modelled).any()
+        )
+
+    def explanations(self) -> Explanations:
         """Each support's probability, and the new share of each branch that it changes."""
         scorer, causes, found, altered = self.scorer, self.causes, [], dict[int, complex]()
         for support, probability in self.posterior.items():
@@ -123,7 +136,8 @@ class Inquiry:
         """The meter rows that are very likely wrong."""
         causes, blame, found = self.causes, dict.fromkeys(self._contradicted.tolist(), 1.0), {}
         for support, probability in self.posterior.items():
-            for row in set(causes.subject[self.scorer.of_kinds(support, *CHANNEL_KINDS)].tolist()):
+            slipped = causes.slipped.tolist() if self.scorer.of_kinds(support, Kind.SLIP) else []
+            for row in {*causes.subject[self.scorer.of_kinds(support, *CHANNEL_KINDS)].tolist(), *slipped}:
                 blame[row] = blame.get(row, 0.0) + probability
         for row in sorted(row for row, probability in blame.items() if probability > _GUILTY):
             found[row] = _fault(row < self.grid.buses, self.comparison.value[row], self.screen.fitted[row])
@@ -203,7 +217,7 @@ class Inquiry:
                 detour(steady | switched, SWITCHING_KINDS)
 
     def _is_plain(self, search: SupportSearch[int], start: Support) -> bool:
-        """Whether the best is a large effect of opened branches, with meters at both ends to rule out rivals."""
+        """Whether the best is a large effect of opened branches, whose ends all have meters."""
         best, comparison, rows = search.best, self.comparison, self.grid.rows
         opened = self.scorer.of_kinds(best, Kind.OPENED)
         if len(opened) < len(best) - len(self.scorer.of_kinds(best, Kind.LEVEL)):

@@ -4,7 +4,8 @@ import numpy as np
 
 from topowatch.arrays import Ints
 from topowatch.grid.circuits import Grid
-from topowatch.grid.episode import Episode, Survey
+from topowatch.grid.episode import Episode
+from topowatch.grid.examiner import Survey
 from topowatch.grid.inquiry import Fault, offset
 from topowatch.posterior import Suspect
 

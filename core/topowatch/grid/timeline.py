@@ -9,7 +9,7 @@ from topowatch.grid.episode import Span
 
 _FAULT_CYCLES = 6.02
 _LEAST_FRAMES, _FIRST_LOOK = 4, 8
-_UNTRIED, _LEAST_ODDS = 100, 2e-4  # frames over which a change is as likely as not
+_UNTRIED, _LEAST_ODDS = 3, 0.01  # the steps in which a change is as likely as not
 ODDS_AT_START = 0.04  # that the model is wrong from the first frame
 _MATURE = 32  # frames after a step, from when they can serve as the baseline for the next
 _LONGEST_CHAIN = 32  # frames: steps that follow each other for longer are set against a newer baseline
@@ -24,7 +24,7 @@ class Timeline:
     chain: int = 0  # frames since `before`
     young: bool = True  # the step is still being looked at
     abrupt: bool = True  # its frame is certain
-    quiet: int = 0  # frames since a branch last changed
+    quiet: int = 0  # steps since a branch last changed
     looked: int = 0  # how many steady frames there were at the last look
 
     @property
@@ -43,7 +43,7 @@ class Timeline:
 
     @property
     def branch_odds(self) -> float:
-        """The longer a grid has gone without a change, the less likely is one at any given step."""
+        """The more steps that have passed with no change to a branch, the less likely is one at the next."""
         odds = max(min(1.0, _UNTRIED / max(self.quiet, 1)), _LEAST_ODDS)
         return odds if self.before else ODDS_AT_START
 
@@ -64,7 +64,6 @@ class Timeline:
         self.frames.append((position, t))
         self.steady += 1
         self.chain += 1
-        self.quiet += 1
 
     def step(self, age: int, *, abrupt: bool) -> None:
         """The last `age` frames differ from those before them."""
@@ -72,6 +71,7 @@ class Timeline:
             return
         if not self.young or (self.looked and (self.before is None or self.chain > _LONGEST_CHAIN)):
             self.before, self.chain = (self.start[0], self.frames[-age - 1][0]), age
+            self.quiet += 1
         self.start, self.steady, self.looked = self.frames[-age], age, 0
         self.young, self.abrupt = True, abrupt
 

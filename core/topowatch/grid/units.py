@@ -52,7 +52,9 @@ def corrections(grid: Grid, readings: Readings) -> list[Correction]:
 
     def correct(trials: Iterable[tuple[Correction, ...]], misfit: Callable[..., float]) -> None:
         if (now := misfit(())) > _FITS:
-            scored = [(misfit(fixes) / _BETTER ** len(fixes), fixes) for fixes in trials]
+            left = [(misfit(fixes), fixes) for fixes in trials]
+            # A correction that only makes nonsense a little less so is no advice.
+            scored = [(off / _BETTER ** len(fixes), fixes) for off, fixes in left if off <= 2 * _FITS]
             found.extend(min([(now, ()), *scored], key=lambda trial: np.nan_to_num(trial[0], nan=np.inf))[1])
 
     def off_nominal(fixes: Iterable[Correction]) -> float:

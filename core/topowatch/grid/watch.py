@@ -10,8 +10,9 @@ from topowatch.errors import InputError
 from topowatch.grid import memory, rehearsal
 from topowatch.grid.belief import belief
 from topowatch.grid.circuits import Grid
-from topowatch.grid.detector import REACH, Detector
-from topowatch.grid.episode import LONGEST, Episode, Examiner
+from topowatch.grid.detector import REACH, Detector, steady_frames
+from topowatch.grid.episode import LONGEST, Episode
+from topowatch.grid.examiner import Examiner
 from topowatch.grid.groups import BELIEVED, Group, folded
 from topowatch.grid.health import Health
 from topowatch.grid.meters import Meters
@@ -26,7 +27,7 @@ _SCAN_EVERY = 4  # frames
 _ALARM, _FAINT_ALARM = 9.0, 0.5  # an alarm only starts a search
 _SURVEY_EVERY = 300  # frames
 _RETRY_EVERY, _LEAST_RETRY = 32, 12  # frames, while a channel is left out
-_SURVEY_ODDS = math.exp(-5)  # a change that came with no step needs more evidence
+_SURVEY_ODDS = math.exp(-11)  # a change that came with no step needs more evidence
 _LONG_FAULT_S = 0.3
 
 
@@ -50,9 +51,7 @@ class GridWatch:
             return False
         unwell, timeline = self._follow(frame, 0), self._timeline
         retry = max(_RETRY_EVERY, min(self._grid.buses // 4, _SURVEY_EVERY))
-        survey = not timeline.young and self._unsurveyed >= (
-            retry if self._suspects.convicted else _SURVEY_EVERY
-        )
+        survey = not timeline.young and self._unsurveyed >= (retry if self._has_faults else _SURVEY_EVERY)
         return unwell or timeline.due or survey
 
     def solve(self, readings: Readings, rng: np.random.Generator) -> tuple[Posterior, list[Shift]]:
@@ -73,7 +72,7 @@ class GridWatch:
             self._look(readings)
         if readings.asked:
             self._revise(readings)
-        retry = self._suspects.convicted and self._unsurveyed >= _LEAST_RETRY
+        retry = self._has_faults and self._unsurveyed >= _LEAST_RETRY
         if not timeline.young and (retry or self._unsurveyed >= _SURVEY_EVERY):
             self._survey(readings)
         if examined != ([episode.basis for episode in self._episodes], self._suspects.unwell):
@@ -136,6 +135,10 @@ class GridWatch:
     def _episodes(self) -> list[Episode]:
         return [episode for episode in (self._kept, self._current) if episode]
 
+    @property
+    def _has_faults(self) -> bool:
+        return bool(self._suspects.convicted or (self._current and self._current.faults))
+
     def _groups(self, *episodes: Episode | None) -> list[Group]:
         groups = self._known
         for episode in filter(None, episodes):
@@ -174,6 +177,9 @@ class GridWatch:
     def _look(self, readings: Readings) -> None:
         """Examine the newest step."""
         timeline, current = self._timeline, self._current
+        if self._detector is None and timeline.before is None and timeline.steady <= REACH:
+            age = steady_frames(self._meters, readings.span(len(readings) - timeline.steady, None))
+            timeline.step(age, abrupt=True)
         episode = Episode(
             timeline.before, (timeline.start[0], timeline.position), timeline.start[1], timeline.branch_odds
         )
@@ -205,7 +211,7 @@ class GridWatch:
             len(readings) - min(recent, LONGEST), int(readings.position.searchsorted(timeline.start[0]))
         )
         span = float(readings.position[first]), timeline.position
-        episode = Episode(None, span, float(readings.t[first]), _SURVEY_ODDS * min(timeline.branch_odds, 0.2))
+        episode = Episode(None, span, float(readings.t[first]), _SURVEY_ODDS)
         self._examine(episode, readings)
         if self._examiner.survey and self._suspects.acquit(self._examiner.survey):
             self._examine(episode, readings)
