@@ -237,3 +237,44 @@ def test_a_model_that_has_caught_up_clears_the_change():
 def test_ids_are_held_to_the_model(nodes, branches, message):
     with pytest.raises(topowatch.InputError, match=message):
         topowatch.Tracker("ac", network="ieee14").observe(0, {"v_mag_pu": [1.0, 1.0]}, nodes, branches)
+
+
+def test_twins_that_both_opened_clear_one_by_one():
+    events = [ac.Open(60, "66"), ac.Open(60, "67"), ac.Close(130, "67"), ac.Close(200, "66")]
+    scenario, tracker = (
+        ac.simulate(seed=0, frames=220, events=events),
+        topowatch.Tracker("ac", network="ieee118"),
+    )
+    stream(tracker, scenario, slice(190))
+    (change,) = tracker.estimate().changes
+    assert change["probability"] > 0.9 and len(change["alternatives"]) == 1
+    stream(tracker, scenario, slice(190, None))
+    assert not tracker.estimate().changes
+
+
+def test_the_closing_of_a_line_that_was_open_unseen_raises_nothing():
+    lines, metered = [ac.Open(0, "11"), ac.Close(70, "11")], ["2", "3", "12", "15", "30", "49", "69", "100"]
+    assert not infer(*lines, frames=90, metered=metered).changes
+
+
+def test_clocks_that_slip_together_are_no_change():
+    buses = ["3", "5", "8", "9", "30"]
+    document = infer(*(ac.SensorFailure(60, bus, "clock", size=0.1) for bus in buses)).to_dict()
+    assert not document["changes"]
+    assert [(entry["node"], entry["reason"]) for entry in document["suspect_channels"]] == [
+        (bus, "clock") for bus in buses
+    ]
+
+
+@pytest.mark.parametrize("frame", [2, 6])
+def test_a_trip_in_the_first_frames(frame):
+    assert history(infer(ac.Open(frame, "37"), frames=40)) == [("change", "opened", "37")]
+
+
+def test_a_feed_of_zeros_opens_nothing():
+    scenario = ac.simulate(seed=0, frames=120, events=[ac.Open(40, "37")])
+    for cells in scenario.fields.values():
+        cells[100:] = 0
+    estimate = topowatch.infer(scenario.fields, **scenario.keywords)
+    assert named(estimate) == [("opened", "37")]
+    assert "poor_fit" in [warning["code"] for warning in estimate.warnings]

@@ -67,6 +67,8 @@ class Inquiry:
             for entry in causes.find(kind, subject, size)
         )
         search.climb(start)
+        if wild := frozenset(scorer.of_kinds(search.best & start, Kind.CLOCK, Kind.VOLTAGE)):
+            search.climb(start - wild, _DETOUR)  # a large event turns angles too
         if not comparison.baseline and not earlier and self._typical_square(search.best) < _TOO_GOOD:
             # Most meters fit so well that the allowance for their errors may be hiding something.
             levels = (causes.find(Kind.LEVEL, doubt, FLAWLESS) for doubt in (Doubt.SENSOR, Doubt.MODEL))

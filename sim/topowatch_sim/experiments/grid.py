@@ -116,8 +116,13 @@ BESIDE = {
 def run(plan: Plan) -> str:
     at_random = replace(ASKED, strategy="random")
     beside = {(title, share): _at(trial, share) for title, trial in BESIDE.items() for share in (1.0, 0.25)}
-    trials = list(dict.fromkeys([*(target.trial for target in TARGETS), at_random, *beside.values()]))
+    trials = list(dict.fromkeys([*(target.trial for target in TARGETS), at_random]))
     tallies = {trial: Tally(scores) for trial, scores in plan.repeat("grid", attempt, trials).items()}
+    fewer = replace(plan, seeds=plan.seeds[: (len(plan.seeds) + 1) // 2])
+    tallies |= {
+        trial: Tally(scores)
+        for trial, scores in fewer.repeat("beside", attempt, list(beside.values())).items()
+    }
 
     rows = []
     for title, trial, name, must, aim in TARGETS:
@@ -152,7 +157,7 @@ def run(plan: Plan) -> str:
             f"Simulated, on IEEE-118 with {BEFORE} frames before the event and {AFTER} after; "
             f"seeds {plan.seeds[0]} to {plan.seeds[-1]}.",
             table(["target", "measured", "must", "aim", "met"], rows),
-            "One line, under other conditions.",
+            f"One line, under other conditions; seeds {fewer.seeds[0]} to {fewer.seeds[-1]}.",
             table(["case", "measured", "hits", "precision", "wrong above 0.9", "CPU s"], others),
             f"{seconds:,} s of normal operation at 30 frames a second.",
             table(["measured", "disturbances", "false changes", "false suspects", "CPU s"], quiet),
