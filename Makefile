@@ -10,7 +10,7 @@ demo: $(VENV)/installed
 	$(BIN)/topowatch demo $(ARGS)
 
 test: $(VENV)/installed-$(EXTRAS)
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/installed-$(EXTRAS)
 	$(BIN)/ruff check .
