@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import logit, ndtr
+import scipy
 
 from topowatch.arrays import Floats, Ints
 from topowatch.errors import InputError
@@ -21,15 +21,17 @@ Oracle = Callable[[Posterior], tuple[Floats, Floats]]
 def gaussian_improvement(mean: Floats, spread: Floats) -> Floats:
     """The mean of max(0, x) for normal x: eq. 14 of Wan et al."""
     z = np.clip(mean / np.maximum(spread, 1e-150), -40, 40)
-    improvement: Floats = mean * ndtr(z) + spread * np.exp(-z * z / 2) / np.sqrt(2 * np.pi)
+    improvement: Floats = mean * scipy.special.ndtr(z) + spread * np.exp(-z * z / 2) / np.sqrt(2 * np.pi)
     return improvement
 
 
 def decision_improvement(probability: Floats, separation: Floats) -> Floats:
     """The fall in the chance of a wrong yes-or-no call, from data with means `separation` sd apart."""
     probability = np.clip(probability, 1e-12, 1 - 1e-12)
-    lean, half = logit(probability) / np.maximum(separation, 1e-9), separation / 2
-    wrong_after = probability * ndtr(-half - lean) + (1 - probability) * ndtr(-half + lean)
+    lean, half = scipy.special.logit(probability) / np.maximum(separation, 1e-9), separation / 2
+    wrong_after = probability * scipy.special.ndtr(-half - lean) + (1 - probability) * scipy.special.ndtr(
+        -half + lean
+    )
     improvement: Floats = np.maximum(np.minimum(probability, 1 - probability) - wrong_after, 0)
     return improvement
 

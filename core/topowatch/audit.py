@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
+import scipy
 
 from topowatch.arrays import Floats
 from topowatch.options import Options
@@ -41,13 +41,15 @@ class Measured(NamedTuple):
         misfit = (self.weight[..., None] - weights) ** 2 / sd**2
         each = np.where(seen, -np.log(sd) - (freedom + 1) / 2 * np.log1p(misfit / freedom), 0)
         prior = -(_NODES**2) / 2
-        return np.asarray(logsumexp(each.sum(axis=0) + prior, axis=-1) - logsumexp(prior))
+        return np.asarray(
+            scipy.special.logsumexp(each.sum(axis=0) + prior, axis=-1) - scipy.special.logsumexp(prior)
+        )
 
     def favours(self, one: tuple[float, float], other: tuple[float, float]) -> float:
         """The log Bayes factor between two (weight, spread), given that `one` may have begun only lately."""
         factors = self.log_likelihood(*one) - self.log_likelihood(*other)
         chances = 0.5 * 0.5 ** np.arange(len(factors))
-        return float(logsumexp(factors, b=chances / chances.sum()))
+        return float(scipy.special.logsumexp(factors, b=chances / chances.sum()))
 
 
 def measure(

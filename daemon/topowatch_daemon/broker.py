@@ -66,27 +66,41 @@ class Broker:
         host = f"[{self.host}]" if ":" in self.host else self.host
         return f"{'mqtts' if self.tls else 'mqtt'}://{host}:{self.port}"
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Keywords for an `aiomqtt.Client`."""
+        return {
+            "hostname": self.host,
+            "port": self.port,
+            "username": self.username,
+            "password": self.password,
+            "tls_context": self.tls,
+            "keepalive": _KEEPALIVE_S,
+            "socket_options": [(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
+        }
+
     @asynccontextmanager
     async def connect(
         self, kinds: Iterable[str], filters: Iterable[str] = (), **session: Any
     ) -> AsyncIterator[aiomqtt.Client]:
-        """A new client, subscribed to these kinds of our own topics, and to these filters of others'."""
-        wanted = [*map(self.topics.of, kinds), *filters]
-        async with aiomqtt.Client(
-            self.host,
-            self.port,
-            username=self.username,
-            password=self.password,
-            tls_context=self.tls,
-            keepalive=_KEEPALIVE_S,
-            socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
-            **session,
-        ) as client:
-            granted = await client.subscribe([(topic, 1) for topic in wanted]) if wanted else ()
-            for topic, code in zip(wanted, granted, strict=False):
-                if isinstance(code, ReasonCode) and code.is_failure:
-                    raise aiomqtt.MqttError(f"its access list refuses a subscription to {topic}")
+        """A new client, subscribed as by `subscribe`."""
+        async with aiomqtt.Client(**self.settings, **session) as client:
+            await self.subscribe(client, kinds, filters)
             yield client
+
+    async def subscribe(
+        self,
+        client: aiomqtt.Client,
+        kinds: Iterable[str],
+        filters: Iterable[str],
+        timeout: float | None = None,
+    ) -> None:
+        """To these kinds of our own topics, and to these filters of others'."""
+        wanted = [*map(self.topics.of, kinds), *filters]
+        granted = await client.subscribe([(topic, 1) for topic in wanted], timeout=timeout) if wanted else ()
+        for topic, code in zip(wanted, granted, strict=False):
+            if isinstance(code, ReasonCode) and code.is_failure:
+                raise aiomqtt.MqttError(f"its access list refuses a subscription to {topic}")
 
 
 def _password() -> str | None:

@@ -7,13 +7,13 @@ from typing import Any, Literal
 
 import click
 
+from topowatch.cluster import dask_executor
 from topowatch.errors import InputError
 from topowatch.estimate import Estimate
 from topowatch.formats.plot import as_picture, check_plot
 from topowatch.formats.results import as_csv, as_graphml, as_json
 from topowatch.models import find_model
 from topowatch.offline import infer, infer_by
-from topowatch_daemon.cluster import dask_executor
 from topowatch_daemon.files import check_outputs, write_all
 from topowatch_daemon.meter import meter
 
@@ -37,7 +37,7 @@ def run(
         raise InputError(f"--output cannot write {suffix}; end the name in .json, .csv, .tsv or .graphml")
     if by and (plot or suffix == ".graphml"):
         raise InputError("--by gives several graphs, and a plot or GraphML holds one; write JSON or CSV")
-    if scheduler and not find_model(options["model"]).directed:
+    if scheduler and find_model(options["model"]).electrical:
         raise InputError(f"--scheduler does not fit the model {options['model']!r}; leave it out")
 
     with dask_executor(scheduler) if scheduler else nullcontext() as executor, meter(files) as progress:

@@ -1,6 +1,5 @@
 """The daemon's MQTT client. All that reaches into aiomqtt's and paho's private parts is here."""
 
-import socket
 import ssl
 import struct
 from collections.abc import Callable, Sequence
@@ -11,7 +10,6 @@ import paho.mqtt.client as mqtt
 
 from topowatch_daemon.broker import Broker
 
-_KEEPALIVE_S = 15
 _READ_BYTES = 2**18
 
 
@@ -22,15 +20,7 @@ class Link(aiomqtt.Client):
     """
 
     def __init__(self, broker: Broker, receive: Callable[[mqtt.MQTTMessage], None], **session: Any) -> None:
-        super().__init__(
-            broker.host,
-            broker.port,
-            username=broker.username,
-            password=broker.password,
-            tls_context=broker.tls,
-            keepalive=_KEEPALIVE_S,
-            **session,
-        )
+        super().__init__(**broker.settings, **session)
         paho, connect = self._client, self._client._create_socket
         # Before connecting, since a session's queued messages follow the broker's first answer.
         paho.manual_ack_set(True)
@@ -53,7 +43,6 @@ class _ReadAhead:
     """paho reads a packet in three system calls or more, and each would wait its turn behind the worker."""
 
     def __init__(self, connection: Any) -> None:
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._connection = connection
         self._buffer, self._at = b"", 0
 

@@ -12,7 +12,6 @@ import msgspec
 from paho.mqtt.client import MQTTMessage
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
-from paho.mqtt.reasoncodes import ReasonCode
 
 from topowatch_daemon.broker import ADVICE, Broker
 from topowatch_daemon.door import Door
@@ -150,14 +149,9 @@ class Session:
 
     async def _send(self, client: aiomqtt.Client) -> None:
         """The broker's answers queue behind its backlog, so only the keep-alive says that it has gone."""
-        topics = self._broker.topics
-        wanted = [*map(topics.of, INPUTS), *self._door.filters]
-        granted = await client.subscribe([(topic, 1) for topic in wanted], timeout=math.inf)
-        for topic, code in zip(wanted, granted, strict=False):
-            if isinstance(code, ReasonCode) and code.is_failure:
-                raise aiomqtt.MqttError(f"its access list refuses a subscription to {topic}")
+        await self._broker.subscribe(client, INPUTS, self._door.filters, timeout=math.inf)
         self.connected = True
-        log.info("subscribed under %s at %s", topics.of(""), self._broker)
+        log.info("subscribed under %s at %s", self._broker.topics.of(""), self._broker)
         self._outbox.resend_retained()
         self._on_connect()
         while True:

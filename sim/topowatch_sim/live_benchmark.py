@@ -7,6 +7,7 @@ import subprocess
 import sys
 import uuid
 from statistics import fmean
+from tempfile import TemporaryDirectory
 
 import click
 
@@ -65,7 +66,11 @@ def main(
         name = f"benchmark-{uuid.uuid4().hex[:8]}"
         options = ["--broker", f"mqtt://{host}:{port}", "--name", name, "--model", scenario, "--http", ":0"]
         command = [sys.executable, "-m", "topowatch_daemon", "serve", "--quiet", *options]
-        with Client(host, port, name) as client, subprocess.Popen(command) as daemon:
+        with (
+            TemporaryDirectory() as state,
+            Client(host, port, name) as client,
+            subprocess.Popen([*command, "--state-dir", state]) as daemon,
+        ):
             try:
                 client.wait_online()
                 played = preset(scenario, frames, noise, seed=seed, change_at=change_at)

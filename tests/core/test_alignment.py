@@ -67,6 +67,22 @@ def test_times_within_a_quarter_of_a_frame_are_one_frame(split):
     assert is_right(found, 40)
 
 
+@pytest.mark.parametrize(("frame", "values"), [(15, 15), (15, 16), (19, 19)])
+def test_a_repeat_from_a_jittered_node_is_no_frame(frame, values):
+    found = tracker()
+    send(found, range(20), NODES, shift=lambda node: 0.05 * (node == 1))
+    send(found, [values], [1], shift=lambda node: frame - values + 0.05)
+    assert (found.frames, found.rejected) == (20, {"duplicate": 1})
+
+
+@pytest.mark.parametrize(("off", "warned"), [(0.4, True), (0.1, False)])
+def test_a_node_that_reports_between_frames_is_named(off, warned):
+    found = tracker()
+    send(found, range(40), NODES, shift=lambda node: off * (node == 9))
+    messages = [one["message"] for one in found.estimate().warnings if one["code"] == "unaligned_nodes"]
+    assert ["times of '9' are" in message for message in messages] == [True] * warned
+
+
 def test_jitter_in_a_table_and_close_frames_that_are_not_jitter():
     t = np.r_[np.arange(39.0), 38.1]
     rows = {name: values[:40].ravel() for name, values in SCENARIO.fields.items()}

@@ -105,3 +105,13 @@ def test_ids_that_match_nothing():
         "1 of the network's 30 nodes are not in the data ('1')"
         in unmatched(options, GRID.nodes[1:])[0]["message"]
     )
+
+
+def test_nodes_that_are_not_in_the_data_are_named_once():
+    scenario, tracker = scenarios.sine(GRID, 40), topowatch.Tracker("sine", network=edge_list(GRID))
+    tracker.observe(
+        np.arange(40), {name: rows[:, 1:] for name, rows in scenario.fields.items()}, GRID.nodes[1:]
+    )
+    first, second = tracker.estimate(), tracker.estimate()
+    assert [warning["code"] for warning in first.warnings].count("unmatched_nodes") == 1
+    assert first.posterior is second.posterior

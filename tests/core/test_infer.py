@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import topowatch
 from topowatch.offline import infer_by
 from topowatch_sim import networks, scenarios, spoiling
-from topowatch_sim.scoring import reliability, wrong_edges
+from topowatch_sim.scoring import mistakes, reliability, wrong_edges
 
 GRID = networks.ieee(118)
 SCALE_FREE = networks.barabasi_albert(118, 2, seed=0)
@@ -178,6 +178,14 @@ def test_a_reference_bus_is_not_a_frozen_one():
 def test_a_hub_that_is_absent_from_the_data_is_suspected():
     fields = {name: np.delete(values, 67, axis=1) for name, values in scenarios.sine(GRID).fields.items()}
     assert "unexplained_nodes" in codes(topowatch.infer(fields, model="sine"))
+
+
+@pytest.mark.parametrize("seed", [7, 27, 37])
+def test_a_node_that_moves_like_an_absent_hub_does_not_inherit_its_links(seed):
+    scenario, hub = scenarios.sine(GRID, seed=seed), 79
+    fields = {name: np.delete(values, hub, axis=1) for name, values in scenario.fields.items()}
+    estimate = topowatch.infer(fields, model="sine", nodes=np.delete(GRID.nodes, hub), min_probability=0.9)
+    assert mistakes(estimate.edges, GRID).false == 0
 
 
 def test_responses_that_are_only_noise_give_no_links():

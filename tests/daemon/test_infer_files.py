@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 
-from topowatch_daemon import cluster, meter
+from topowatch import cluster
+from topowatch_daemon import meter
 from topowatch_daemon.cli import main
 
 INFER = "infer wide.csv --model sine --channels map.csv"
@@ -56,7 +57,7 @@ def test_the_extension_chooses_the_format(cli, tmp_path):
         ("--output out.xlsx", "cannot write .xlsx"),
         ("--output out.graphml --by run", "several graphs"),
         ("--output out.json --from 1000", "no frame"),
-        ("--scheduler tcp://127.0.0.1:1", "does not fit"),
+        ("--model ac --scheduler inproc://unused", "does not fit"),
     ],
 )
 def test_a_refused_run_writes_nothing(cli, tmp_path, more, message):

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from topowatch.arrays import Floats, Ints
+from topowatch.arrays import Bools, Floats, Ints
 from topowatch.inference.incidence import pair_ends
 from topowatch.pairwise.fit import Fit
+from topowatch.pairwise.problem import frames_needed
 from topowatch.posterior import Caveat
 
 _ODD = 25.0  # times the usual noise variance
@@ -18,10 +19,12 @@ def caveats(fit: Fit, probability: Floats, states: Floats, nodes: Sequence[str])
     problem, links = fit.problem, float(fit.probability.sum())
     brief = problem.brief
     if brief:
+        yield few_frames(problem.span, len(nodes))
+    if len(apart := _out_of_step(problem.observed.kernel.known)):
         yield Caveat(
-            code="few_frames",
-            message=f"{problem.span:.0f} frames are too few to be sure of the links among {len(nodes)} "
-            f"nodes, or to tell whether they changed; give {problem.needed} or more",
+            code="unaligned_nodes",
+            message=f"the times of {_some(nodes, apart)} are over a quarter of a frame from the others', so "
+            "they make frames of their own, and links there may be missed; set the clocks",
         )
     if problem.monotonous:
         yield Caveat(
@@ -88,8 +91,27 @@ def caveats(fit: Fit, probability: Floats, states: Floats, nodes: Sequence[str])
         )
 
 
+def few_frames(frames: float, nodes: int) -> Caveat:
+    return Caveat(
+        code="few_frames",
+        message=f"{frames:.0f} frames are too few to be sure of the links among {nodes} "
+        f"nodes, or to tell whether they changed; give {frames_needed(nodes)} or more",
+    )
+
+
 def _some(nodes: Sequence[str], chosen: Ints) -> str:
     return ", ".join(repr(nodes[node]) for node in chosen[:5]) + ", ..." * (len(chosen) > 5)
+
+
+def _out_of_step(known: Bools) -> Ints:
+    """The nodes that keep reporting between the frames that the others share."""
+    crowd = known.sum(axis=0)
+    shared = np.flatnonzero(2 * crowd > crowd.max(initial=0))
+    if len(shared) < 8:
+        return shared[:0]
+    during = slice(shared[0], shared[-1] + 1)
+    between = known[:, during].sum(axis=1) - (with_others := known[:, shared].sum(axis=1))
+    return np.flatnonzero((between >= 8) & (between > 9 * with_others))
 
 
 def _alike(states: Floats) -> list[list[int]]:

@@ -111,6 +111,7 @@ def fit(problem: Problem, rng: np.random.Generator, *, thorough: bool = True) ->
         for chain in chains:
             chain.sample(np.ones(2 * patience * _SWEEPS))
         found = _pool(problem, chains)
+    problem.screen.forget()  # a fit outlives its solve
     return found
 
 

@@ -1,7 +1,7 @@
 """Expected improvement: how many wrong edges each node's reply would put right."""
 
 import numpy as np
-from scipy.special import comb, expit
+import scipy
 
 from topowatch.acquisition import decision_improvement
 from topowatch.arrays import Bools, Floats
@@ -45,7 +45,9 @@ def improvement(fit: Fit, review: Review | None, unseen: Bools) -> Floats:
         after = np.arange(unseen.shape[1]) >= found[FRAME, :, None]
         energy = (design**2 * after * precision[incidence.node]).sum(axis=1)
         # A change that is likely but not yet sure enough to announce is as open as any question can be.
-        chance = np.minimum(expit(np.logaddexp(found[LOG_ODDS], found[LONE_LOG_ODDS] + _SUSPICION)), 0.5)
+        chance = np.minimum(
+            scipy.special.expit(np.logaddexp(found[LOG_ODDS], found[LONE_LOG_ODDS] + _SUSPICION)), 0.5
+        )
         settles = decision_improvement(chance, np.abs(found[AFTER] - found[BEFORE]) * np.sqrt(energy))
         gain += _CHANGE_WORTH * np.bincount(incidence.node, settles, nodes)
     return gain
@@ -68,7 +70,9 @@ def _attraction(fit: Fit) -> Floats:
     chance = (bumps / bumps.sum(axis=1, keepdims=True)).sum(axis=0) + 3 * tail / tail.sum()
     # Each of a node's links is known already if its other end is informed.
     shown = np.arange(known[~informed].max() + 1)[:, None]
-    given_shown = chance * comb(total, shown) * (1 - informed.mean()) ** np.maximum(total - shown, 0)
+    given_shown = (
+        chance * scipy.special.comb(total, shown) * (1 - informed.mean()) ** np.maximum(total - shown, 0)
+    )
     left = ((given_shown * (total - shown)).sum(axis=1) / given_shown.sum(axis=1) + 0.01)[
         np.where(informed, 0, known)
     ]

@@ -12,6 +12,7 @@ from topowatch.inference.incidence import Evidence, arrange, pair_ends
 from topowatch.options import Options
 from topowatch.pairwise.archive import Archive
 from topowatch.pairwise.belief import belief
+from topowatch.pairwise.caveats import few_frames
 from topowatch.pairwise.detector import Detector
 from topowatch.pairwise.fit import Fit, fit
 from topowatch.pairwise.frozen import has_moved, without_frozen
@@ -19,7 +20,7 @@ from topowatch.pairwise.history import History, Past
 from topowatch.pairwise.kernels import kernel_for
 from topowatch.pairwise.misfit import misfit
 from topowatch.pairwise.observed import Observed
-from topowatch.pairwise.problem import Problem
+from topowatch.pairwise.problem import Problem, frames_needed
 from topowatch.pairwise.review import Review, review
 from topowatch.posterior import Posterior
 from topowatch.tracking.estimator import Readings, Shift
@@ -28,6 +29,8 @@ _BLOCK = 4  # frames that the detector takes at once
 _SURE = 0.9  # the probability at which a change is acted on
 _MEMORY = 20  # windows
 _MAX_PASSES = 3  # one change can hide another
+# With more nodes, a fit of too few frames takes far longer than the wait for enough, and shows little.
+_LARGE = 1000
 
 
 class Joint:
@@ -56,10 +59,14 @@ class Joint:
             return False
         values = np.concatenate(self._block, axis=2)
         self._block.clear()
-        if self._detector.nodes != len(frame.nodes):
+        nodes = len(frame.nodes)
+        if nodes > _LARGE and not self._detector.nodes:
+            return self._since_solve >= frames_needed(nodes)
+        if self._detector.nodes != nodes:
             return True
         alarmed = self._detector.alarmed(self._as_read(values))
-        return alarmed or self._since_solve >= min(self._since_news / 6, self._options.held / 8)
+        due = self._since_news / (2 if nodes > _LARGE else 6)
+        return alarmed or self._since_solve >= min(due, self._options.held / 8)
 
     def solve(self, readings: Readings, rng: np.random.Generator) -> tuple[Posterior, list[Shift]]:
         if len(readings.nodes) < 2:
@@ -82,9 +89,13 @@ class Joint:
         return replace(self._posterior(found, reviewed, readings), provisional=not thorough), shifts
 
     def preview(self, readings: Readings, rng: np.random.Generator) -> Posterior:
-        if len(readings.nodes) < 2 or not len(readings):
-            return Posterior.blank(len(readings.nodes))
-        return self._posterior(fit(self._problem(readings), rng), None, readings)
+        nodes, frames = len(readings.nodes), len(readings) + self._retired
+        if nodes < 2 or not len(readings):
+            return Posterior.blank(nodes)
+        early = nodes > _LARGE and frames < frames_needed(nodes)
+        if early and frames < frames_needed(nodes) / 2:
+            return replace(Posterior.blank(nodes), warnings=[few_frames(frames, nodes)])
+        return self._posterior(fit(self._problem(readings), rng, thorough=not early), None, readings)
 
     def retire(self, readings: Readings) -> None:
         self._retired += len(readings)
@@ -138,7 +149,7 @@ class Joint:
         return self._history.correct(self._as_read(readings.values, ceiling), readings.position)
 
     def _problem(self, readings: Readings) -> Problem:
-        return Problem.of(self._observed(readings), self._archive)
+        return Problem.of(self._observed(readings), self._archive, self._options.executor)
 
     def _examine(
         self, readings: Readings, rng: np.random.Generator, thorough: bool

@@ -68,7 +68,10 @@ class _Bilinear:
         self.background = np.ascontiguousarray(mean if background is None else background, np.float32)
 
     def design(self, source: Ints, target: Ints) -> Floats:
-        return _bilinear_design(self._own, self._other, source.astype(np.int64), target.astype(np.int64))
+        # numpy asks for huge pages and numba does not, which tells on a large network.
+        design = np.empty((len(source), self._own.shape[2]), np.float32)
+        _bilinear_design(self._own, self._other, source.astype(np.int64), target.astype(np.int64), design)
+        return design
 
     def project(self, sources: Ints, targets: slice, vectors: Floats, *, squared: bool = False) -> Floats:
         own, other = (self._own_squared, self._other_squared) if squared else (self._own, self._other)
@@ -78,14 +81,14 @@ class _Bilinear:
 
 
 @compiled
-def _bilinear_design(own: Floats, other: Floats, source: Ints, target: Ints) -> Floats:
-    design = np.zeros((len(source), own.shape[2]), np.float32)
+def _bilinear_design(own: Floats, other: Floats, source: Ints, target: Ints, design: Floats) -> None:
     for pair in range(len(source)):
         i, j = source[pair], target[pair]
+        for t in range(own.shape[2]):
+            design[pair, t] = 0
         for k in range(own.shape[1]):
             for t in range(own.shape[2]):
                 design[pair, t] += own[i, k, t] * other[j, k, t]
-    return design
 
 
 class _Ultimatum:

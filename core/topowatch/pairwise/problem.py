@@ -1,6 +1,7 @@
 """What a fit is given, and how much it can hope to show."""
 
 import math
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -32,7 +33,7 @@ class Problem:
     typical_weight: float
 
     @classmethod
-    def of(cls, observed: Observed, archive: Archive) -> "Problem":
+    def of(cls, observed: Observed, archive: Archive, executor: Executor | None = None) -> "Problem":
         kernel, (nodes, frames), needed = observed.kernel, observed.seen.shape, frames_needed(observed.nodes)
         sizes = np.abs(observed.response[observed.response != 0])
         scale = float(np.partition(sizes, len(sizes) * 3 // 4)[len(sizes) * 3 // 4]) if len(sizes) else 1.0
@@ -49,7 +50,7 @@ class Problem:
         ever = counts + archive.counts(nodes)
         informed = ever > max(0.6 * min(needed, frames), 0.15 * needed)
         typical = float(ever[informed].mean() if informed.any() else ever.max())
-        screen, weight = Screen(kernel, observed.seen), scale / (reach or 1.0)
+        screen, weight = Screen(kernel, observed.seen, executor, keep=True), scale / (reach or 1.0)
         return cls(
             observed,
             archive,

@@ -1,17 +1,24 @@
 """Which of all pairs deserve sampling. The whole design is never held: pairs are scored tile by tile."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from topowatch.arrays import Bools, Floats, Ints
-from topowatch.inference.compiled import compiled, compiled_step
+from topowatch.inference.compiled import compiled
 from topowatch.inference.incidence import pair_keys
-from topowatch.inference.slab import log_bayes_factor
 from topowatch.pairwise.kernels import Kernel
+from topowatch.pairwise.ranking import rank_pairs, rank_rows
 
-_TILE = 1024
+TILE = 1000  # nodes. A tile is also read down its columns, which a power of two would make slow.
+KEPT_BYTES = 2**30  # enough for the norms of all pairs of 11,000 nodes
+_RIVALS = 4
+
+_Best = tuple[Floats, Ints]  # each row's scores and neighbours, best first
 
 
 class Screened(NamedTuple):
@@ -33,53 +40,87 @@ class Probe(NamedTuple):
 
 
 class Screen:
-    """Scores pairs on the newest frames, as many as `seen` has. Only the residual changes between calls."""
+    """Scores pairs on the newest frames, as many as `seen` has. Only the residual changes between calls.
 
-    def __init__(self, kernel: Kernel, seen: Bools) -> None:
+    Each band of rows is a task of its own, so the result is the same with an executor or without.
+    """
+
+    def __init__(
+        self, kernel: Kernel, seen: Bools, executor: Executor | None = None, *, keep: bool = False
+    ) -> None:
+        """With `keep`, what does not depend on the residual is held until `forget`."""
         self._kernel, self._seen = kernel, seen.astype(np.float32)
         self._background = self._seen * kernel.background[:, -seen.shape[1] :]
         self._all = np.arange(len(seen))
-        self._kept = self._norms(self._all, slice(None)) if len(seen) <= _TILE else None
+        self._tiles = [slice(first, first + TILE) for first in range(0, len(seen), TILE)]
+        self._executor = executor if len(self._tiles) > 1 else None
+        self._kept: dict[tuple[int, int], tuple[Floats, Floats]] = {}
+        self._room = keep * KEPT_BYTES // (8 * TILE**2)  # tiles
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process gets a copy for each task, and computing its norms is cheaper than sending them."""
+        return vars(self) | {"_executor": None, "_kept": {}, "_room": 0}
+
+    def forget(self) -> None:
+        self._kept.clear()
 
     def pairs(self, probe: Probe, slab: Floats, each: int, least: float) -> Screened:
         """Each node's best `each` pairs with a log Bayes factor above `least`, on both ends' residuals."""
-        scores, neighbours = np.full((len(self._all), each), least), np.full((len(self._all), each), -1)
-        tiles = [slice(first, first + _TILE) for first in range(0, len(self._all), _TILE)]
-
-        def sums(rows: slice, columns: slice) -> tuple[Floats, Floats, Floats]:
-            norms = self._kept or self._norms(self._all[rows], columns)
-            return self._kernel.project(self._all[rows], columns, probe.vectors[rows]), *norms
-
-        for index, rows in enumerate(tiles):
-            for columns in tiles[index:]:
-                forward = sums(rows, columns)
-                backward = forward if columns is rows else sums(columns, rows)
-                _rank_pairs(
-                    forward, backward, rows.start, columns.start, probe.terms, slab, scores, neighbours
-                )
-        return Screened(_listed(self._all, neighbours), float(scores.max()))
+        bands = self._map(partial(self._pairs_from, probe, slab, each, least), self._tiles)
+        scores, neighbours = (np.hstack(parts) for parts in zip(*bands, strict=True))
+        best = np.argsort(-scores, axis=1, kind="stable")[:, :each]
+        return Screened(_listed(self._all, np.take_along_axis(neighbours, best, 1)), float(scores.max()))
 
     def rivals(self, sources: Ints, probe: Probe, slab: Floats, bar: Floats) -> Ints:
         """For each row of `probe`, its source's best few pairs with a log Bayes factor above its `bar`."""
-        scores, neighbours = np.repeat(bar[:, None], 4, axis=1), np.full((len(sources), 4), -1)
-        for first in range(0, len(sources), _TILE):
-            rows = slice(first, first + _TILE)
-            if self._kept:
-                norms, norm_rows = self._kept, sources[rows]
-            else:
-                nodes, norm_rows = np.unique(sources[rows], return_inverse=True)
-                norms = self._norms(nodes, slice(None))
-            sums = self._kernel.project(sources[rows], slice(None), probe.vectors[rows]), *norms
-            _rank_rows(sums, norm_rows, sources, first, probe.terms, slab, scores, neighbours)
-        return _listed(sources, neighbours)
-
-    def _norms(self, nodes: Ints, columns: slice) -> tuple[Floats, Floats]:
-        """The design's mean square, and its mean product with the background, over each node's readings."""
-        project, count = self._kernel.project, np.maximum(self._seen[nodes].sum(axis=1, keepdims=True), 1)
-        return (
-            project(nodes, columns, self._seen[nodes] / count, squared=True),
-            project(nodes, columns, self._background[nodes] / count),
+        bands = (np.flatnonzero(sources // TILE == index) for index in range(len(self._tiles)))
+        tasks = (
+            (tile, sources[rows], Probe(probe.vectors[rows], probe.terms.take(rows, axis=1)), bar[rows])
+            for tile, rows in zip(self._tiles, bands, strict=True)
+            if len(rows)
         )
+        found = self._map(partial(self._rivals_from, slab), tasks)
+        return np.concatenate([np.empty(0, np.int64), *found])
+
+    def _map(self, work: Callable[[Any], Any], tasks: Any) -> Iterator[Any]:
+        if self._executor is None:
+            return map(work, tasks)
+        return (future.result() for future in [self._executor.submit(work, task) for task in tasks])
+
+    def _pairs_from(self, probe: Probe, slab: Floats, each: int, least: float, rows: slice) -> _Best:
+        """Among the pairs of these nodes with each other and with later ones."""
+
+        def sums(rows: slice, columns: slice) -> tuple[Floats, Floats, Floats]:
+            pulls = self._kernel.project(self._all[rows], columns, probe.vectors[rows])
+            return pulls, *self._norms(rows, columns)
+
+        best = np.full((len(self._all), each), least), np.full((len(self._all), each), -1)
+        for columns in self._tiles[rows.start // TILE :]:
+            forward = sums(rows, columns)
+            backward = forward if columns == rows else sums(columns, rows)
+            rank_pairs(forward, backward, rows.start, columns.start, probe.terms, slab, *best)
+        return best
+
+    def _rivals_from(self, slab: Floats, task: tuple[slice, Ints, Probe, Floats]) -> Ints:
+        rows, sources, probe, bar = task
+        best = np.repeat(bar[:, None], _RIVALS, axis=1), np.full((len(sources), _RIVALS), -1)
+        for columns in self._tiles:
+            sums = self._kernel.project(sources, columns, probe.vectors), *self._norms(rows, columns)
+            rank_rows(sums, sources - rows.start, sources, columns.start, probe.terms, slab, *best)
+        return _listed(sources, best[1])
+
+    def _norms(self, rows: slice, columns: slice) -> tuple[Floats, Floats]:
+        """The design's mean square, and its mean product with the background, over each node's readings."""
+        if norms := self._kept.get((rows.start, columns.start)):
+            return norms
+        project, count = self._kernel.project, np.maximum(self._seen[rows].sum(axis=1, keepdims=True), 1)
+        norms = (
+            project(self._all[rows], columns, self._seen[rows] / count, squared=True),
+            project(self._all[rows], columns, self._background[rows] / count),
+        )
+        if len(self._kept) < self._room:
+            self._kept[rows.start, columns.start] = norms
+        return norms
 
 
 def _listed(sources: Ints, neighbours: Ints) -> Ints:
@@ -107,75 +148,3 @@ def _probe(
         terms[0, row], terms[1, row] = scale, total / noise[row]
         terms[2, row] = total / (total * plain / max(count, 1.0) + ridge[row])
     return vectors, terms
-
-
-@compiled_step
-def _one_end(
-    sums: tuple[Floats, Floats, Floats], row: int, norm_row: int, column: int, terms: Floats, at: int
-) -> tuple[float, float]:
-    """Pull and precision, taking a node's trust as even over its readings, which screening can afford."""
-    square = sums[1][norm_row, column]
-    spread = square - terms[2, at] * sums[2][norm_row, column] ** 2
-    # Below single precision's rounding, the design is all background.
-    if spread <= 1e-5 * square:
-        return 0.0, 0.0
-    return terms[0, at] * sums[0][row, column], terms[1, at] * spread
-
-
-@compiled_step
-def _may_beat(pull: float, precision: float, bar: float) -> bool:
-    """No slab can do better than the best single weight, and it holds few negative ones."""
-    return pull * pull >= 2 * precision * (max(bar, 0.5) if pull >= 0 else bar + 8) and precision > 0
-
-
-@compiled
-def _rank_pairs(
-    forward: tuple[Floats, Floats, Floats],
-    backward: tuple[Floats, Floats, Floats],
-    first_row: int,
-    first_column: int,
-    terms: Floats,
-    slab: Floats,
-    scores: Floats,
-    neighbours: Ints,
-) -> None:
-    shares = np.empty(slab.shape[1])
-    for row in range(len(forward[0])):
-        for column in range(row + 1 if first_row == first_column else 0, len(backward[0])):
-            i, j = first_row + row, first_column + column
-            pull, precision = _one_end(forward, row, row, column, terms, i)
-            far_pull, far_precision = _one_end(backward, column, column, row, terms, j)
-            if _may_beat(pull + far_pull, precision + far_precision, min(scores[i, -1], scores[j, -1])):
-                score = log_bayes_factor(pull + far_pull, precision + far_precision, slab, shares)
-                _insert(scores, neighbours, i, score, j)
-                _insert(scores, neighbours, j, score, i)
-
-
-@compiled
-def _rank_rows(
-    sums: tuple[Floats, Floats, Floats],
-    norm_rows: Ints,
-    sources: Ints,
-    first: int,
-    terms: Floats,
-    slab: Floats,
-    scores: Floats,
-    neighbours: Ints,
-) -> None:
-    shares = np.empty(slab.shape[1])
-    for row, norm_row in enumerate(norm_rows):
-        for j in range(sums[0].shape[1]):
-            pull, precision = _one_end(sums, row, norm_row, j, terms, first + row)
-            if _may_beat(pull, precision, scores[first + row, -1]) and j != sources[first + row]:
-                _insert(scores, neighbours, first + row, log_bayes_factor(pull, precision, slab, shares), j)
-
-
-@compiled_step
-def _insert(scores: Floats, neighbours: Ints, row: int, score: float, neighbour: int) -> None:
-    """Keep each row best first."""
-    place = scores.shape[1] - 1
-    if score > scores[row, place]:
-        while place > 0 and score > scores[row, place - 1]:
-            scores[row, place], neighbours[row, place] = scores[row, place - 1], neighbours[row, place - 1]
-            place -= 1
-        scores[row, place], neighbours[row, place] = score, neighbour

@@ -16,7 +16,7 @@ from topowatch.inference.regression import summarise, whiten
 from topowatch.inference.slab import LOG_NORMAL_SHARES
 from topowatch.pairwise.noise import LEVELS, NoisePrior, learn_noise
 from topowatch.pairwise.problem import Problem
-from topowatch.pairwise.screening import Probe
+from topowatch.pairwise.screening import TILE, Probe
 
 _NEW_PER_NODE = 6
 _KEPT_ABOVE = 0.005  # the probability at which a pair is worth sampling
@@ -48,6 +48,10 @@ class Search:
         every = pair_keys(*np.triu_indices(nodes if nodes <= _SMALL else 0, 1))
         self._always = np.concatenate([every, problem.archive.keys, observed.changed])
         self._noise_prior: NoisePrior | None = None
+        self._rivalled = np.empty(
+            0, np.int64
+        )  # the ends whose rivals were last sought, as node and neighbour
+        self._known_rivals: Ints = np.empty(0, np.int64)
 
     @property
     def keys(self) -> Ints:
@@ -169,9 +173,17 @@ class Search:
         ends = np.flatnonzero(
             (strength > 1) & ~(kernel.equal_weights & (strength[incidence.mate] > DECISIVE / 2))
         )
+        if (size := len(residual)) > TILE:
+            # This costs several passes over all pairs, so only nodes whose links have changed go again.
+            rivalled = incidence.node[ends].astype(np.int64) * size + incidence.neighbour[ends]
+            ends = ends[np.isin(incidence.node[ends], np.setxor1d(rivalled, self._rivalled) // size)]
+            self._rivalled = rivalled
         nodes = incidence.node[ends]
         without = residual[nodes] + weight[ends, None] * design[ends]
         probe = Probe.of(
             without, trust[nodes], kernel.background[nodes], chain.noise[nodes], chain.ridge[nodes]
         )
-        return self.problem.screen.rivals(nodes, probe, slab, np.maximum(0.7 * strength[ends] - 4, 2.0))
+        found = self.problem.screen.rivals(nodes, probe, slab, np.maximum(0.7 * strength[ends] - 4, 2.0))
+        kept = self._known_rivals if size > TILE else found[:0]
+        self._known_rivals = distinct(np.concatenate([kept, found]))
+        return self._known_rivals

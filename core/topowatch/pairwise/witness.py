@@ -5,15 +5,16 @@ and some false link will fit it. The false link's other end then does not bear i
 """
 
 import numpy as np
-from scipy.special import expit
+import scipy
 
-from topowatch.arrays import Floats, Ints
+from topowatch.arrays import Bools, Floats, Ints
 from topowatch.inference.changepoints import AFTER, BEFORE, FRAME, Series
 from topowatch.pairwise.fit import Fit
 
 _LOUD = 3.0  # times the noise variance of a quiet node
 _UNSETTLED = 6.0  # times a node's earlier variance
 _ATTESTS, _DENIES = 2.0, 4.0  # nats
+_SPARE_FRAMES = 10  # beyond one for each link, to tell the noise by
 
 
 def bear_out_links(fit: Fit) -> Floats:
@@ -37,9 +38,40 @@ def bear_out_links(fit: Fit) -> Floats:
     judges = loud[incidence.neighbour] & problem.informed[incidence.node]
     probability = fit.probability.copy()
     np.minimum.at(
-        probability, fit.keys.searchsorted(incidence.keys[incidence.pair[judges]]), expit(odds[judges])
+        probability,
+        fit.keys.searchsorted(incidence.keys[incidence.pair[judges]]),
+        scipy.special.expit(odds[judges]),
     )
+    if not problem.observed.kernel.equal_weights:
+        for node in np.flatnonzero(loud):
+            ends = slice(incidence.start[node], incidence.start[node + 1])
+            pairs = incidence.pair[ends]
+            disowned = _disowned(weight[pairs, None] * design[ends], residual[node], precision[node])
+            probability[fit.keys.searchsorted(incidence.keys[pairs[disowned]])] = fit.density
     return probability
+
+
+def _disowned(effects: Floats, residual: Floats, precision: Floats) -> Bools:
+    """The links that a loud node's own response has no use for, if it fits well with the others alone.
+
+    A node that moves like an absent hub is given all of the hub's links. They make it so loud that it can
+    deny none of them by itself.
+    """
+    size, frames = len(effects), np.count_nonzero(precision)
+    if size < 2 or frames < size + _SPARE_FRAMES:
+        return np.zeros(size, bool)
+    design, left = (
+        np.c_[effects.T, np.ones(len(residual))] * np.sqrt(precision[:, None]),
+        residual * np.sqrt(precision),
+    )
+    inverse = np.linalg.inv(design.T @ design + 1e-6 * np.eye(size + 1))
+    step = inverse @ (design.T @ left)
+    variance = np.sum((left - design @ step) ** 2) / (frames - size - 1)
+    share, sd = 1 + step[:size], np.sqrt(variance * inverse.diagonal()[:size])  # of each link's weight
+    # A sensor that is stuck or wrongly scaled upholds no link, and then has no say.
+    credible = _LOUD * variance < left @ left / frames and ((np.abs(share - 1) < 0.3) & (sd < 0.2)).any()
+    disowned: Bools = credible & ((0.5 - share) / sd**2 > _DENIES) & (np.abs(share) < 3 * sd + 0.1)
+    return disowned
 
 
 def bear_out_change(fit: Fit, series: Series, ends: Ints, change: Floats, earlier: Floats) -> bool:

@@ -2,6 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -21,8 +22,8 @@ from topowatch.tracking import saving
 from topowatch.tracking.arrivals import Arrivals
 from topowatch.tracking.clock import Sample
 from topowatch.tracking.departures import Departures
-from topowatch.tracking.differences import differences
 from topowatch.tracking.estimator import Readings, Shift
+from topowatch.tracking.expected import unmatched
 from topowatch.tracking.intake import Intake
 from topowatch.tracking.normal import NormalTopology
 from topowatch.tracking.release import Release
@@ -80,6 +81,7 @@ class Tracker:
         self._posterior = Posterior.blank(0)
         self._paying: list[int] = []  # the nodes worth asking, best first
         self._preview = -1, self._posterior
+        self._warned = self._posterior, self._posterior
         self._askable_at = -1, np.zeros(0, bool)
 
     def _begin_again(self) -> None:
@@ -164,7 +166,8 @@ class Tracker:
         """The present answer. Asking for it has no effect on later events."""
         if self._preview[0] != self._intake.accepted:
             with _one_blas_thread():
-                self._preview = self._intake.accepted, self._estimator.preview(self._readings(), self._rng())
+                posterior = self._estimator.preview(self._readings(), self._rng())
+            self._preview = self._intake.accepted, self._with_unmatched(posterior)
         return Estimate(
             model=self.options.model.name,
             nodes=self._window.nodes[: len(self._preview[1].noise_sd)],
@@ -291,7 +294,7 @@ class Tracker:
             self._solved_inputs = self._intake.accepted
         self._preview = (
             (-1 if stop or self._posterior.provisional else self._intake.accepted),
-            self._posterior,
+            self._with_unmatched(self._posterior),
         )
         self._unsolved_replies.clear()
         if (outdated := min(len(window) - window.held, len(readings))) > 0:
@@ -300,6 +303,14 @@ class Tracker:
         worth = self._posterior.improvement >= WORTH_ASKING
         paying = np.flatnonzero(worth & self._askable() if worth.any() else worth)
         self._paying = self._strategy(self._posterior, paying, rng).tolist() if len(paying) else []
+
+    def _with_unmatched(self, posterior: Posterior) -> Posterior:
+        """An estimator that returns the same posterior again is answered with the same one too."""
+        if posterior is not self._warned[0]:
+            absent = unmatched(self.options, self._window.nodes) if self.frames else []
+            warned = replace(posterior, warnings=[*posterior.warnings, *absent]) if absent else posterior
+            self._warned = posterior, warned
+        return self._warned[1]
 
     def _compare(self, shifts: list[Shift]) -> list[tuple[str, Change]]:
         """The changes that the last solve opens and clears."""
@@ -311,6 +322,8 @@ class Tracker:
     def _findings(self, posterior: Posterior, shifts: list[Shift]) -> list[Finding]:
         if posterior.findings is not None:
             return posterior.findings
+        from topowatch.tracking.differences import differences  # SciPy is slow to load
+
         return differences(self.options, posterior, shifts, self._readings())
 
     def _readings(self, stop: int | None = None) -> Readings:

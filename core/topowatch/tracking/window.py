@@ -193,13 +193,16 @@ class Window(Columns):
         frame = first + int(self.t[first:].searchsorted(t))
         near = [(abs(self._times.item(0, k) - t), k) for k in (frame, frame - 1) if first <= k < self._size]
         for distance, k in sorted(near):
-            # A node that reports its state twice at distinct times has made two frames, however close.
-            if not distance or (
-                distance <= tolerance
-                and np.isnan(self._values[: self.states, places, k] + values[: self.states]).all()
-            ):
+            if not distance or (distance <= tolerance and not self._is_next(k, places, values)):
                 return k, False
         return frame, True
+
+    def _is_next(self, frame: int, places: Places, values: Floats) -> bool:
+        """A node that goes on from the newest frame with other readings has made two, however close."""
+        if frame < self._size - 1:
+            return False
+        change = np.abs(self._values[:, places, frame] - values)
+        return bool(not np.isnan(change[: self.states]).all() and (change > 0).any())
 
     def _insert(self, frame: int, t: float) -> None:
         self._reserve(len(self.columns), self._size + 1)

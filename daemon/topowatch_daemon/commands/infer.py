@@ -27,7 +27,7 @@ from topowatch_daemon.flags import WRITABLE, Time
     "--columns", metavar="NAME=COLUMN,...", help="The file's own column names, like t=round,node=player."
 )
 @click.option("--by", metavar="COLUMN", help="Give one estimate for each value of this column.")
-@click.option("--scheduler", metavar="ADDRESS", help="For narx: share the work on this Dask cluster.")
+@click.option("--scheduler", metavar="ADDRESS", help="Share the work on this Dask cluster; not for ac.")
 def infer(files: tuple[Path, ...], as_json: bool, events: bool, output: Path | None, **options: Any) -> None:
     """Find the network in recordings: CSV, TSV, JSON Lines or Parquet, gzipped or not."""
     if as_json and events:

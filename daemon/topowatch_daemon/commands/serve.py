@@ -1,7 +1,5 @@
 """The arguments of `topowatch serve`."""
 
-import os
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -43,16 +41,6 @@ def serve(state_dir: Path | None, **options: Any) -> None:
 
     broker = Broker.parse(**flags.take_connection(options))
     state_dir = state_dir or platformdirs.user_state_path("topowatch") / broker.topics.name
-    _make_room_for_kernels(state_dir)
     from topowatch_daemon import serve
 
     serve.run(broker, state_dir=state_dir, **options)
-
-
-def _make_room_for_kernels(state_dir: Path) -> None:
-    """numba must be able to cache, beside the code or under the home folder. This precedes its import."""
-    places = Path(__file__).parent, os.path.expanduser("~")
-    if "NUMBA_CACHE_DIR" not in os.environ and not any(os.access(place, os.W_OK) for place in places):
-        with suppress(OSError):  # the journal says what is wrong
-            state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        os.environ["NUMBA_CACHE_DIR"] = str(state_dir / "kernels")

@@ -1,5 +1,6 @@
 """A weighted-least-squares state estimator's residual test, on power-grid-model."""
 
+import time
 from typing import Any
 
 import numpy as np
@@ -57,6 +58,32 @@ def residual_test(scenario: AcScenario, change_at: int, *, baseline: bool) -> di
         closed, total, rise = tried[best], totals[best], max(rise, totals[best] / total)
         found[int(opened[best])] = rise
     return found
+
+
+def linear_estimation_s(scenario: AcScenario, span: slice) -> float:
+    """The CPU time to estimate the state in each of these frames, with every bus metered.
+
+    They go as one batch of columns, to a tolerance of a tenth of the noise, and only voltages come out.
+    """
+    estimator, fields = _Estimator(scenario), {name: cells[span] for name, cells in scenario.fields.items()}
+    model = PowerGridModel(estimator._input(estimator.mean(slice(1))))
+    size, angle = fields["v_mag_pu"], fields["v_ang_rad"]
+    power = size * fields["i_mag_pu"] * np.exp(1j * (angle - fields["i_ang_rad"])) * _WATTS
+    frames: Any = {
+        _VOLTAGE: {"u_measured": size * _VOLTS, "u_angle_measured": angle.copy()},
+        _POWER: {"p_measured": power.real.copy(), "q_measured": power.imag.copy()},
+    }
+    began = time.process_time()
+    found = model.calculate_state_estimation(
+        update_data=frames,
+        calculation_method=CalculationMethod.iterative_linear,
+        error_tolerance=1e-4,
+        output_component_types={ComponentType.node: ["u_pu", "u_angle"]},
+    )
+    spent = time.process_time() - began
+    if not np.median(np.abs(found[ComponentType.node]["u_pu"] - size)) < 10 * _SENSOR_SD:
+        raise RuntimeError("power-grid-model's estimate is far from the readings")
+    return spent
 
 
 class _Estimator:

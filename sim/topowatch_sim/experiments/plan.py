@@ -1,7 +1,7 @@
 """Repeating a measurement over cases and seeds."""
 
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import product
@@ -21,6 +21,7 @@ class Plan:
     seeds: range
     jobs: int
     output: Path
+    executor: Executor | None = None  # takes the place of the `jobs` processes
 
     @property
     def caption(self) -> str:
@@ -34,10 +35,11 @@ class Plan:
         seeds, keys = zip(*product(self.seeds, cases), strict=True)
         found: dict[Key, list[Result]] = {case: [] for case in cases}
         with ExitStack() as stack:
-            if self.jobs > 1:
+            pool = self.executor
+            if pool is None and self.jobs > 1:
                 pool = ProcessPoolExecutor(self.jobs, get_context("spawn"))
                 stack.callback(pool.shutdown, cancel_futures=True)
-            results = pool.map(measure, keys, seeds) if self.jobs > 1 else map(measure, keys, seeds)
+            results = pool.map(measure, keys, seeds) if pool else map(measure, keys, seeds)
             for key, result in zip(
                 keys, track(results, title, len(keys), console=Console(stderr=True)), strict=True
             ):

@@ -79,6 +79,12 @@ class Rig:
         return topology
 
     @property
+    def peak_mib(self) -> float:
+        """The most memory that it has had resident, by Linux's count."""
+        status = Path(f"/proc/{self._process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
+    @property
     def journal_bytes(self) -> int:
         return sum(file.stat().st_size for file in (self.folder / "state").iterdir())
 

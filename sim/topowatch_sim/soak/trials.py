@@ -129,7 +129,7 @@ def throughput(
         ended, cpu_s = time.monotonic(), run.metric("process_cpu_seconds_total") - cpu_s
         run.client.events = timed = _Timed()
         left = stream.play(run.client, range(_QUIET, len(stream.frames)), rate)
-        counted, resident = run.drain()["frames"], run.metric("process_resident_memory_bytes")
+        counted, resident = run.drain()["frames"], run.peak_mib
     delays_ms = []
     for trip in story.trips:
         start = left[trip.frame - _QUIET]
@@ -140,7 +140,8 @@ def throughput(
         "lag at the end, s": round(ended - published, 2),
         "daemon CPU per frame, ms": round(1000 * cpu_s / quiet, 3),
         "KiB per frame": round(sum(len(message[2]) for message in stream.frames[0]) / 1024),
-        "MiB resident": round(resident / 2**20),
+        "most MiB resident": round(resident),
+        "frames lost": stream.sent - counted,
         "trips named": f"{len(delays_ms)} of {trips}",
     }
     if delays_ms:
