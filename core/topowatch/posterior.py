@@ -1,7 +1,7 @@
 """What an estimator believes. Nodes are indices here; the estimate gives them their ids."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, Protocol, TypedDict
 
 import numpy as np
 
@@ -42,6 +42,12 @@ class Suspect(TypedDict):
     since: float
 
 
+class LinkDetails(Protocol):
+    """Further keys for each pair's entry in the estimate."""
+
+    def __getitem__(self, pair: int, /) -> dict[str, Any]: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Posterior:
     """Each pair is listed at most once; an undirected one with `source < target`."""
@@ -57,7 +63,7 @@ class Posterior:
     ripe: bool = True  # whether enough frames have passed for a reply to identify a node's links
     warnings: list[Caveat] = field(default_factory=list)
     provisional: bool = False  # good enough to choose a request by, but a preview would do better
-    link_details: list[dict[str, Any]] | None = None  # further keys for each pair's entry in the estimate
+    link_details: LinkDetails | None = None
     node_details: list[dict[str, Any]] | None = None
     findings: list[Finding] | None = None  # from an estimator that itself works from the user's model
     suspects: list[Suspect] = field(default_factory=list)

@@ -8,11 +8,13 @@ from itertools import combinations
 import networkx as nx
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 
 import topowatch
 from topowatch.inference.sbl import sparse_bayes
 from topowatch.narx.draft import blank
 from topowatch.narx.history import History
+from topowatch.narx.prior import reach_costs
 from topowatch.narx.problem import Problem
 from topowatch.narx.record import Record
 from topowatch_sim.dynamics import repressilator, ring
@@ -116,6 +118,32 @@ def test_a_long_delay_is_found_unless_lags_bars_it():
     values = chain(lambda x: -0.8 * x, lag=6)
     assert [term["lag"] for edge in narx(values).edges for term in edge["terms"]] == [6, 6]
     assert all(term["lag"] <= 2 for edge in narx(values, lags=2).edges for term in edge["terms"])
+
+
+def test_a_recording_that_starts_in_motion_gains_no_link_from_an_echo():
+    for seed in range(4):
+        x = np.random.default_rng(seed).normal(size=(165, 3)) * [1, 0.05, 0.05]
+        for k in range(2, len(x)):
+            x[k, 1:] += x[k - 1, :2] - [0.8 * x[k - 2, 1], 0]
+        assert links(narx(x[100:], basis="linear", lags=8)) == {("0", "1", 1), ("1", "2", 1)}
+
+
+def test_a_hub_is_likelier_to_drive_one_more_and_in_a_ring_an_idle_source_is():
+    star = np.zeros((10, 10), bool)
+    star[0, 1:8] = True
+    assert reach_costs(star)[0, 9] < 0 < reach_costs(star)[1, 9]
+    broken = np.eye(10, k=1, dtype=bool)
+    assert reach_costs(broken)[9, 0] < 0 < reach_costs(broken)[8, 0]
+    assert not reach_costs(np.zeros((3, 3), bool)).any()
+
+
+def test_very_heavy_tails_give_about_one_false_link_in_ninety_pairs():
+    noise = (np.random.default_rng(seed).lognormal(size=(100, 10)) for seed in range(12))
+    assert sum(len(links(narx(lfilter([1], [1, -0.5], x, axis=0)))) for x in noise) <= 14
+
+
+def test_a_constant_source_has_no_sign():
+    assert not fit(repressilator()).sign.toarray()[6].any()
 
 
 def test_a_curve_outside_the_dictionary_is_still_a_link():

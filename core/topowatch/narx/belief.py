@@ -3,7 +3,7 @@
 import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -26,9 +26,6 @@ class _Details:
     fits: Mapping[int, Fit]
     source: Ints
     target: Ints
-
-    def __len__(self) -> int:
-        return len(self.source)
 
     def __getitem__(self, pair: int) -> dict[str, Any]:
         source, fit = int(self.source[pair]), self.fits.get(int(self.target[pair]))
@@ -68,7 +65,7 @@ def belief(problem: Problem, nodes: list[str], fits: Mapping[int, Fit], options:
         noise,
         np.zeros(count),
         warnings=list(_caveats(problem, nodes, fits, moves, options)),
-        link_details=cast("list[dict[str, Any]]", _Details(nodes, fits, source, target)),
+        link_details=_Details(nodes, fits, source, target),
         node_details=[
             {"equation": equations[node].text(node, nodes) if node in equations else None}
             for node in range(count)

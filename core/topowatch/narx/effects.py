@@ -49,6 +49,8 @@ def effects(record: Record, design: Design, target: int, equation: Equation, sco
     for term, weight in zip(terms, (added / design.norm[best]).tolist(), strict=True):
         found.terms[term.source] = [(term, weight)]
 
+    found.sign[np.setdiff1d(np.arange(nodes), design.links[GROUP, design.varies])] = 0  # they never move
+
     norm[np.isinf(norm)] = 0
     for source in {node for term in equation.terms if term.current for node in term.sources} - {target}:
         part = [k for k, term in enumerate(equation.terms) if term.current and source in term.sources]

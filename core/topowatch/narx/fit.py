@@ -33,11 +33,13 @@ class Fit:
         return cls(Equation.unpacked(packed[0]), np.array(packed[1]), Effects.unpacked(packed[2]))
 
 
-def by_sampling(problem: Problem, draft: Draft, count_cost: Floats) -> Fit:
+def by_sampling(problem: Problem, draft: Draft, count_cost: Floats, reach_cost: Floats) -> Fit:
     record, target, rng = problem.record, draft.target, np.random.default_rng(problem.seed)
     scorer = draft.scorer(problem)
-    scorer = scorer.with_costs(scorer.group_cost, count_cost)
+    scorer = scorer.with_costs(scorer.group_cost + reach_cost, count_cost)
     start = scorer.support(draft.terms)
+    if draft.tails:
+        start = scorer.best([start, frozenset()])
     probability, support = scorer.sample(start, _SWEEPS, rng)
     if not scorer.score(support) > scorer.score(start):
         support = start

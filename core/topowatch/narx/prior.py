@@ -5,13 +5,16 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from topowatch.arrays import Floats
+from topowatch.arrays import Bools, Floats
 
 FLAT = np.zeros(1)  # no correction for the number of sources
 DEGREES = 7  # numbers of sources, from none; the last stands for any more
 _EXPECTED = np.array([math.exp(-1.5) * 1.5**count / math.factorial(count) for count in range(DEGREES)])
 _ROUNDS = 5
 _MOST_LEARNED = 3.0  # the largest correction for one more source
+_FEWEST_SOURCES = 8  # with fewer, a chain is too readily closed into a ring
+_EVEN_SOURCES = 3  # imagined sources that drive others at random, to temper what few real ones show
+_MOST_REACH = 4.0  # the largest factor on a link's odds, from its source's other links
 
 
 def source_cost(sources: int) -> float:
@@ -50,3 +53,19 @@ def count_costs(likelihoods: Mapping[int, Floats]) -> dict[int, Floats]:
         odds = (share.sum(axis=0) - share) / _EXPECTED + pseudocount
     steps = np.diff(-np.log(odds)).clip(-_MOST_LEARNED, _MOST_LEARNED)
     return dict(zip(sorted(likelihoods), np.c_[np.zeros(len(steps)), steps.cumsum(axis=1)], strict=True))
+
+
+def reach_costs(links: Bools) -> Floats:
+    """A correction for each link, [source, target], from how many others its source drives.
+
+    Where there are hubs, a busy source is the likelier to drive one more; in a ring, an idle one is. Katz's
+    family of distributions spans both, and is fitted to the mean and variance of the numbers driven.
+    """
+    driven = links.sum(axis=1)
+    if len(driven) < _FEWEST_SOURCES or not driven.any():
+        return np.zeros(links.shape)
+    mean = driven.mean()
+    variance = (len(driven) * driven.var() + _EVEN_SOURCES * mean) / (len(driven) + _EVEN_SOURCES)
+    odds = 1 + (1 - mean / variance) * ((driven[:, None] - links) / mean - 1)
+    costs: Floats = -np.log(odds.clip(1 / _MOST_REACH, _MOST_REACH))
+    return costs

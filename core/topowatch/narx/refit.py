@@ -13,7 +13,7 @@ from topowatch.narx.dictionary import FEW
 from topowatch.narx.draft import Draft, blank
 from topowatch.narx.fit import Fit, by_em, by_sampling
 from topowatch.narx.history import History
-from topowatch.narx.prior import FLAT, count_costs
+from topowatch.narx.prior import FLAT, count_costs, reach_costs
 from topowatch.narx.problem import Problem
 from topowatch.narx.search import search
 from topowatch.tracking.estimator import Shift
@@ -72,11 +72,34 @@ def refit(
         drafts += [draft] if draft and not node.fit else []
         shifts += news
     costs = count_costs({target: node.degree for target, node in found.items() if node.degree is not None})
-    # A node whose link has vanished is not expected to have as many as the others.
-    finals = [(draft, FLAT if draft.history.breaks else costs[draft.target]) for draft in drafts]
+    # A term that fits a node's outliers hides them, but the other nodes show how heavy the tails are.
+    tails = float(np.median([draft.tails for draft in drafts] or [0]))
+    drafts = [replace(draft, tails=max(draft.tails, tails)) for draft in drafts]
+    reach = _reach(problem, found, drafts)
+    # A node whose link has vanished is not expected to be like the others.
+    finals = [
+        (draft, FLAT, FLAT) if draft.history.breaks else (draft, costs[draft.target], reach[:, draft.target])
+        for draft in drafts
+    ]
     for draft, fit in zip(drafts, _each(by_sampling, problem, finals, executor), strict=True):
         found[draft.target] = replace(found[draft.target], fit=fit)
     return found, shifts
+
+
+def _reach(problem: Problem, nodes: Mapping[int, Node], drafts: Sequence[Draft]) -> Floats:
+    """(groups, targets): corrections to the costs of sources. Inputs are not expected to be like the rest."""
+    count = len(problem.drivers)
+    links, costs = np.zeros((count, count), bool), np.zeros((count + 1, count))
+    for target, node in nodes.items():
+        if node.fit:
+            links[np.flatnonzero(node.fit.probability >= 0.5), target] = True
+    for draft in drafts:
+        links[draft.sources, draft.target] = True
+    np.fill_diagonal(links, False)
+    sources = np.setdiff1d(np.flatnonzero(problem.drivers), problem.inputs)
+    costs[sources] = reach_costs(links[sources])
+    np.fill_diagonal(costs, 0.0)
+    return costs
 
 
 def _draft(

@@ -14,6 +14,7 @@ from topowatch.narx.thresholds import tuned
 
 _SHORTLIST = 150
 _TUNINGS, _WORTH_MORE = 4, 5.0
+_SPARED = 0.1  # the share of the frames that a trial of long lags may leave out
 
 
 def search(problem: Problem, draft: Draft) -> tuple[Draft, Scorer]:
@@ -28,6 +29,7 @@ def search(problem: Problem, draft: Draft) -> tuple[Draft, Scorer]:
             draft, shortlist=np.union1d(scorer.shortlist(support, _SHORTLIST), list(plain)).astype(int)
         )
         scorer = draft.scorer(problem)
+    draft, scorer = _deepened(problem, draft, scorer)
     while True:
         if problem.basis == "auto":
             draft, scorer = _tune(problem, draft, scorer, rival)
@@ -41,6 +43,28 @@ def search(problem: Problem, draft: Draft) -> tuple[Draft, Scorer]:
         scorer = draft.scorer(problem, scorer.design.dictionary)
         draft = replace(draft, terms=scorer.terms(scorer.best([scorer.support(draft.terms), frozenset()])))
     return draft, scorer
+
+
+def _deepened(problem: Problem, draft: Draft, scorer: Scorer) -> tuple[Draft, Scorer]:
+    """Give long lags a fair trial, on the frames that have them.
+
+    Elsewhere they are made up, and other nodes, which echo the node's past, can win in their place.
+    """
+    record, dictionary = problem.record, scorer.design.dictionary
+    depths = np.sort(record.depth[draft.rows])
+    deepest = min(dictionary.filters.shape[1], int(depths[int(_SPARED * len(depths))]))
+    # A curve often shows only in the first frames, which the trial leaves out.
+    if deepest < 2 or not draft.sources or not all(term.linear for term in draft.terms if term.source >= 0):
+        return draft, scorer
+    trial = replace(draft, rows=draft.rows & (record.depth >= deepest)).scorer(problem, dictionary)
+    terms = trial.terms(trial.best([trial.support(draft.terms), *trial.by_filters()]))
+    deeper = replace(draft, terms=terms).measured(problem)
+    if deeper.rows.sum() >= draft.measured(problem).rows.sum():
+        return draft, scorer
+    fair = deeper.scorer(problem, dictionary)
+    support = fair.best([fair.support(terms), fair.support(draft.terms)])
+    found = replace(deeper, terms=fair.terms(support))
+    return (draft, scorer) if found.terms == draft.terms else (found, fair)
 
 
 def _tune(problem: Problem, draft: Draft, scorer: Scorer, rival: tuple[Term, ...]) -> tuple[Draft, Scorer]:
