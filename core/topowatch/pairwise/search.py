@@ -89,6 +89,7 @@ class Search:
         weight = np.zeros(len(keys))
         weight[keys.searchsorted(old[linked])] = chain.weight[linked]
         self.chain = chain._replace(weight=weight)
+        del self.candidates  # first, so that its memory serves the next
         self.candidates = observed.candidates(keys)
         self._sums = summarise(*self.candidates, self._kernel.background, observed.response, trust)
         self._folded = self.problem.archive.evidence_for(self.candidates.incidence)
@@ -179,7 +180,8 @@ class Search:
             ends = ends[np.isin(incidence.node[ends], np.setxor1d(rivalled, self._rivalled) // size)]
             self._rivalled = rivalled
         nodes = incidence.node[ends]
-        without = residual[nodes] + weight[ends, None] * design[ends]
+        without = residual[nodes]
+        without += weight[ends, None] * design[ends]
         probe = Probe.of(
             without, trust[nodes], kernel.background[nodes], chain.noise[nodes], chain.ridge[nodes]
         )

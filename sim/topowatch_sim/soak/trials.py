@@ -3,6 +3,7 @@
 import random
 import threading
 import time
+from collections.abc import Iterator
 from itertools import cycle, islice
 from typing import Any
 
@@ -114,8 +115,8 @@ def throughput(
 ) -> Figures:
     """Publish a quiet grid at this rate, and then trip and reclose lines, one at a time."""
     events: list[ac.Event] = []
-    for turn in range(trips):
-        [trip] = ac.random_trips(case, seed=seed + turn, frame=_QUIET + 2 * _HALF_CYCLE * turn)
+    for turn, branch in enumerate(islice(survivable_trips(case, seed), trips)):
+        trip = ac.Open(_QUIET + 2 * _HALF_CYCLE * turn, branch)
         events += [trip, ac.Close(trip.frame + _HALF_CYCLE, trip.branch)]
     story = Story.on_grid(case, seed, _QUIET + 2 * _HALF_CYCLE * trips, events, response=response)
     stream = Stream(story, per_node)
@@ -147,6 +148,17 @@ def throughput(
     if delays_ms:
         figures["ms to the event: median, p99"] = np.percentile(delays_ms, [50, 99]).round().tolist()
     return figures | {"passed": counted == stream.sent and ended - began < quiet / rate + 1}
+
+
+def survivable_trips(case: str, seed: int) -> Iterator[Any]:
+    """Random branches, without which the simulated grid of this seed still has a power flow."""
+    for draw in range(seed, seed + 1000):
+        [trip] = ac.random_trips(case, seed=draw, frame=1)
+        try:
+            ac.simulate(case, seed=seed, frames=2, events=[trip], drift=0)
+        except ac.Collapse:
+            continue
+        yield trip.branch
 
 
 class _Timed(list[dict[str, Any]]):

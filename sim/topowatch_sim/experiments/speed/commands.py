@@ -12,6 +12,7 @@ import pyarrow.csv
 from topowatch_sim import ac
 from topowatch_sim.experiments.speed.tools import TOPOWATCH, Row, cost, mosquitto, printed
 from topowatch_sim.pmu import Concentrator
+from topowatch_sim.soak.trials import survivable_trips
 
 _AC = "--model", "ac", "--network", "ieee118", "--json"
 _REPEATS = 3
@@ -51,7 +52,7 @@ def file(seed: int) -> list[Row]:
     with TemporaryDirectory() as folder:
         path = Path(folder, "grid.csv")
         for frames, target in ((2000, ""), (20_000, "at most tenfold")):
-            _write_grid(path, frames, seed, ac.random_trips("ieee118", seed=seed, frame=frames // 2))
+            _write_grid(path, frames, seed, [ac.Open(frames // 2, next(survivable_trips("ieee118", seed)))])
             seconds, mib = cost("infer", path, *_AC)
             size = f"{path.stat().st_size / 1e6:.0f} MB of CSV"
             what = f"`infer`, 118 buses by {frames:,} frames with a trip, {size}"

@@ -21,7 +21,7 @@ def tracker(seed: int) -> list[Row]:
 
 
 def sine_2000(seed: int) -> list[Row]:
-    return [against_abess(2000, 200, seed, "50 times, 1 GB")]
+    return [against_abess(2000, 200, seed, "50 times, 1 GB", runs=3)]
 
 
 def sine_10000(seed: int) -> list[Row]:
@@ -51,12 +51,17 @@ def against_state_estimation(buses: int, frames: int, seed: int) -> Row:
     )
 
 
-def against_abess(nodes: int, frames: int, seed: int, target: str = "", sample: int = _SAMPLE) -> Row:
+def against_abess(
+    nodes: int, frames: int, seed: int, target: str = "", sample: int = _SAMPLE, runs: int = 1
+) -> Row:
     small, scenario = sine_feed(60, 60, seed), sine_feed(nodes, frames, seed)
     topowatch.infer(small.fields, **small.keywords)  # loads the compiled kernels
-    began = time.process_time()
-    estimate = topowatch.infer(scenario.fields, **scenario.keywords)
-    ours, mib = time.process_time() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    spent = []
+    for _ in range(runs):
+        began = time.process_time()
+        estimate = topowatch.infer(scenario.fields, **scenario.keywords)
+        spent.append(time.process_time() - began)
+    ours, mib = float(np.median(spent)), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     theirs, their_wrong = _by_abess(scenario, sample, seed)
     return Row(
         f"`infer`, `sine` with no model, {nodes:,} nodes by {frames} frames, against abess",
