@@ -31,6 +31,7 @@ _MEMORY = 20  # windows
 _MAX_PASSES = 3  # one change can hide another
 # With more nodes, a fit of too few frames takes far longer than the wait for enough, and shows little.
 _LARGE = 1000
+_NODES_PER_FRAME = 100  # of rest after such a solve: among so many links, some alarm is always ringing
 
 
 class Joint:
@@ -65,6 +66,8 @@ class Joint:
         if self._detector.nodes != nodes:
             return True
         alarmed = self._detector.alarmed(self._as_read(values))
+        if nodes > _LARGE and self._since_solve < nodes / _NODES_PER_FRAME:
+            return False
         due = self._since_news / (2 if nodes > _LARGE else 6)
         return alarmed or self._since_solve >= min(due, self._options.held / 8)
 
