@@ -278,3 +278,9 @@ def test_a_feed_of_zeros_opens_nothing():
     estimate = topowatch.infer(scenario.fields, **scenario.keywords)
     assert named(estimate) == [("opened", "37")]
     assert "poor_fit" in [warning["code"] for warning in estimate.warnings]
+
+
+def test_a_wrong_ratio_at_the_end_of_a_spur_is_no_altered_line():
+    assert history(infer(ac.SensorFailure(60, "117", "phase_to_neutral"))) == [
+        ("suspect_channel", None, None)
+    ]

@@ -25,6 +25,8 @@ Support = frozenset[int]
 _PAIRED = 4.5  # log odds: what one generator gives up, another takes on
 _UNSEEN_RESTORING = -4.0  # the log odds that a change was mistaken, or has been undone with no step
 _ROUTINE, _UNSEEN_FAULT = 1e-3, -4.0  # in a routine survey, a fault that came with no step is unlikely too
+_LIVABLE, _LIVABLE_SD = 0.2, 0.03  # in log magnitude: protection does not let a voltage stray further
+_COINCIDENCE = -3.0  # the log odds of a branch changing just as a sensor fails
 _DEAD_SENSOR = -4.5  # the log odds of a zero reading at a live bus
 GROSS = 3.0  # misfit per reading
 _KEPT_SCREENS = 4
@@ -84,10 +86,11 @@ class Evidence:
             kin = (self._starts.get(shape - {entry}) for entry in (-1, *branches))
             start = next((state for state in kin if state is not None), self.comparison.start)
             state, misfit, evidence = settle(self.grid.pattern, self.problem(support), start, self.system)
-            dead_sensors = np.count_nonzero(self.comparison.summary.dark & self.links(support).live)
-            self.fits[support] = Fit(
-                state, misfit, evidence + self._prior(support) + _DEAD_SENSOR * dead_sensors
-            )
+            live = self.links(support).live
+            dead_sensors = np.count_nonzero(self.comparison.summary.dark & live)
+            extreme = np.maximum(np.abs(state - self.comparison.start)[live, 1] - _LIVABLE, 0) / _LIVABLE_SD
+            prior = self._prior(support) + _DEAD_SENSOR * dead_sensors - float(extreme @ extreme) / 2
+            self.fits[support] = Fit(state, misfit, evidence + prior)
             if misfit < GROSS * self.readings and not self.of_kinds(support, Kind.LEAK, Kind.ALTERED):
                 self._starts.setdefault(shape, state)
         return self.fits[support].score
@@ -171,6 +174,8 @@ class Evidence:
         for kind, count in Counter(self._kinds[entry] for entry in support).items():
             total += sum(self._next_odds(kind, before) for before in range(count))
         restores = self.causes.restores[self.of_kinds(support, *BRANCH_KINDS)]
+        if self.comparison.baseline and len(restores) and self.of_kinds(support, *CHANNEL_KINDS):
+            total += _COINCIDENCE
         return total + self._log_restoring_odds * restores.any() + self.log_branch_odds * (~restores).any()
 
     def _next_odds(self, kind: int, count: int) -> float:
