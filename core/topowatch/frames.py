@@ -161,6 +161,10 @@ def _unit(name: str, options: Options, columns: Sequence[Column], numbers: Float
 
 def _cells(name: str, given: Any) -> Any:
     """An array that keeps each cell's type: numpy would turn a list's `true` or `"1"` into a number."""
+    if hasattr(given, "filled"):  # masked cells are missing, whatever lies under the mask
+        return np.where(np.ma.getmaskarray(given), None, given.data)
+    if hasattr(getattr(given, "dtype", None), "tz"):  # pandas' times with a zone
+        return np.asarray(given, "datetime64[ns]")
     if not isinstance(given, list | tuple):
         return np.asarray(given)
     try:

@@ -102,7 +102,7 @@ class _Run:
                     "columns renames the columns of a table; with arrays, give the fields their own names"
                 )
             if options.channels is None:
-                parts = [(source, nodes, branches) for source in sources]
+                parts = [(*_by_label(source, nodes), branches) for source in sources]
             elif nodes is None and branches is None:
                 parts = [options.channels.apply(source) for source in sources]
             else:
@@ -154,6 +154,20 @@ def _listed(data: Any) -> list[Any]:
     return list(data) if isinstance(data, list | tuple) else [data]
 
 
+def _by_label(fields: Mapping[str, Any], nodes: Any) -> tuple[Mapping[str, Any], Any]:
+    """Fields given as DataFrames are matched by their labels, and their columns name the nodes."""
+    tables = {name: table for name, table in fields.items() if hasattr(table, "columns")}
+    if not tables:
+        return fields, nodes
+    called, first = next(iter(tables.items()))
+    for name, table in tables.items():
+        for own, wanted in zip(table.axes, first.axes, strict=True):
+            if not own.equals(wanted) and not (own.is_unique and set(own) == set(wanted)):
+                raise InputError(f"{name} and {called} have different rows or columns; give both the same")
+        tables[name] = table.reindex_like(first).to_numpy(na_value=np.nan)
+    return {**fields, **tables}, list(first.columns) if nodes is None else nodes
+
+
 def _in_order(frames: Frames) -> Frames:
     frames = frames.select(np.argsort(frames.t, kind="stable"))
     for repeated in frames.t[1:][np.diff(frames.t) == 0]:
@@ -187,6 +201,10 @@ def _check_complete(recording: Recorded, options: Options) -> None:
     if not len(recording) or len(recording.columns) < 2:
         size = f"{len(recording)} frames of {len(recording.columns)} nodes"
         raise InputError(f"the recording has {size}; give at least one frame of two nodes")
+    recorded = {column.node for column in recording.columns}
+    for name in ("inputs", "sources"):
+        for node in (node for node in getattr(options, name) if node not in recorded):
+            raise InputError(f"{name} names {node!r}, which is not in the recording; check its id")
     absent = list(model.required)
     for block in blocks(recording):
         absent = [name for name in absent if np.isnan(block.values[model.fields.index(name)]).all()]

@@ -297,3 +297,16 @@ def test_any_small_recording_gives_a_sound_estimate(play, nodes, frames, noise, 
     json.dumps(estimate.to_dict(), allow_nan=False)
     assert estimate.frames == frames
     assert all(0 <= edge["probability"] <= 1 and edge["weight_sd"] >= 0 for edge in estimate.edges)
+
+
+def test_fields_as_tables_are_matched_by_their_labels():
+    recording = scenarios.sine(networks.ieee(30))
+    tables = {name: pd.DataFrame(cells, columns=recording.nodes) for name, cells in recording.fields.items()}
+    tables["p_pu"] = tables["p_pu"].iloc[:, ::-1]
+    expected = topowatch.infer(recording.fields, **recording.keywords)
+    assert topowatch.infer(tables, model="sine").edges == expected.edges
+
+
+def test_a_mistyped_input_is_refused():
+    with pytest.raises(topowatch.InputError, match="inputs names 'u'"):
+        topowatch.infer({"value": np.ones((30, 3))}, model="narx", inputs="u")

@@ -219,7 +219,7 @@ def test_a_restart_at_any_frame_gives_the_same_events(cut):
     assert named(second.estimate()) == [("opened", "24"), ("opened", "7")]
 
 
-def test_a_model_that_has_caught_up_clears_the_change():
+def test_a_model_that_has_caught_up_acknowledges_the_change():
     scenario = ac.simulate("ieee39", seed=0, frames=200, events=[ac.Open(60, "7")])
     network = read_network("ieee39")
     first = topowatch.Tracker("ac", network=network)
@@ -227,7 +227,7 @@ def test_a_model_that_has_caught_up_clears_the_change():
     second = topowatch.Tracker("ac", network=replace(network, in_service=np.array(network.branches) != "7"))
     second.restore(first.checkpoint())
     stream(second, scenario, slice(120, None))
-    assert history(second.estimate()) == [("change", "opened", "7"), ("cleared", "opened", "7")]
+    assert history(second.estimate()) == [("change", "opened", "7"), ("acknowledged", "opened", "7")]
 
 
 @pytest.mark.parametrize(
@@ -284,3 +284,10 @@ def test_a_wrong_ratio_at_the_end_of_a_spur_is_no_altered_line():
     assert history(infer(ac.SensorFailure(60, "117", "phase_to_neutral"))) == [
         ("suspect_channel", None, None)
     ]
+
+
+def test_a_restart_with_another_grid_is_refused():
+    first = topowatch.Tracker("ac", network="ieee39")
+    stream(first, ac.simulate("ieee39", seed=0, frames=20))
+    with pytest.raises(topowatch.InputError, match="other branches"):
+        topowatch.Tracker("ac", network="ieee118").restore(first.checkpoint())

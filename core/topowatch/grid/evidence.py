@@ -9,12 +9,12 @@ import numpy as np
 from topowatch.arrays import Complexes, Floats
 from topowatch.grid.causes import (
     BRANCH_KINDS,
+    CHANNEL_KINDS,
     RATES,
     SWITCHING_KINDS,
     Causes,
     Kind,
 )
-from topowatch.grid.causes import CHANNEL_KINDS
 from topowatch.grid.comparison import Comparison, Doubt
 from topowatch.grid.fit import Problem, new_system, settle
 from topowatch.grid.islands import Connections, connections

@@ -67,6 +67,13 @@ def folded(grid: Grid, earlier: Sequence[Group], later: Sequence[Group]) -> list
     """The differences from the model, once `later` changes have followed `earlier` ones."""
     groups, fresh = list(earlier), []
     for group in later:
+        lead = group.options[0]
+        again = [old for old in groups if old.options[0].branch == lead.branch and old.options[0].share]
+        if again and lead.share and differs(grid, lead):  # the same change, at another size
+            old = groups.pop(groups.index(again[0]))
+            share = (lead if group.probability >= BELIEVED else old.options[0]).share
+            groups.append(old._replace(options=(old.options[0]._replace(share=share), *old.options[1:])))
+            continue
         groups = _overtaken(groups, group)
         if differing := tuple(option for option in group.options if differs(grid, option)):
             undoing = sum(option.probability for option in group.options if option not in differing)

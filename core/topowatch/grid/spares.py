@@ -32,19 +32,27 @@ def from_meters(grid: Grid, meters: Meters, readings: Readings) -> list[Spare]:
     for place, column in enumerate(columns.tolist()):
         if readings.columns[column].branch not in grid.branch_ids:
             ends[readings.columns[column].branch].append((int(meters.bus[column]), power[:, place]))
-    found = []
-    for branch, ((near, drawn), *others) in ends.items():
-        if len(others) == 1:
-            far, returned = others[0]
-            table = np.c_[voltage[:, near], voltage[:, far], drawn, returned]
-            if (
-                len(table := table[np.isfinite(table).all(axis=1)])
-                and abs(table[-1, 2]) > _LEAST_FLOW * grid.scale
-            ):
-                found.append(_between(near, far, branch, table[-_LEAST_FRAMES:].mean(axis=0)))
-        elif not others and (spare := _by_regression(near, branch, voltage, drawn)):
-            found.append(spare)
-    return found
+    spares = (_metered_spare(branch, sides, voltage, grid.scale) for branch, sides in ends.items())
+    return [spare for spare in spares if spare]
+
+
+def _metered_spare(
+    branch: str | None, sides: list[tuple[int, Complexes]], voltage: Complexes, scale: float
+) -> Spare | None:
+    if len(sides) == 2:
+        (near, drawn), (far, returned) = sides
+        table = np.c_[voltage[:, near], voltage[:, far], drawn, returned]
+        if len(table := table[np.isfinite(table).all(axis=1)]):
+            readings = table[-_LEAST_FRAMES:].mean(axis=0)
+            if _balances(readings[2], readings[3], scale):
+                return _between(near, far, branch, readings)
+    # One of two meters may be faulty. A sound one shows a line with little shunt.
+    found = [_by_regression(near, branch, voltage, drawn) for near, drawn in sides]
+    return min(filter(None, found), key=lambda spare: abs(spare.leg), default=None)
+
+
+def _balances(drawn: complex, returned: complex, scale: float) -> bool:
+    return abs(drawn.real + returned.real) < _LOSSES * abs(drawn.real) and abs(drawn) > _LEAST_FLOW * scale
 
 
 def from_leaks(inquiry: Inquiry) -> list[Spare]:
@@ -72,11 +80,7 @@ def from_leaks(inquiry: Inquiry) -> list[Spare]:
         drawn, returned = lost[rows.injection + near], lost[rows.injection + far]
         spare = _between(near, far, None, np.array([voltage[near], voltage[far], drawn, returned]))
         inductive = -2.0 < np.angle(spare.series) < -0.5
-        carried = (
-            abs(drawn.real + returned.real) < _LOSSES * abs(drawn.real)
-            and abs(drawn) > _LEAST_FLOW * grid.scale
-        )
-        if inductive and carried:
+        if inductive and _balances(drawn, returned, grid.scale):
             found.append(spare)
     return found[:_MOST_SPARES]
 

@@ -115,7 +115,7 @@ class GridWatch:
             known = self._groups(self._kept) if span is timeline.before else self._groups(*self._episodes)
             self._examiner.examine(steady, taken, known, self._suspects.left_out(grid))
             self._arm(steady, taken)
-        # An updated model may have taken in a change, which should clear at once.
+        # An updated model may have taken in a change, which should be said at once.
         same = self._detector and len(self._groups(*self._episodes)) == remembered["findings"]
         self._unsurveyed = remembered["unsurveyed"] if same else _SURVEY_EVERY
         self._posterior = self._belief(readings)
@@ -290,7 +290,7 @@ class GridWatch:
             warnings.append(Caveat(code="poor_fit", message=message))
         if readings and (
             unknown := {
-                str(readings.columns[c].branch) for c in np.flatnonzero(self._meters.row < 0).tolist()
+                repr(readings.columns[c].branch) for c in np.flatnonzero(self._meters.row < 0).tolist()
             }
         ):
             message = (

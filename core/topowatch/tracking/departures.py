@@ -18,6 +18,7 @@ class Departures:
         self._accepted: list[Finding] = []
         self._undone: dict[str, Finding] = {}  # the accepted finding that an open change undoes
         self._inherited: list[Finding] = []  # what an estimator that was rebuilt has yet to find again
+        self._taken_in: list[str] = []  # open changes that an updated model includes
         self._opened = 0
 
     @property
@@ -40,7 +41,12 @@ class Departures:
             if now is None:
                 del self._open[name]
                 self._undone.pop(name, None)
-                news.append(("cleared", _change(name, finding) | {"probability": 0.0}))
+                if name in self._taken_in:  # it has not been undone, so this is no all-clear
+                    news.append(
+                        ("acknowledged", _change(name, finding) | {"note": "now in the network model"})
+                    )
+                else:
+                    news.append(("cleared", _change(name, finding) | {"probability": 0.0}))
             else:
                 self._open[name] = now._replace(since=finding.since)
         fresh: list[tuple[Finding, Finding | None]] = [(f, None) for f in left if f.probability >= OPENS_AT]
@@ -87,6 +93,7 @@ class Departures:
             "accepted": list(map(_plain, self._accepted)),
             "undone": {name: self._accepted.index(finding) for name, finding in self._undone.items()},
             "inherited": list(map(_plain, self._inherited)),
+            "taken_in": [name for name in self._taken_in if name in self._open],
         }
 
     def restore(self, saved: dict[str, Any], renumbering: Renumbering, *, rebuilt: bool = False) -> None:
@@ -103,6 +110,12 @@ class Departures:
         self._opened, self._accepted = saved["issued"], list(accepted.values())
         self._open = {name: renumbering.finding(_finding(one)) for name, one in was_open.items()}
         self._undone = {name: accepted[place] for name, place in undone.items() if place in accepted}
+        self._taken_in = [
+            name
+            for name, one in was_open.items()
+            if name in saved.get("taken_in", ())
+            or (name not in undone and renumbering.includes(_finding(one)))
+        ]
         inherited = saved.get("inherited", ())
         if rebuilt:
             inherited = [one for name, one in was_open.items() if name not in undone]

@@ -45,6 +45,12 @@ class Renumbering:
         self._gained = Counter(one[:2] for one in new if one.in_service)
         self._gained.subtract(one[:2] for one in old if one.in_service)
 
+    @property
+    def is_another_network(self) -> bool:
+        """Whether most of the pairs that were joined no longer are."""
+        pairs = [ends for ends, circuits in self._old.items() if circuits]
+        return bool(self._network) and 2 * sum(bool(self._new[ends]) for ends in pairs) < len(pairs)
+
     def column(self, node: str, branch: str | None) -> Column | None:
         """None if the present model has no place for it."""
         network = self._network

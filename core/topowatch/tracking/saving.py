@@ -50,6 +50,8 @@ def restore(tracker: "Tracker", checkpoint: bytes | bytearray) -> bool:
             f"and would be lost; {'leave the network out' if options.network else 'give the network'}"
         )
     renumbering = Renumbering(saved["circuits"], options.network)
+    if renumbering.is_another_network:
+        raise InputError("it was kept for a network with other branches; give that network")
     rename = renumbering.column if options.model.electrical else Column
     columns = [rename(*column) for column in saved["window"]["columns"]]
     places = window.restore(saved["window"], columns)

@@ -301,8 +301,12 @@ class Tracker:
             self._estimator.retire(window.view(0, outdated))
             window.drop(outdated)
         worth = self._posterior.improvement >= WORTH_ASKING
-        paying = np.flatnonzero(worth & self._askable() if worth.any() else worth)
-        self._paying = self._strategy(self._posterior, paying, rng).tolist() if len(paying) else []
+        askable = self._askable() if worth.any() else worth
+        # The improvement says how many to ask, and the strategy whom.
+        count = np.count_nonzero(worth & askable)
+        self._paying = (
+            self._strategy(self._posterior, np.flatnonzero(askable), rng)[:count].tolist() if count else []
+        )
 
     def _with_unmatched(self, posterior: Posterior) -> Posterior:
         """An estimator that returns the same posterior again is answered with the same one too."""

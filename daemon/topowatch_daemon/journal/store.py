@@ -18,6 +18,7 @@ from topowatch_daemon.journal.database import Damaged
 from topowatch_daemon.messages import Message
 
 KEPT_EVENTS = 200_000
+_WITNESS = "last-event"  # a file with the number of the newest event
 _PART_BYTES = 4 * 2**20
 _MESSAGES = msgspec.msgpack.Decoder(list[Message])
 
@@ -95,6 +96,9 @@ class Journal:
             )
             connection.execute("DELETE FROM ledger")
             connection.execute("INSERT INTO ledger VALUES (?, ?, ?)", (after, crc32(data), data))
+        if events:
+            with database.explained(self.folder):
+                (self.folder / _WITNESS).write_text(f"{number_of(events[-1])}\n")
 
     def confirm(self, numbers: Sequence[int]) -> None:
         """The broker has these events."""
@@ -173,6 +177,11 @@ class Journal:
         for table, column in (("inputs", "messages"), ("ledger", "data"), ("events", "CAST(event AS BLOB)")):
             for row in self._connection.execute(f"SELECT crc, {column} FROM {table}"):
                 _verified(*row)
+        # SQLite takes a log that was cut short for one that ends there.
+        if self._claim is not None and (witness := self.folder / _WITNESS).exists():
+            said = witness.read_text(errors="replace").strip()
+            if said.isdecimal() and int(said) > (self._one("SELECT max(number) FROM events")[0] or 0):
+                raise Damaged(f"its newest events are lost; delete {_WITNESS} to go on without them")
 
     def _one(self, query: str, *parameters: Any) -> Any:
         return self._connection.execute(query, parameters).fetchone()

@@ -73,9 +73,8 @@ def main(
     if scheduler if name == "speed" else rows:
         raise click.UsageError("--rows is for speed alone, which times this machine and takes no --scheduler")
     if absent := [module for module in _EXTRAS[name] if find_spec(module) is None]:
-        raise click.UsageError(
-            f"{name} needs {', '.join(absent)}; in the checkout, pip install '.[benchmark]'"
-        )
+        extra = "peers" if name == "narx_peers" else "benchmark"
+        raise click.UsageError(f"{name} needs {', '.join(absent)}; in the checkout, pip install '.[{extra}]'")
     # Set before numpy loads, here and in the workers: on matrices this small, threads only get in the way.
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
     experiment = import_module(f"topowatch_sim.experiments.{name}")
