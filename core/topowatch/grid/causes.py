@@ -44,6 +44,7 @@ WILD_SIZE = 1.5  # of the worst voltage fault
 _SHEDDING = 0.3  # a whole load is lost less often than a generator
 _EACH_SLIP, _SLIP_SIZE = 1.0, 5.0  # the cost, in log odds, of naming each clock, and of fitting their error
 _SLIP_NOISE, _LEAST_SLIP = 5.0, 0.01  # standard deviations; radians
+_NAMED = 8.0  # the log odds that a circuit exists, once someone has put a meter on it
 _ADDED_RATE = 0.05
 # Multiples of a class's usual variance.
 FLAWLESS = 0.01
@@ -109,6 +110,7 @@ class Causes:
         parts[-1][3][unnamed] += np.log(
             _ADDED_RATE * counts[Kind.CLOSED] / (RATES[Kind.CLOSED] * grid.buses**2 / 2)
         )
+        parts[-1][3][np.isin(closing, grid.named_spares)] += _NAMED
         add(Kind.ALTERED, opening, both(rows.error + 2 * opening), np.array([1, 0.15]), (0.4, 1.5))
 
         load, generation = load_size(comparison.load), load_size(comparison.generation)

@@ -96,6 +96,10 @@ class Grid:
         return np.r_[self.network.in_service, np.zeros(len(self.spares))].astype(complex)
 
     @cached_property
+    def named_spares(self) -> list[int]:
+        return [self.modelled + place for place, spare in enumerate(self.spares) if spare.branch]
+
+    @cached_property
     def branch_ids(self) -> list[str | None]:
         return [*self.network.branches, *(spare.branch for spare in self.spares)]
 

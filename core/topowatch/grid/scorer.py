@@ -20,7 +20,8 @@ from topowatch.grid.screen import Screen
 
 _TRIED_BRANCHES, _TRIED_RIVALS = 6, 3
 _SCREEN_ERROR = 0.1  # the share of its gain by which a linear screen may undersell a cause
-_MANY = 6  # more rivals than this are taken together, and not swapped one by one
+_MANY = 6  # more rivals than this are taken together, and not swapped one by one,
+_NEEDED = 9.0  # unless they absorb fewer squared standard deviations than this
 _BENT = 0.15  # in angle or log magnitude
 _UNMOVED = 4.0  # about the gain from finding that a load has not moved after all
 _KNOWN_SIZE = 5.0  # about what a closing gains on a free change in the flows
@@ -59,7 +60,14 @@ class GridScorer(Evidence):
 
     def droppable(self, support: Support) -> list[int]:
         rivals = support.difference(self.of_kinds(support, *BRANCH_KINDS, Kind.LEVEL))
-        return sorted(support if len(rivals) <= _MANY else support - rivals)
+        if len(rivals) <= _MANY:
+            return sorted(support)
+        entries = np.array(sorted(rivals))
+        cells, slabs = self.causes.cells[entries], self.causes.variance[entries]
+        absorbed = (self.screen(support).score.ravel()[cells] * slabs) ** 2 / (
+            self._usual.ravel()[cells] + 1e-12
+        )
+        return sorted(support.difference(entries[absorbed.sum(axis=1) > _NEEDED].tolist()))
 
     def related(self, one: int, other: int) -> bool:
         return Kind.LEVEL not in (self._kinds[one], self._kinds[other])

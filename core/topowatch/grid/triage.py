@@ -32,9 +32,11 @@ def contradicted_flows(comparison: Comparison) -> Ints:
     read = (mean[grid.rows.flow :] @ np.array([1, 1j])).reshape(-1, 2)
     if comparison.baseline or np.count_nonzero(~np.isnan(read)) < _SEVERAL:
         return np.empty(0, np.int64)
+    status = comparison.status.copy()
+    status[grid.named_spares] = 1
     voltage = np.exp(mean[: grid.buses, 1] + 1j * mean[: grid.buses, 0])[grid.end_bus].reshape(-1, 2)
     series, inner = (
-        (grid.series * comparison.status)[:, None],
+        (grid.series * status)[:, None],
         voltage / np.c_[wiring.tap, np.ones(len(voltage))],
     )
     due = inner * np.conj(series * (inner - inner[:, ::-1])) + np.abs(voltage) ** 2 * wiring.legs.conj()
