@@ -291,3 +291,13 @@ def test_a_restart_with_another_grid_is_refused():
     stream(first, ac.simulate("ieee39", seed=0, frames=20))
     with pytest.raises(topowatch.InputError, match="other branches"):
         topowatch.Tracker("ac", network="ieee118").restore(first.checkpoint())
+
+
+def test_asking_at_random_spends_the_budget_and_ends():
+    trips = ac.random_trips("ieee39", 3, seed=1)
+    scenario = ac.simulate("ieee39", seed=1, events=trips, metered=0.15)
+    by_chance, chosen = (
+        topowatch.infer(scenario.fields, **scenario.keywords, budget=3, strategy=strategy).interrogated
+        for strategy in ("random", "ei")
+    )
+    assert len(by_chance) == 3 and by_chance != chosen

@@ -68,7 +68,8 @@ class Playback(Tracker):
                 self._advance()
                 while self._paying and self._may_ask:
                     node = self._paying.pop(0)
-                    if node in self._replied or len(self._replied) < budget:
+                    within = node in self._replied or len(self._replied) < budget
+                    if within and len(self._window.unrequested(node)):
                         self._answer(node)
                 if progress is not None and not self.frames % _PROGRESS_FRAMES:
                     progress("Inferring", self.frames / len(self._recording))
