@@ -76,9 +76,11 @@ class Inquiry:
                 search.climb(flawless, _DETOUR)
         known, now = (frozenset(scorer.of_kinds(s, *BRANCH_KINDS)) for s in (start, search.best))
         confirmed = known and known == now and not scorer.of_kinds(search.best, Kind.ALTERED, Kind.LEAK)
-        if branch_odds and not confirmed:
+        plain = self._is_plain(search, start - known)
+        if branch_odds and not confirmed and not (plain and comparison.baseline):
             self._start_again(search, start - known, branch_odds)
-        self._try_neighbours(search)
+        if not plain:
+            self._try_neighbours(search)
         likely = (support for support, probability in search.posterior().items() if probability > 0.02)
         if any(scorer.of_kinds(support, *BRANCH_KINDS) for support in likely):
             search.widen(_RUNNERS_UP)
@@ -220,13 +222,12 @@ class Inquiry:
 
     def _is_plain(self, search: SupportSearch[int], start: Support) -> bool:
         """Whether the best is a large effect of opened branches, whose ends all have meters."""
-        best, comparison, rows = search.best, self.comparison, self.grid.rows
-        opened = self.scorer.of_kinds(best, Kind.OPENED)
-        if len(opened) < len(best) - len(self.scorer.of_kinds(best, Kind.LEVEL)):
+        scorer, best = self.scorer, search.best
+        specific = best.difference(scorer.of_kinds(best, Kind.LEVEL))
+        if not specific or not all(map(scorer.is_watched, specific)):
             return False
-        ends = self.grid.end_bus.reshape(-1, 2)[self.causes.subject[opened]]
-        metered = np.isfinite(comparison.fixed[[ends, rows.injection + ends]]).all()
-        return bool(metered) and search.scores[best] - search.visit(start) > _PLAIN
+        fits = scorer.fits[best].misfit < scorer.readings
+        return fits and search.scores[best] - search.visit(start) > _PLAIN
 
     def _alteration(self, support: Support, entry: int) -> complex:
         """The factor by which the admittance has changed."""

@@ -70,7 +70,16 @@ class GridScorer(Evidence):
         return sorted(support.difference(entries[absorbed.sum(axis=1) > _NEEDED].tolist()))
 
     def related(self, one: int, other: int) -> bool:
+        if self.comparison.baseline and self.is_watched(one) and self.is_watched(other):
+            return False
         return Kind.LEVEL not in (self._kinds[one], self._kinds[other])
+
+    def is_watched(self, entry: int) -> bool:
+        """Whether it opens a branch whose buses both have voltage and injection meters."""
+        if self._kinds[entry] != Kind.OPENED:
+            return False
+        ends = self.grid.end_bus.reshape(-1, 2)[self._subjects[entry]]
+        return bool(np.isfinite(self.comparison.fixed[[ends, self.grid.rows.injection + ends]]).all())
 
     def gains(self, support: Support) -> Floats:
         """Per entry: by how much adding it, or changing a level to it, is expected to raise the score."""
