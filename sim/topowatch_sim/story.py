@@ -66,6 +66,8 @@ class Story(Live):
                 f"  {progress.reported} of {len(progress.changes)} opened lines were found, with "
                 f"{progress.false_changes} false, after asking {len(self._asked)} of the {dark} dark buses."
             )
+            if withdrawn := sum(event["type"] == "cleared" for event in self._events):
+                lines.append(f"  {withdrawn} more had been reported, and withdrawn.")
             if delays := [one.delay_frames for one in progress.changes if one.delay_frames is not None]:
                 lines.append(f"  They were named within {max(delays)} frames.")
             if missed := ["-".join(one.ends) for one in progress.changes if one.probability is None]:

@@ -213,3 +213,12 @@ def test_a_journal_that_cannot_be_used_is_left_as_it_is(tmp_path, spoil, model, 
     with pytest.raises(topowatch.InputError, match=words) as refusal:
         Run(tmp_path, model)
     assert str(tmp_path) in str(refusal.value) and path.read_bytes() == before
+
+
+def test_a_journal_that_has_lost_its_newest_events_is_refused(tmp_path):
+    run = Run(tmp_path).play(range(220))
+    run.crash()
+    assert run.events
+    execute("DELETE FROM events")(tmp_path / "journal.db")  # as a log that was cut short leaves it
+    with pytest.raises(topowatch.InputError, match="newest events are lost"):
+        Run(tmp_path)
