@@ -11,12 +11,12 @@ from topowatch.grid.belief import belief
 from topowatch.grid.circuits import Grid
 from topowatch.grid.comparison import with_model
 from topowatch.grid.episode import Episode
+from topowatch.grid.evidence import Evidence
 from topowatch.grid.examiner import Examiner, Survey
 from topowatch.grid.groups import BELIEVED
 from topowatch.grid.health import Health
 from topowatch.grid.inquiry import Fault
 from topowatch.grid.meters import Meters
-from topowatch.grid.scorer import GridScorer
 from topowatch.grid.siting import best_sites
 from topowatch.grid.spares import from_meters
 from topowatch.grid.summary import Summary
@@ -120,7 +120,7 @@ def _planned(grid: Grid, metered: Collection[str]) -> Readings:
         raise InputError("the network has no loads, which coverage depends on; give a recording too")
     blank = np.full((grid.rows.usual_voltage, 2), np.nan)
     comparison = with_model(grid, grid.as_modelled, Summary(blank, blank, np.zeros(grid.buses, bool)))
-    fitted = GridScorer(comparison, 0).screen(frozenset()).fitted
+    fitted = Evidence(comparison, 0).screen(frozenset()).fitted
     # Flawless readings would promise more than real sensors give.
     errors = np.random.default_rng(0).normal(0, 0.003, (2, grid.buses))
     (angle, size), power = fitted[: grid.buses].T + errors, fitted[grid.buses : grid.rows.flow].T

@@ -10,9 +10,9 @@ from scipy.sparse import coo_array, csr_array
 from topowatch.arrays import Complexes, Floats, Ints
 from topowatch.grid.circuits import Grid
 from topowatch.grid.comparison import Doubt, with_baseline
+from topowatch.grid.evidence import Evidence
 from topowatch.grid.examiner import Survey
 from topowatch.grid.meters import Meters, read_frame, read_frames
-from topowatch.grid.scorer import GridScorer
 from topowatch.grid.summary import Summary
 from topowatch.inference.block_sparse import solve
 from topowatch.inference.compiled import compiled
@@ -46,7 +46,7 @@ class Detector:
         quiet = Summary(mean, noise.jitter * noise.share(np.array(_TUNED_TO)), np.zeros(grid.buses, bool))
         comparison = with_baseline(grid, status, baseline, quiet)
         comparison.doubts[Doubt.GENERATION] *= _QUIET_GENERATION
-        linear = GridScorer(comparison, 0)
+        linear = Evidence(comparison, 0)
         self._pattern, self._factor = grid.pattern, linear.system.blocks
         self._load, self._read = _operators(linear)
         self._vector = np.zeros(4 * grid.buses + mean.size)  # the solution, then each meter's change
@@ -95,7 +95,7 @@ def steady_frames(meters: Meters, readings: Readings) -> int:
     return len(squares) - int(jumps[-1]) if len(jumps) else len(readings)
 
 
-def _operators(linear: GridScorer) -> tuple[csr_array, csr_array]:
+def _operators(linear: Evidence) -> tuple[csr_array, csr_array]:
     """From the meters' changes to the system's right side; and from its solution and them to the scores."""
     grid, nothing = linear.grid, frozenset[int]()
     through = linear.screen(nothing, afresh=True).through

@@ -46,16 +46,10 @@ class Examiner:
     def examine(self, episode: Episode, readings: Readings, known: list[Group], left_out: Ints) -> None:
         before, after = episode.frames(readings)
         counts = [np.count_nonzero(~np.isnan(part.values)) for part in (before, after) if part is not None]
-        basis = (
-            status_of(self.grid, known).tobytes(),
-            left_out.tobytes(),
-            episode.before,
-            episode.after,
-            counts,
-        )
+        status = status_of(self.grid, known)
+        basis = status.tobytes(), left_out.tobytes(), episode.before, episode.after, counts
         if basis == episode.basis:
             return
-        status = status_of(self.grid, known)
         inquiry = self._inquire(episode, before, after, status, left_out)
         if spares := from_leaks(inquiry):
             wider = Examiner(self.grid.with_spares(spares), self.rivals)
@@ -67,17 +61,15 @@ class Examiner:
                 self.grid, self.survey, self._surveyed = wider.grid, wider.survey, wider._surveyed
                 inquiry = other
         episode.causes, episode.basis = inquiry.likeliest, basis
-        explanations = inquiry.explanations()
-        if before and inquiry.comparison.baseline and inquiry.is_strained:
-            inquiry, explanations = self._backward(inquiry, before, after, left_out) or (
-                inquiry,
-                explanations,
-            )
-        episode.fits, forward = inquiry.fits, episode.causes == inquiry.likeliest
+        strained = inquiry.comparison.baseline and inquiry.is_strained
+        if before and strained and (backward := self._backward(inquiry, before, after, left_out)):
+            inquiry, explanations = backward
+            episode.faults, episode.dead_sensors = {}, []
+        else:
+            explanations = inquiry.explanations()
+            episode.faults, episode.dead_sensors = inquiry.faults(), inquiry.dead_sensors()
+        episode.fits = inquiry.fits
         episode.groups = grouped(explanations, episode.since) if inquiry.fits else []
-        episode.faults, episode.dead_sensors = (
-            (inquiry.faults(), inquiry.dead_sensors()) if forward else ({}, [])
-        )
         episode.improvement = improvement(inquiry) if inquiry.fits else None
 
     def _backward(

@@ -78,7 +78,7 @@ class Inquiry:
         confirmed = known and known == now and not scorer.of_kinds(search.best, Kind.ALTERED, Kind.LEAK)
         plain = self._is_plain(search, start - known)
         if branch_odds and not confirmed and not (plain and comparison.baseline):
-            self._start_again(search, start - known, branch_odds)
+            self._start_again(search, start - known, branch_odds, plain)
         if not plain:
             self._try_neighbours(search)
         likely = (support for support, probability in search.posterior().items() if probability > 0.02)
@@ -197,7 +197,9 @@ class Inquiry:
                 search.visit((best - {entry}).union(causes.find(kind, subject, 1)))
         search.climb(search.best)
 
-    def _start_again(self, search: SupportSearch[int], start: Support, branch_odds: float) -> None:
+    def _start_again(
+        self, search: SupportSearch[int], start: Support, branch_odds: float, plain: bool
+    ) -> None:
         """Greed may spend branches on what two rivals explain, or rivals on what several branches do."""
         scorer = self.scorer
 
@@ -209,7 +211,7 @@ class Inquiry:
                 search.climb(support, _DETOUR)
 
         levels = frozenset(scorer.of_kinds(search.best, Kind.LEVEL))
-        if scorer.of_kinds(search.best, *BRANCH_KINDS) and not self._is_plain(search, start):
+        if scorer.of_kinds(search.best, *BRANCH_KINDS) and not plain:
             detour(start, RIVAL_KINDS)
             detour(start, (Kind.GENERATION, Kind.LEVEL))
         if len(search.best - levels) > 1 or scorer.of_kinds(search.best, Kind.ALTERED, Kind.LEAK):

@@ -10,8 +10,8 @@ import numpy as np
 from topowatch.arrays import Floats
 from topowatch.grid.circuits import Grid
 from topowatch.grid.comparison import with_model
+from topowatch.grid.evidence import Evidence
 from topowatch.grid.meters import Meters, read_frames
-from topowatch.grid.scorer import GridScorer
 from topowatch.grid.summary import Summary
 from topowatch.tracking.estimator import Readings
 
@@ -92,7 +92,7 @@ def _powers_due(grid: Grid, rows: Floats) -> Floats:
     """What the voltages and the model imply, without the power meters."""
     voltages = np.where(np.arange(len(rows))[:, None] < grid.buses, rows, np.nan)
     summary = Summary(voltages, np.full(rows.shape, 1e-6), np.zeros(grid.buses, bool))
-    return GridScorer(with_model(grid, grid.as_modelled, summary), 0).screen(frozenset()).fitted[grid.buses :]
+    return Evidence(with_model(grid, grid.as_modelled, summary), 0).screen(frozenset()).fitted[grid.buses :]
 
 
 def _off_power(due: Floats, read: Floats) -> float:
