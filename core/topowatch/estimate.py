@@ -172,7 +172,7 @@ class Estimate:
 
     def plot(self, path: "str | PathLike[str] | None" = None) -> "Figure":
         """Draw the graph with its doubts and changes, and save it if a path is given."""
-        from topowatch.formats.plot import draw
+        from topowatch.formats.results.plot import draw
 
         return draw(self, path)
 

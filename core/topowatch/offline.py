@@ -62,7 +62,7 @@ def infer_by(
     data: Any, by: str, *, model: str, columns: str | Mapping[str, str] | None = None, **options: Any
 ) -> dict[str, Estimate]:
     """One estimate for each value of the column `by` in files or DataFrames."""
-    from topowatch.formats.recordings import open_recordings
+    from topowatch.formats.recordings.reader import open_recordings
 
     run = _Run.parse(model, options)
     groups = open_recordings(_listed(data), run.options, by, columns=columns, progress=run.progress)
@@ -116,7 +116,7 @@ class _Run:
             )
         if any(given is not None for given in (t, nodes, branches)):
             raise InputError("t, nodes and branches go with arrays; a table has them as columns")
-        from topowatch.formats.recordings import open_recordings
+        from topowatch.formats.recordings.reader import open_recordings
 
         return open_recordings(sources, options, columns=columns, progress=self.progress)[""]
 

@@ -13,7 +13,7 @@ from topowatch.models import MODELS, Model, find_model
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-    from topowatch.formats.channels import ChannelMap
+    from topowatch.formats.recordings.channels import ChannelMap
     from topowatch.network import Network
 
 METHODS = tuple(dict.fromkeys(method for model in MODELS.values() for method in model.methods))
@@ -68,7 +68,7 @@ class Options:
         if "network" in given:
             given["network"] = _network(found, given["network"])
         if "channels" in given:
-            from topowatch.formats.channels import read_channel_map
+            from topowatch.formats.recordings.channels import read_channel_map
 
             given["channels"] = read_channel_map(given["channels"], found)
         return cls(found, **given)

@@ -16,7 +16,7 @@ _ESTIMATORS = {
     **{("narx", method): "narx.estimator:Narx" for method in MODELS["narx"].methods},
     ("ac", "auto"): "grid.watch:GridWatch",
 }
-_WITHOUT_NETWORK = {"ac": "blind.estimator:BlindGrid"}
+_WITHOUT_NETWORK = {"ac": "admittance.estimator:BlindGrid"}
 
 
 def estimator_for(options: Options) -> Estimator:

@@ -1,3 +1,3 @@
-from topowatch_daemon.cli import main
+from topowatch_daemon.cli.main import main
 
 main(prog_name="topowatch")

@@ -9,7 +9,7 @@ from scipy.sparse import coo_array, diags_array
 from scipy.sparse.linalg import spsolve
 
 from topowatch.arrays import Bools, Complexes, Floats, Ints
-from topowatch.inference.block_sparse import Pattern
+from topowatch.grid.estimation.block_ldl import Pattern
 from topowatch.network import Electrical, Network
 
 _TYPICAL_ANGLE_RAD = 0.03  # across a branch

@@ -10,11 +10,11 @@ from scipy.sparse import coo_array, csr_array
 from topowatch.arrays import Complexes, Floats, Ints
 from topowatch.grid.circuits import Grid
 from topowatch.grid.comparison import Doubt, with_baseline
+from topowatch.grid.estimation.block_ldl import solve
 from topowatch.grid.evidence import Evidence
 from topowatch.grid.examiner import Survey
 from topowatch.grid.meters import Meters, read_frame, read_frames
 from topowatch.grid.summary import Summary
-from topowatch.inference.block_sparse import solve
 from topowatch.inference.compiled import compiled
 from topowatch.tracking.estimator import Readings
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from topowatch.arrays import Bools, Complexes, Floats
 from topowatch.grid.circuits import Rows, Wiring
-from topowatch.inference.block_sparse import Pattern, add_product, clear, factorise, invert, solve
+from topowatch.grid.estimation.block_ldl import Pattern, add_product, clear, factorise, invert, solve
 from topowatch.inference.compiled import compiled, compiled_step
 
 _MAX_STEPS, _LONGEST_STEP, _CONVERGED = 12, 0.6, 1e-3

@@ -5,8 +5,8 @@ import numpy as np
 from topowatch.arrays import Floats, Ints
 from topowatch.grid.causes import BRANCH_KINDS, Kind
 from topowatch.grid.comparison import Doubt
+from topowatch.grid.estimation.block_ldl import solve
 from topowatch.grid.inquiry import Inquiry
-from topowatch.inference.block_sparse import solve
 
 _STAKES = 10.0  # a wrong circuit counts as this many wrong edges of a network that is merely being learned
 _COINCIDENCE = 0.05  # outages come together, but an unseen one is no likelier for a step in load

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from topowatch.arrays import Floats
+from topowatch.grid.estimation.block_ldl import Pattern, add_product, clear, invert, selected_inverse
 from topowatch.grid.fit import Problem, System, newton_step, usual_variance, wrapped
 from topowatch.grid.islands import Connections
-from topowatch.inference.block_sparse import Pattern, add_product, clear, invert, selected_inverse
 from topowatch.inference.compiled import compiled, compiled_step
 
 _LINEARITY = 0.01  # the share of a branch's flow by which a linear outage may be off

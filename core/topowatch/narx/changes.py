@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from topowatch.inference.subsets import GROUP
 from topowatch.narx.draft import Draft
+from topowatch.narx.engines.subsets import GROUP
 from topowatch.narx.history import History
 from topowatch.narx.problem import Problem
 from topowatch.narx.scan import AFTER, BEFORE, onset, scan

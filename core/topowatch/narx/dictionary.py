@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from topowatch.arrays import Floats, Ints
-from topowatch.inference.subsets import EARLIER, GROUP, LATER, PARTNER
+from topowatch.narx.engines.subsets import EARLIER, GROUP, LATER, PARTNER
 from topowatch.narx.prior import lag_cost, lag_saving
 from topowatch.narx.pushes import pushes
 from topowatch.narx.record import Record

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from topowatch.arrays import Bools, Floats, Ints
-from topowatch.inference.subsets import GROUP
 from topowatch.narx.design import Design, standardised
+from topowatch.narx.engines.subsets import GROUP
 from topowatch.narx.equation import Equation
 from topowatch.narx.record import Record
 from topowatch.narx.terms import HILL, LINEAR, Term

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from topowatch.arrays import Bools, Floats
-from topowatch.inference.subsets import RESOLUTION
+from topowatch.narx.engines.subsets import RESOLUTION
 from topowatch.narx.record import Record
 from topowatch.narx.terms import HILL, Functions, Term
 

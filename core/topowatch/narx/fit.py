@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from topowatch.arrays import Floats
-from topowatch.inference.sbl import sparse_bayes
-from topowatch.inference.subsets import GROUP, PARTNER
 from topowatch.narx.draft import FEWEST_ROWS, Draft
 from topowatch.narx.effects import Effects, effects
+from topowatch.narx.engines.sbl import sparse_bayes
+from topowatch.narx.engines.subsets import GROUP, PARTNER
 from topowatch.narx.equation import Equation, least_squares, simplest
 from topowatch.narx.problem import Problem
 from topowatch.narx.scorer import Scorer, Support

@@ -3,9 +3,9 @@
 import numpy as np
 
 from topowatch.arrays import Bools, Floats, Ints
-from topowatch.inference.subsets import RESOLUTION
 from topowatch.narx.design import standardised
 from topowatch.narx.draft import Draft
+from topowatch.narx.engines.subsets import RESOLUTION
 from topowatch.narx.equation import least_squares
 from topowatch.narx.problem import Problem
 from topowatch.narx.record import Record

@@ -6,12 +6,12 @@ from copy import copy
 import numpy as np
 
 from topowatch.arrays import Floats, Ints
-from topowatch.inference import subsets
-from topowatch.inference.blocks import by_blocks
-from topowatch.inference.subset_sampler import SPARE_SLOTS, sample
 from topowatch.inference.support_search import SupportSearch
 from topowatch.narx.design import MOST_TERMS, Design, standardised
 from topowatch.narx.dictionary import FEW
+from topowatch.narx.engines import subsets
+from topowatch.narx.engines.blocks import by_blocks
+from topowatch.narx.engines.subset_sampler import SPARE_SLOTS, sample
 from topowatch.narx.prior import DEGREES, FLAT, least_slab
 from topowatch.narx.terms import Term
 

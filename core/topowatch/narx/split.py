@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from topowatch.arrays import Bools, Floats
-from topowatch.inference.subsets import EARLIER, RESOLUTION
 from topowatch.narx.draft import Draft
+from topowatch.narx.engines.subsets import EARLIER, RESOLUTION
 from topowatch.narx.equation import least_squares
 from topowatch.narx.problem import Problem
 from topowatch.narx.terms import Term, offset

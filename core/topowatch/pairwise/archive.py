@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from topowatch.arrays import Floats, Ints
-from topowatch.inference.incidence import Evidence, Incidence, arrange, carry_over, diagonal, pair_ends
-from topowatch.inference.regression import times_weights
+from topowatch.pairwise.engines.incidence import Evidence, Incidence, arrange, carry_over, diagonal, pair_ends
+from topowatch.pairwise.engines.regression import times_weights
 
 _RULED_OUT = 0.01
 

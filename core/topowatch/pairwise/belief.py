@@ -3,8 +3,8 @@
 import numpy as np
 
 from topowatch.arrays import Floats
-from topowatch.inference.incidence import pair_ends
 from topowatch.pairwise.caveats import caveats
+from topowatch.pairwise.engines.incidence import pair_ends
 from topowatch.pairwise.fit import Fit
 from topowatch.pairwise.improvement import improvement
 from topowatch.pairwise.review import Review, testable_frames

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from topowatch.arrays import Bools, Floats, Ints
-from topowatch.inference.incidence import pair_ends
+from topowatch.pairwise.engines.incidence import pair_ends
 from topowatch.pairwise.fit import Fit
 from topowatch.pairwise.problem import frames_needed
 from topowatch.posterior import Caveat

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from topowatch.arrays import Floats, Ints
-from topowatch.inference.hierarchy import DENSITY, MEDIAN, OFFSET_SHARE
-from topowatch.inference.incidence import distinct, pair_ends
-from topowatch.inference.regression import summarise, whiten
 from topowatch.pairwise.archive import Archive
+from topowatch.pairwise.engines.hierarchy import DENSITY, MEDIAN, OFFSET_SHARE
+from topowatch.pairwise.engines.incidence import distinct, pair_ends
+from topowatch.pairwise.engines.regression import summarise, whiten
 from topowatch.pairwise.observed import Candidates, Observed
 from topowatch.pairwise.problem import Problem
 from topowatch.pairwise.search import Search

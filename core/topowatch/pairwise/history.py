@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from topowatch.arrays import Floats
-from topowatch.inference.incidence import pair_ends
+from topowatch.pairwise.engines.incidence import pair_ends
 from topowatch.pairwise.observed import Observed
 
 

@@ -5,8 +5,8 @@ import scipy
 
 from topowatch.acquisition import decision_improvement
 from topowatch.arrays import Bools, Floats
-from topowatch.inference.changepoints import AFTER, BEFORE, FRAME, LOG_ODDS, LONE_LOG_ODDS
-from topowatch.inference.incidence import pair_ends
+from topowatch.pairwise.engines.changepoints import AFTER, BEFORE, FRAME, LOG_ODDS, LONE_LOG_ODDS
+from topowatch.pairwise.engines.incidence import pair_ends
 from topowatch.pairwise.fit import Fit
 from topowatch.pairwise.review import Review
 

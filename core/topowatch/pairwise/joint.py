@@ -7,13 +7,13 @@ import numpy as np
 
 from topowatch.arrays import Bools, Floats
 from topowatch.frames import Column
-from topowatch.inference.changepoints import BEFORE, BEFORE_SD, EARLIEST, FRAME, LATEST, PROBABILITY
-from topowatch.inference.incidence import Evidence, arrange, pair_ends
 from topowatch.options import Options
 from topowatch.pairwise.archive import Archive
 from topowatch.pairwise.belief import belief
 from topowatch.pairwise.caveats import few_frames
 from topowatch.pairwise.detector import Detector
+from topowatch.pairwise.engines.changepoints import BEFORE, BEFORE_SD, EARLIEST, FRAME, LATEST, PROBABILITY
+from topowatch.pairwise.engines.incidence import Evidence, arrange, pair_ends
 from topowatch.pairwise.fit import Fit, fit
 from topowatch.pairwise.frozen import has_moved, without_frozen
 from topowatch.pairwise.history import History, Past

@@ -7,8 +7,8 @@ from scipy.special import expit, logit
 
 from topowatch.acquisition import gaussian_improvement
 from topowatch.arrays import Bools, Floats, Ints
-from topowatch.inference.ep import SpikeSlab, expectation_propagation
 from topowatch.options import Options
+from topowatch.pairwise.engines.ep import SpikeSlab, expectation_propagation
 from topowatch.pairwise.kernels import Kernel, kernel_for
 from topowatch.pairwise.misfit import misfit
 from topowatch.pairwise.observed import Observed

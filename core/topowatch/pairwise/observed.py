@@ -8,8 +8,8 @@ import numpy as np
 
 from topowatch.arrays import Bools, Floats, Ints
 from topowatch.inference.compiled import compiled
-from topowatch.inference.incidence import Incidence, arrange
-from topowatch.inference.regression import residuals
+from topowatch.pairwise.engines.incidence import Incidence, arrange
+from topowatch.pairwise.engines.regression import residuals
 from topowatch.pairwise.kernels import Kernel
 
 WILD = 3.5  # a residual beyond this many sd counts as if it were this many

@@ -4,7 +4,7 @@ import numpy as np
 
 from topowatch.arrays import Floats, Ints
 from topowatch.inference.compiled import compiled, compiled_step
-from topowatch.inference.slab import log_bayes_factor
+from topowatch.pairwise.engines.slab import log_bayes_factor
 
 
 @compiled_step

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from topowatch.arrays import Floats
-from topowatch.inference.changepoints import (
+from topowatch.pairwise.engines.changepoints import (
     AFTER,
     BEFORE,
     BEFORE_SD,
@@ -16,7 +16,7 @@ from topowatch.inference.changepoints import (
     Series,
     find_changes,
 )
-from topowatch.inference.incidence import distinct
+from topowatch.pairwise.engines.incidence import distinct
 from topowatch.pairwise.fit import Fit
 from topowatch.pairwise.observed import WILD, Candidates
 from topowatch.pairwise.problem import Problem

@@ -10,7 +10,7 @@ import numpy as np
 
 from topowatch.arrays import Bools, Floats, Ints
 from topowatch.inference.compiled import compiled
-from topowatch.inference.incidence import pair_keys
+from topowatch.pairwise.engines.incidence import pair_keys
 from topowatch.pairwise.kernels import Kernel
 from topowatch.pairwise.ranking import rank_pairs, rank_rows
 

@@ -6,14 +6,14 @@ from copy import copy
 import numpy as np
 
 from topowatch.arrays import Floats, Ints
-from topowatch.inference import hierarchy
-from topowatch.inference.descent import lasso, refit
-from topowatch.inference.edge_sampler import DECISIVE
-from topowatch.inference.exchange import exchange
-from topowatch.inference.hierarchy import DENSITY, MEDIAN, SPREAD, Chain, Hyperprior
-from topowatch.inference.incidence import Evidence, diagonal, distinct, pair_keys
-from topowatch.inference.regression import summarise, whiten
-from topowatch.inference.slab import LOG_NORMAL_SHARES
+from topowatch.pairwise.engines import hierarchy
+from topowatch.pairwise.engines.descent import lasso, refit
+from topowatch.pairwise.engines.edge_sampler import DECISIVE
+from topowatch.pairwise.engines.exchange import exchange
+from topowatch.pairwise.engines.hierarchy import DENSITY, MEDIAN, SPREAD, Chain, Hyperprior
+from topowatch.pairwise.engines.incidence import Evidence, diagonal, distinct, pair_keys
+from topowatch.pairwise.engines.regression import summarise, whiten
+from topowatch.pairwise.engines.slab import LOG_NORMAL_SHARES
 from topowatch.pairwise.noise import LEVELS, NoisePrior, learn_noise
 from topowatch.pairwise.problem import Problem
 from topowatch.pairwise.screening import TILE, Probe

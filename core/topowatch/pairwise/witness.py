@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 
 from topowatch.arrays import Bools, Floats, Ints
-from topowatch.inference.changepoints import AFTER, BEFORE, FRAME, Series
+from topowatch.pairwise.engines.changepoints import AFTER, BEFORE, FRAME, Series
 from topowatch.pairwise.fit import Fit
 
 _LOUD = 3.0  # times the noise variance of a quiet node

@@ -12,7 +12,7 @@ from topowatch.tracking.tracker import KEPT_EVENTS, Tracker
 from topowatch_daemon.journal.receipts import is_repeat, no_receipts
 from topowatch_daemon.journal.setup import describe
 from topowatch_daemon.journal.store import Batch, Journal, Mark
-from topowatch_daemon.messages import Decoder, Message
+from topowatch_daemon.mqtt.messages import Decoder, Message
 
 # A checkpoint is due after this much input or work, or more if checkpoints are themselves costly.
 _DUE_BYTES, _DUE_CPU_S, _DUE_MARKS = 64 * 2**20, 5.0, 10_000

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from topowatch_daemon.messages import Message
+from topowatch_daemon.mqtt.messages import Message
 
 Receipts = NDArray[np.uint32]  # by packet number, which a broker reuses only once it is acknowledged
 

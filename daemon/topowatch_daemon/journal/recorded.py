@@ -17,7 +17,7 @@ from topowatch_daemon.journal.database import FILE
 from topowatch_daemon.journal.receipts import is_repeat
 from topowatch_daemon.journal.setup import arguments
 from topowatch_daemon.journal.store import Journal
-from topowatch_daemon.messages import READINGS, Decoder, Message
+from topowatch_daemon.mqtt.messages import READINGS, Decoder, Message
 
 
 def read_recorded(state_dir: Path) -> tuple[Options, Frames]:

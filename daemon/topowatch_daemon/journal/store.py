@@ -15,7 +15,7 @@ from topowatch.events import Event
 from topowatch.tracking.packing import pack, unpack
 from topowatch_daemon.journal import database
 from topowatch_daemon.journal.database import Damaged
-from topowatch_daemon.messages import Message
+from topowatch_daemon.mqtt.messages import Message
 
 KEPT_EVENTS = 200_000
 _WITNESS = "last-event"  # a file with the number of the newest event

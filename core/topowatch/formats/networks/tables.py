@@ -6,11 +6,11 @@ import numpy as np
 
 from topowatch.arrays import Bools
 from topowatch.errors import InputError
-from topowatch.formats.cells import ids, labels, natural_order, numbers, numbers_or
-from topowatch.formats.layout import Layout, Table
 from topowatch.formats.networks.assembly import Branches, Buses, assemble, ends
 from topowatch.formats.networks.matpower import turns
-from topowatch.formats.tables import Source, read_table
+from topowatch.formats.tables.cells import ids, labels, natural_order, numbers, numbers_or
+from topowatch.formats.tables.layout import Layout, Table
+from topowatch.formats.tables.table import Source, read_table
 from topowatch.network import Network
 
 _SPELLINGS = {

@@ -20,7 +20,7 @@ _CAPTURE_FRAMES = 3000
 # In another process, since the simulator shares no code with the daemon.
 _PARSER = """
 import pathlib, sys, time
-from topowatch_daemon.c37118.stream import Stream
+from topowatch_daemon.bridges.c37118.stream import Stream
 data, stream, began = pathlib.Path(sys.argv[1]).read_bytes(), Stream(), time.process_time()
 blocks = (block for at in range(0, len(data), 2**18) for block in stream.feed(data[at : at + 2**18]))
 frames = sum(len(block.t) for block in blocks)

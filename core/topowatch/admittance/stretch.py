@@ -1,0 +1,184 @@
+"""What the injections over one stretch of time say of the links, or why they say nothing."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, logit
+
+from topowatch.admittance.fit import Fit, fit
+from topowatch.admittance.likelihood import Noise, Residual, inverse, root
+from topowatch.admittance.phasors import Phasors
+from topowatch.admittance.problem import Graph, Problem
+from topowatch.admittance.sample import Sample, filled, strain
+from topowatch.admittance.search import from_scratch, refine
+from topowatch.arrays import Bools, Complexes, Floats
+
+MAX_BUSES = 400
+LEAST_FRAMES = 20
+_QUICK_BUSES = 100  # in a larger grid, a first fit makes do with one climb
+_LEAST_WORTH = 10  # independent frames
+_LINKS_PER_BUS = 1.5
+_STAYS = 0.99  # the chance that a link outlasts a change somewhere
+_LOUD = 10.0  # times the usual variance
+_UNSURE = 0.45  # a link between two buses that fit badly
+_DOUBTED = 0.85  # a link of one
+
+
+class CannotTell(Exception):
+    """Its argument is the code of the warning."""
+
+
+@dataclass(frozen=True, eq=False)
+class Stretch:
+    """Indices are among `sample.buses`."""
+
+    sample: Sample  # only its buses and centre are kept
+    fit: Fit
+    frames: int
+    variance: Floats  # of each voltage, then of each current
+    loud: Bools
+
+    @cached_property
+    def _strain(self) -> Complexes:
+        return strain(self.fit.graph)
+
+    def reference(self) -> Complexes:
+        voltage = np.zeros(self.sample.buses[-1] + 1, complex)
+        voltage[self.sample.buses] = self.sample.centre[: len(self.sample.buses)]
+        return voltage
+
+    def surprise(self, phasors: Phasors) -> float:
+        """One frame's energy against what noise alone gives. It must be turned to `reference`."""
+        cells = self._cells(phasors)
+        if (equations := self.sample.metered.sum() - np.isnan(cells).sum()) < self.sample.metered.sum() / 3:
+            return np.nan
+        frame = filled(cells, self._strain, None, 100 * self.variance)[:, 0]
+        return float(np.vdot(frame, self._strain @ frame).real / equations)
+
+    def residual(self, phasors: Phasors) -> Residual:
+        cells = filled(self._cells(phasors), self._strain, None, 100 * self.variance)
+        return self.fit.graph.residual(*np.split(cells, 2))
+
+    def blame(self, phasors: Phasors, ends: np.ndarray) -> Floats:
+        """How much the unexplained current varies that only this pair of these can carry, against noise."""
+        residual = self.residual(phasors)
+        incidence = np.eye(len(residual.matrix))[ends[0]] - np.eye(len(residual.matrix))[ends[1]]
+        covariance = inverse(root(incidence @ residual.precision @ incidence.T))
+        flows = covariance @ incidence @ residual.weighted
+        return np.asarray(flows.var(axis=1) / np.diag(covariance).real)
+
+    def memory(self) -> dict[str, Any]:
+        graph = self.fit.graph
+        phasors = {
+            "centre": self.sample.centre,
+            "series": graph.series,
+            "shunt": graph.shunt,
+            "gain": graph.gain,
+        }
+        return {name: np.stack([values.real, values.imag]) for name, values in phasors.items()} | {
+            "buses": self.sample.buses,
+            "metered": self.sample.metered,
+            "ends": graph.ends,
+            "noise": np.stack(graph.noise),
+            "links": np.stack(self.fit[1:]),
+            "frames": self.frames,
+            "variance": self.variance,
+            "loud": self.loud,
+        }
+
+    @classmethod
+    def recall(cls, memory: dict[str, Any]) -> "Stretch":
+        centre, series, shunt, gain = (
+            memory[name][0] + 1j * memory[name][1] for name in ("centre", "series", "shunt", "gain")
+        )
+        graph = Graph(memory["ends"], series, shunt, gain, Noise(*memory["noise"]))
+        sample = Sample(memory["buses"], memory["metered"], centre, np.zeros((len(centre), 0), complex))
+        return cls(sample, Fit(graph, *memory["links"]), memory["frames"], memory["variance"], memory["loud"])
+
+    def _cells(self, phasors: Phasors) -> Complexes:
+        buses, metered = self.sample.buses, self.sample.metered[:, None]
+        cells = np.r_[phasors.voltage[buses], np.where(metered, phasors.injection[buses], 0)]
+        return np.asarray(cells - self.sample.centre[:, None])
+
+
+def learn(
+    sample: Sample, last: Stretch | None, before: Stretch | None, rng: np.random.Generator, *, afresh: bool
+) -> Stretch:
+    """`last` is a place to start from, and `before` the grid as it was until this stretch began."""
+    buses = len(sample.buses)
+    if buses > MAX_BUSES:
+        raise CannotTell("too_many_buses")
+    if sample.frames < LEAST_FRAMES or sample.metered.sum() < 3:
+        raise CannotTell("few_frames")
+    prior, was = _carried(sample, before)
+    problem = sample.problem(prior, None)
+    if _patterns(problem) < min(8, buses / 4):
+        raise CannotTell("constant_states")
+    same = last and all(
+        np.array_equal(*pair) for pair in zip(_layout(last.sample), _layout(sample), strict=True)
+    )
+    graph = last.fit.graph if last and same else from_scratch(problem, rng)
+    for _ in range(2 * bool(np.isnan(sample.cells).mean() > 1e-4)):
+        graph = refine(sample.problem(prior, graph), graph).graph
+    if (problem := sample.problem(prior, graph)).frames < _LEAST_WORTH:
+        raise CannotTell("constant_states")
+    found = fit(problem, graph, rng, afresh=afresh if same else buses <= _QUICK_BUSES)
+    # A link's past speaks for it only while it may still have the weight that it had.
+    gone = (prior > 0) & (found.weight + 3 * found.weight_sd < was / 2)
+    found.probability[gone] = expit(logit(found.probability[gone]) + link_odds(buses) - prior[gone])
+    return Stretch(sample, found, sample.frames, sample.variance, _judged(problem, found))
+
+
+def link_odds(nodes: int) -> float:
+    return float(logit(min(2 * _LINKS_PER_BUS / max(nodes, 1), 0.4)))
+
+
+def _layout(sample: Sample) -> tuple[np.ndarray, ...]:
+    return sample.buses, sample.metered
+
+
+def _carried(sample: Sample, before: Stretch | None) -> tuple[Floats, Floats]:
+    """Each pair's prior log odds, and its former weight."""
+    prior = np.full((len(sample.buses),) * 2, link_odds(len(sample.buses)))
+    weight = np.zeros_like(prior)
+    if before is not None:
+        _, now, then = np.intersect1d(sample.buses, before.sample.buses, return_indices=True)
+        was = before.fit.probability[np.ix_(then, then)]
+        prior[np.ix_(now, now)] = np.maximum(logit(_STAYS * (was + was.T)), prior[0, 0] - 2)
+        weight[np.ix_(now, now)] = before.fit.weight[np.ix_(then, then)]
+    return prior, weight
+
+
+def _patterns(problem: Problem) -> int:
+    """In how many independent ways the injections vary."""
+    if not np.median(problem.distance.min(axis=1)) > 1e-18 or not np.median(problem.variance) > 1e-18:
+        return 0
+    moving = problem.metered & ~problem.idle
+    scaled = problem.current[moving] / np.sqrt(problem.variance[moving, None] * problem.frames)
+    return int(np.count_nonzero(np.linalg.svd(scaled, compute_uv=False) ** 2 > 0.05))
+
+
+def _judged(problem: Problem, found: Fit) -> Bools:
+    """Refuse a fit that the data hardly support. Doubt the links among the buses that it fits badly."""
+    graph, moving = found.graph, problem.metered & ~problem.idle
+    firm = (found.probability > 0.9) & (found.weight_sd < 0.25 * found.weight)
+    unexplained = graph.noise.current[moving] / problem.variance[moving]
+    noise = np.median(graph.noise.voltage) * (1 + np.sqrt(problem.buses / problem.frames)) ** 2
+    modes = np.count_nonzero(
+        np.linalg.svd(problem.voltage, compute_uv=False) ** 2 > 1.5 * noise * problem.frames
+    )
+    # Current noise is judged beside the quieter sensors', and only where it outweighs the voltages'.
+    relative = graph.noise.current / (problem.power + np.median(problem.power))
+    loud = moving & (relative > _LOUD * np.quantile(relative[moving], 0.3))
+    loud &= graph.noise.current > np.abs(graph.matrix) ** 2 @ graph.noise.voltage
+    loud |= graph.noise.voltage > _LOUD * np.quantile(graph.noise.voltage, 0.3)
+    if firm.sum() < 0.7 * (problem.metered.sum() - 1) or modes < min(problem.buses / 6, 8):
+        raise CannotTell("faint_links")
+    if np.median(unexplained) > 0.3 or loud.mean() > 1 / 3:
+        raise CannotTell("poor_fit")
+    doubted = loud | ~problem.metered
+    np.minimum(found.probability, _UNSURE, out=found.probability, where=doubted & doubted[:, None])
+    np.minimum(found.probability, _DOUBTED, out=found.probability, where=loud | loud[:, None])
+    return np.asarray(loud)

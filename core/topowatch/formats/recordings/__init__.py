@@ -1,0 +1,1 @@
+"""Recordings, read as frames and written from them."""

@@ -1,0 +1,1 @@
+"""State estimation: the branch model, the topology processor and weighted least squares."""

@@ -1,0 +1,1 @@
+"""Sparse regression on grouped columns. It takes arrays and knows no model."""

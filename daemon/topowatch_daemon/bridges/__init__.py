@@ -1,0 +1,1 @@
+"""Other programs' feeds: C37.118, VILLASnode and Telegraf."""

@@ -1,0 +1,1 @@
+"""The work of the commands, which is imported only when one runs."""

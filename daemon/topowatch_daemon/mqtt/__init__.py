@@ -1,0 +1,1 @@
+"""The broker, the topics and the messages on them."""

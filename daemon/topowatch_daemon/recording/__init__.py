@@ -1,0 +1,1 @@
+"""Recording a feed, and replaying one."""

@@ -1,0 +1,1 @@
+"""The daemon: a session, a worker and what they publish."""

@@ -1,0 +1,224 @@
+"""The journal without a broker: replay, redelivery, old files, and files that cannot be used."""
+
+import gzip
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+from zlib import crc32
+
+import msgspec
+import numpy as np
+import pytest
+from pypower.case30 import case30
+
+import topowatch
+from topowatch_daemon.journal import player as playing
+from topowatch_daemon.journal import read_recorded
+from topowatch_daemon.journal.opening import resume
+from topowatch_daemon.journal.player import Player
+from topowatch_daemon.journal.store import Batch, Journal
+from topowatch_daemon.mqtt.messages import Message
+from topowatch_sim import ac, networks, scenarios
+
+GRID = networks.lattice(12)
+CUT = scenarios.sine(GRID, 220, changes={120: networks.rewire(GRID, 2, 0)})
+
+
+class Run:
+    """One life of a daemon. `crash` ends it with no checkpoint."""
+
+    def __init__(self, folder, model="sine", **options):
+        self.journal, self.tracker = Journal(folder), topowatch.Tracker(model, **options)
+        self.events, self.requests, self.rejections = [], [], []
+        try:
+            resume(self.journal, self.tracker)
+        except topowatch.InputError:
+            self.crash()
+            raise
+        self.player, self.now = Player(self.tracker, self.journal), self.journal.clock
+        self.player.now, self.player.report = lambda: self.now, self.report
+        self.player.reject = lambda *rejection: self.rejections.append(rejection)
+        self.player.recover()
+        self.player.catch_up()
+
+    def report(self, outcome):
+        assert all(event in self.journal.events() for event in outcome.events)
+        self.events += outcome.events
+        self.requests += outcome.requests
+
+    def send(self, kind, body, node="", packet=0, again=False, taken=True):
+        payload, self.now = msgspec.json.encode(body), self.now + 0.02
+        message = Message(kind, node, payload, self.now, packet, crc32(payload), again)
+        self.journal.append(batch := Batch(self.player.position + 1, 0.0, [message]))
+        if taken:
+            self.player.take(batch.last, message, batch)
+
+    def play(self, frames, scenario=CUT, heartbeat=1, **delivery):
+        for frame in frames:
+            body = {"t": frame} | {key: scenario.keywords.get(key) for key in ("nodes", "branches")}
+            names = [name for name in scenario.fields if name != "p_pu" or frame % heartbeat == 0]
+            body |= {name: scenario.fields[name][frame].tolist() for name in names}
+            self.send("frames", body, packet=frame + 1, **delivery)
+        return self
+
+    def wait(self, seconds):
+        for _ in range(seconds * 20):
+            self.now += 0.05
+            self.player.idle(self.now)
+
+    def answer(self):
+        while self.requests:
+            if (request := self.requests.pop(0))["node"] != "5":
+                t = list(range(int(request["from"]), int(request["to"]) + 1))
+                responses = CUT.response[t, int(request["node"])].tolist()
+                self.send("reply", {"id": request["id"], "t": t, "p_pu": responses}, request["node"])
+
+    def crash(self):
+        self.journal.close()
+
+
+def test_a_replay_repeats_pauses_requests_and_time_outs(tmp_path):
+    run = Run(tmp_path, ask_timeout=1).play(range(12), heartbeat=10)
+    run.player.save()
+    run.wait(4)
+    for frame in range(12, 220):
+        run.answer()
+        run.play([frame], heartbeat=10)
+    run.send("acknowledge", {"changes": ["c1"]})
+    assert run.tracker.interrogations["timeout"] and run.tracker.interrogations["answered"]
+    run.crash()
+
+    again = Run(tmp_path, ask_timeout=1)
+    assert again.tracker.checkpoint() == run.tracker.checkpoint()
+    assert (again.events, again.requests) == ([], [])
+    assert again.journal.events(unpublished=True) == run.events
+    again.journal.confirm([1])
+    assert again.journal.events(unpublished=True) == run.events[1:] != []
+
+
+def test_redelivery_is_neither_counted_nor_taken_for_a_restarted_feed(tmp_path):
+    run = Run(tmp_path, window=10).play(range(100))
+    run.player.save()
+    run.play(range(100, 110)).play([110], taken=False).crash()
+    again = Run(tmp_path, window=10).play(range(115), again=True)
+    assert (again.tracker.frames, again.tracker.rejected, again.events) == (115, {}, [])
+
+
+def test_a_release_that_replays_differently_stands_by_what_was_announced(tmp_path, monkeypatch):
+    run = Run(tmp_path).play(range(200))
+    run.send("acknowledge", {"changes": ["c1"]})
+    run.crash()
+    monkeypatch.setattr("topowatch.pairwise.joint._SURE", 2)
+    estimate = Run(tmp_path).tracker.estimate()
+    assert (estimate.changes, estimate.events) == (run.tracker.estimate().changes, run.events)
+    assert len(estimate.changes) == 1
+
+
+def test_a_message_that_meets_a_fault_does_not_stop_the_next_start(tmp_path, monkeypatch):
+    monkeypatch.setattr(topowatch.Tracker, "acknowledge", lambda *_, **__: 1 / 0)
+    run = Run(tmp_path).play(range(5))
+    with pytest.raises(ZeroDivisionError):
+        run.send("acknowledge", {"changes": []})
+    run.crash()
+    again = Run(tmp_path).play([5])
+    assert ([reason for reason, *_ in again.rejections], again.tracker.frames) == (["fault"], 6)
+
+
+def test_input_since_the_checkpoint_is_read_with_the_network_of_its_day(tmp_path):
+    scenario = ac.simulate(case30(), seed=1, frames=100, events=[ac.Open(50, 6)], response="circuits")
+    Run(tmp_path, "ac", network=case30()).play(range(100), scenario).crash()
+    updated = case30()
+    updated["branch"] = updated["branch"][::-1]
+    again = Run(tmp_path, "ac", network=updated)
+    estimate = again.tracker.estimate()
+    assert (estimate.frames, [(one["id"], one["branch"]) for one in estimate.changes]) == (
+        100,
+        [("c1", "36")],
+    )
+    assert (len(estimate.events), again.rejections) == (1, [])
+
+
+def test_the_journal_is_bounded_and_events_outlive_the_window(tmp_path, monkeypatch):
+    monkeypatch.setattr(playing, "_DUE_BYTES", 0)
+    monkeypatch.setattr(playing, "_BYTES_PER_SAVED_BYTE", 0.5)
+    run, rows = Run(tmp_path, window=64), []
+    for frame in range(220):
+        if run.play([frame]).player.save_due:
+            run.player.save()
+            rows.append(run.journal._one("SELECT (SELECT count(*) FROM inputs), count(*) FROM parts"))
+    run.crash()
+    assert len(rows) > 3 and set(rows) == {(0, 1)}
+    assert Run(tmp_path, window=64).tracker.estimate().events == run.events != []
+
+
+def test_the_frames_can_be_read_while_the_daemon_runs(tmp_path):
+    run = Run(tmp_path).play(range(30), heartbeat=10)
+    run.player.save()
+    run.play(range(30, 40), heartbeat=10).play([39], heartbeat=10, again=True)
+    asked = int(run.requests[0]["node"]), int(run.requests[0]["to"])
+    run.answer()
+    run.send("reply", {"t": [1], "p_pu": [9.0]}, "stranger")
+    options, frames = read_recorded(tmp_path)
+    assert (options.model.name, frames.t.tolist(), len(frames.columns)) == ("sine", list(range(40)), 12)
+    np.testing.assert_array_equal(frames.values[0].T, CUT.fields["angle_rad"][:40])
+    np.testing.assert_array_equal(frames.values[1, asked[0], : asked[1]], CUT.response[: asked[1], asked[0]])
+
+
+def test_format_1_can_still_be_read(tmp_path):
+    """The stored journal: IEEE-14 killed after 130 frames, with two lines open and one acknowledged."""
+    stored = Path(__file__).with_name("data") / "journal-1.db.gz"
+    (tmp_path / "journal.db").write_bytes(gzip.decompress(stored.read_bytes()))
+    assert read_recorded(tmp_path)[1].t[-1] == 129
+    run = Run(tmp_path, "ac", network="ieee14")
+    estimate = run.tracker.estimate()
+    assert (estimate.frames, [(one["id"], one["branch"]) for one in estimate.changes]) == (
+        130,
+        [("c2", "13")],
+    )
+    assert [event["type"] for event in estimate.events] == ["change", "acknowledged", "change"]
+    assert [event["id"] for event in run.journal.events(unpublished=True)] == ["e3"]
+
+
+def execute(statement):
+    def spoil(path):
+        with closing(sqlite3.connect(path)) as connection, connection:
+            connection.execute(statement)
+
+    return spoil
+
+
+def flip_a_digit(path):
+    content = path.read_bytes()
+    at = content.rindex(b'"t":19')
+    path.write_bytes(content[:at] + b'"t":18' + content[at + 6 :])
+
+
+@pytest.mark.parametrize(
+    ("spoil", "model", "words"),
+    [
+        (lambda path: path.write_bytes(b"not a database" * 100), "sine", "is damaged"),
+        (lambda path: path.write_bytes(b""), "sine", "is damaged"),
+        (lambda path: path.write_bytes(path.read_bytes()[:40_000]), "sine", "is damaged"),
+        (flip_a_digit, "sine", "fails its checksum"),
+        (execute("UPDATE parts SET data = zeroblob(9)"), "sine", "fails its checksum"),
+        (execute("DELETE FROM checkpoints"), "sine", "checkpoint is missing"),
+        (execute("PRAGMA user_version = 2"), "sine", "from a newer topowatch"),
+        (lambda path: None, "ultimatum", "--model sine, not ultimatum"),
+    ],
+)
+def test_a_journal_that_cannot_be_used_is_left_as_it_is(tmp_path, spoil, model, words):
+    Run(tmp_path).play(range(20)).crash()
+    spoil(path := tmp_path / "journal.db")
+    before = path.read_bytes()
+    with pytest.raises(topowatch.InputError, match=words) as refusal:
+        Run(tmp_path, model)
+    assert str(tmp_path) in str(refusal.value) and path.read_bytes() == before
+
+
+def test_a_journal_that_has_lost_its_newest_events_is_refused(tmp_path):
+    run = Run(tmp_path).play(range(220))
+    run.crash()
+    assert run.events
+    execute("DELETE FROM events")(tmp_path / "journal.db")  # as a log that was cut short leaves it
+    with pytest.raises(topowatch.InputError, match="newest events are lost"):
+        Run(tmp_path)
