@@ -89,4 +89,5 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "abess", None)
     result = CliRunner().invoke(main, ["peers"])
     assert result.exit_code == 2
-    assert "needs abess; in the checkout, pip install '.[benchmark]'" in result.output
+    assert "needs abess" in result.output
+    assert "; in the checkout, pip install '.[benchmark]'" in result.output
