@@ -16,17 +16,18 @@ class Model:
     response: tuple[str, ...]  # costly, and may come only on request
     options: tuple[str, ...] = ()  # those that only some models take
     methods: tuple[str, ...] = ("auto", "ep")
+    optional: tuple[str, ...] = ()  # neither state nor response, and most recordings lack them
     directed: bool = False
     electrical: bool = False  # it has readings per branch, and nodes that are dark until asked
 
     @property
     def fields(self) -> tuple[str, ...]:
-        return self.state + self.response
+        return self.state + self.response + self.optional
 
     @property
     def required(self) -> tuple[str, ...]:
         """The fields that a recording cannot do without."""
-        return self.state if self.electrical else self.fields
+        return self.state if self.electrical else self.state + self.response
 
     @cached_property
     def spellings(self) -> dict[str, str]:
@@ -43,17 +44,20 @@ MODELS = {
             "ac",
             state=("v_mag_pu", "v_ang_rad"),
             response=("i_mag_pu", "i_ang_rad", "p_pu", "q_pu"),
+            options=("planned",),
             methods=("auto",),
             electrical=True,
         ),
-        Model("sine", state=("angle_rad",), response=("p_pu",)),
-        Model("ultimatum", state=("offer", "accept"), response=("payoff",)),
-        Model("matrix-game", state=("action",), response=("payoff",), options=("payoffs", "actions")),
+        Model("sine", state=("angle_rad",), response=("p_pu",), options=("prior",)),
+        Model("ultimatum", state=("offer", "accept"), response=("payoff",), options=("prior",)),
+        Model(
+            "matrix-game", state=("action",), response=("payoff",), options=("payoffs", "actions", "prior")
+        ),
         Model(
             "narx",
             state=("value",),
             response=(),
-            options=("lags", "basis", "inputs", "sources"),
+            options=("lags", "basis", "inputs", "sources", "prior"),
             methods=("auto", "sgsbl", "sbl", "gsbl"),
             directed=True,
         ),

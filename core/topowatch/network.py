@@ -28,6 +28,11 @@ class Electrical:
     generation: Complexes
     setpoint: Floats  # the voltage that a generator holds; NaN at other buses
     slack: Bools
+    # None where the file does not say.
+    rating: Floats | None = None  # per branch; NaN for one that has none
+    switch: Bools | None = None  # per branch: a breaker, disconnector or coupler
+    capacity: Floats | None = None  # per bus: the most P of all its units, in service or not
+    q_range: Floats | None = None  # (buses, 2): the least and most Q of those units
 
     @property
     def admittance(self) -> Complexes:
@@ -51,6 +56,7 @@ class Network:
     in_service: Bools
     weight: Floats  # as an edge list gives it; otherwise NaN
     electrical: Electrical | None  # None for an edge list
+    coordinates: Floats | None = None  # (nodes, 2): x east and y north; NaN for a node that has none
 
     @cached_property
     def node_index(self) -> dict[str, int]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from difflib import get_close_matches
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from topowatch.errors import InputError
 from topowatch.models import MODELS, Model, find_model
@@ -24,6 +24,13 @@ MAX_WINDOW = 100_000
 _MIN_HELD = 64  # frames: in fewer, a change would be folded away before it could be told
 
 
+class PlannedOutage(NamedTuple):
+    branch: str
+    start: float  # infinite where it is open-ended
+    until: float
+    note: str = ""
+
+
 @dataclass(frozen=True)
 class Options:
     model: Model
@@ -40,6 +47,10 @@ class Options:
     basis: Any = "auto"  # one of BASES, or a mapping of names to the user's own functions
     inputs: tuple[str, ...] = ()  # nodes that drive others, and have no equation of their own
     sources: tuple[str, ...] = ()  # the only nodes that may drive others; none: all
+    prior: tuple[tuple[str, str, float], ...] = ()  # source, target and the probability of a link
+    planned: tuple[PlannedOutage, ...] = ()
+    time_format: str | None = None  # of a recording's times, where they are ambiguous
+    delimiter: str | None = None
     executor: "Executor | None" = None  # for offline work that splits
 
     @property

@@ -1,23 +1,27 @@
 """What an estimator believes. Nodes are indices here; the estimate gives them their ids."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, TypedDict
+from typing import Any, NamedTuple, NotRequired, Protocol, TypedDict
 
 import numpy as np
 
 from topowatch.arrays import Floats, Ints
+from topowatch.operating_point import OperatingPoint
 
 
 class Caveat(TypedDict):
     code: str
     message: str
+    nodes: NotRequired[list[str]]
+    branches: NotRequired[list[str]]
 
 
 class Candidate(NamedTuple):
     """One way in which a link may differ from the user's model."""
 
     kind: str
-    circuit: tuple[str, str, int]  # as in `Network.circuits`
+    circuit: tuple[str, str, int]  # as in `Network.circuits`; a split has its bus twice
     source: str
     target: str
     branch: str | None
@@ -33,6 +37,7 @@ class Finding(NamedTuple):
     candidates: tuple[Candidate, ...]  # likeliest first
     probability: float  # of the group
     since: float
+    details: Mapping[str, Any] = {}  # further keys of the change, as plain data
 
 
 class Suspect(TypedDict):
@@ -40,6 +45,25 @@ class Suspect(TypedDict):
     branch: str | None
     reason: str
     since: float
+
+
+class SuspectDevice(TypedDict):
+    device: str
+    node: str
+    reason: str  # forged, clock or silent
+    probability: float
+    since: float
+
+
+class Dispute(TypedDict):
+    """A breaker status that the measurements contradict."""
+
+    branch: str
+    node: str
+    reported: str  # closed or open
+    probability: float
+    since: float
+    evidence: NotRequired[dict[str, Any]]
 
 
 class LinkDetails(Protocol):
@@ -67,8 +91,15 @@ class Posterior:
     node_details: list[dict[str, Any]] | None = None
     findings: list[Finding] | None = None  # from an estimator that itself works from the user's model
     suspects: list[Suspect] = field(default_factory=list)
+    suspect_devices: list[SuspectDevice] = field(default_factory=list)
+    disputed: list[Dispute] = field(default_factory=list)
+    # The circuits that were seen to change back. Any other finding that has gone was mistaken.
+    restored: frozenset[tuple[str, str, int]] = frozenset()
+    de_energised: list[str] = field(default_factory=list)
+    operating_point: Callable[[], OperatingPoint] | None = None  # solved on demand, from a snapshot
     unobservable: list[dict[str, Any]] = field(default_factory=list)
     islands: list[list[str]] | None = None  # None: as the opened links imply
+    same_frame: list[dict[str, Any]] = field(default_factory=list)  # pairs with no direction
     dynamics: Any = None  # the fitted equations of a directed model
 
     @classmethod

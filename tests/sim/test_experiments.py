@@ -33,6 +33,7 @@ def mean(cell):
     return float(cell.split()[0].rstrip("%"))
 
 
+@pytest.mark.extras
 def test_figures_show_that_choosing_beats_chance(plan):
     figures = experiment("figures")
     report = figures.run(plan, [SMALL])
@@ -43,12 +44,14 @@ def test_figures_show_that_choosing_beats_chance(plan):
     assert sorted(path.name for path in plan.output.iterdir()) == ["figure-1.png", "figure-2.png"]
 
 
+@pytest.mark.extras
 def test_every_peer_solves_an_easy_case(plan):
     peers = experiment("peers")
     report = peers.run(replace(plan, seeds=range(1)), [SMALL])
     assert [mean(row(report, SMALL.label, name)[0]) for name in (*peers.OURS, *peers.PEERS)] == [0] * 8
 
 
+@pytest.mark.extras
 def test_accuracy_judges_each_target(plan):
     accuracy = experiment("accuracy")
     targets = dict.fromkeys([Trial(SMALL), Trial(SMALL, 1, 0)], accuracy.Target(1, 0))

@@ -32,6 +32,7 @@ def test_a_tally_pools_its_trials():
     assert (tally.recall, tally.precision, tally.missed, tally.failed) == (0.75, 0.6, 1, [8])
 
 
+@pytest.mark.extras
 def test_the_peers_find_a_plain_trip():
     pytest.importorskip("power_grid_model", reason="needs the benchmark extra: pip install '.[benchmark]'")
     from topowatch_sim.ac import Settings

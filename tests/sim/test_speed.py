@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from topowatch_sim.experiments.__main__ import main
 from topowatch_sim.experiments.speed import library
 
-pytest.importorskip("abess", reason="the peers need the benchmark extra: pip install '.[benchmark]'")
+pytestmark = pytest.mark.extras
 
 
 def test_abess_is_scored_fairly():

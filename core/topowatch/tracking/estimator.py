@@ -1,5 +1,6 @@
 """The seam between the tracker and a model's method."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
@@ -8,6 +9,17 @@ import numpy as np
 from topowatch.arrays import Bools, Floats
 from topowatch.frames import Column
 from topowatch.posterior import Posterior
+
+
+@dataclass(frozen=True, eq=False)
+class Scans:
+    """The newest readings of the devices that give no angle, each at times of its own."""
+
+    columns: list[Column]  # only ever appended
+    position: Floats  # (columns, depth), as `Readings.position`: rising, with the unused places first at -inf
+    values: Floats  # (the model's fields, columns, depth); NaN where missing
+    newest: float  # the latest position
+    t_offset: float  # t less position, in the present series
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +34,9 @@ class Readings:
     values: Floats  # (the model's fields, columns, frames); NaN where missing
     requested: Bools  # (columns, frames): the gaps that a reply has filled, or could not fill
     asked: tuple[int, ...] = ()  # the nodes that have replied, in the order of their first replies
+    # These two are for `ac` with a model, in a solve.
+    scans: Scans | None = None
+    revised: float = math.inf  # the position of the oldest taken frame that has gained readings unasked
 
     def __len__(self) -> int:
         return len(self.t)

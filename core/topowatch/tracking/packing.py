@@ -1,9 +1,11 @@
 """Plain data and arrays as MessagePack. Reading it runs no code."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
+
+Saved = TypeVar("Saved")
 
 _ARRAY = 1  # the extension type; it holds [dtype, shape, bytes in C order]
 
@@ -15,6 +17,17 @@ def pack(plain: Any) -> bytes:
 def unpack(packed: bytes | bytearray) -> Any:
     """Tuples and sets come back as lists."""
     return msgspec.msgpack.decode(packed, ext_hook=_to_array)
+
+
+def typed(plain: Any, kind: type[Saved]) -> Saved:
+    """What was unpacked, as its Struct. Raises `msgspec.ValidationError` if it has another shape."""
+    return msgspec.convert(plain, kind, dec_hook=_as_array)
+
+
+def _as_array(kind: Any, value: Any) -> Any:
+    if not isinstance(value, np.ndarray):
+        raise TypeError(f"a {type(value).__name__} is not an array")
+    return value
 
 
 def _from_numpy(value: Any) -> Any:

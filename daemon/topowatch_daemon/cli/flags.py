@@ -74,6 +74,8 @@ reading = _together(
         "network", "Your own model of the network: a file, or a name like ieee118.", metavar="CASE"
     ),
     _inference_option("channels", "A CSV that says which node and field each column is.", metavar="MAP"),
+    _inference_option("time-format", "How a file writes its times, like %d/%m/%y %H:%M.", metavar="FORMAT"),
+    _inference_option("delimiter", "What separates a file's columns.", metavar="CHARACTER"),
     _inference_option("payoffs", 'For matrix-game: a row for each own action, like "50,-50;100,0".'),
     _inference_option("actions", "For matrix-game: the names of the rows, like C,D."),
 )
@@ -85,6 +87,8 @@ inference = _together(
     _inference_option("strategy", "How the next node to ask is chosen.", type=click.Choice(STRATEGIES)),
     _inference_option("seed", "The same input and seed give the same answer.", type=int),
     _inference_option("min-probability", "List the pairs at least this likely.", type=float, metavar="P"),
+    _inference_option("planned", "For ac: planned outages, as branch,from,to.", metavar="FILE"),
+    _inference_option("prior", "What is known of links, as source,target,probability.", metavar="FILE"),
     _inference_option("lags", "For narx: the longest delay, in frames.  [default: from the data]", type=int),
     _inference_option("basis", "For narx: the functions that links are made of.", type=click.Choice(BASES)),
     _inference_option("inputs", "For narx: nodes that are known inputs.", metavar="A,B"),
