@@ -21,11 +21,13 @@ MAX_COLUMNS = 100_000  # of nodes and their branches together
 MAX_ID_LENGTH = 256
 LARGEST = 1e60  # squares and their sums must stay finite
 RANGES = {"offer": (0.0, 100.0), "accept": (0.0, 100.0)}
+FLAGS = ("closed", "held")  # 1 or 0, or true or false
 
 
 class Column(NamedTuple):
     node: str
     branch: str | None = None
+    device: str | None = None  # None: the node's own
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,10 +60,12 @@ def as_frames(
     fields: Mapping[str, Any],
     nodes: Iterable[Any] | None = None,
     branches: Iterable[Any] | None = None,
+    devices: Iterable[Any] | str | None = None,
 ) -> Frames:
     """Check one frame (`t` a number, each field one value per column) or a block ((frames, columns) arrays).
 
     With no `t`, the frames of a block are numbered from 0. Fields that the model does not use are ignored.
+    `devices` is one id for each column, or one for all. Only `ac` tells a node's devices apart.
     """
     model = options.model
     if not isinstance(fields, Mapping):
@@ -80,7 +84,7 @@ def as_frames(
         wanted = "one value per node" if one_frame else "the same shape, (frames, nodes)"
         raise InputError(f"every field must have {wanted}; the shapes are {shapes}")
     times = _times(t, shape[0])
-    columns = _columns(options, nodes, branches, shape[1])
+    columns = _columns(options, nodes, branches, devices, shape[1])
 
     values = np.full((len(model.fields), shape[1], shape[0]), np.nan)
     for name, block in cells.items():
@@ -113,8 +117,9 @@ def as_reply(options: Options, node: str, payload: Mapping[str, Any]) -> Frames:
                 raise InputError(f"{name} in the reply of node {node!r} must list one value for each time")
             fields[name] = np.stack(cells, axis=1)
     if not fields and not count:
-        fields = {options.model.fields[-1]: np.empty((0, len(parts)))}
-    return as_frames(options, payload["t"], fields, [node] * len(parts), [None, *circuits])
+        fields = {options.model.fields[0]: np.empty((0, len(parts)))}
+    devices = [part.get("device", payload.get("device")) for part in parts]
+    return as_frames(options, payload["t"], fields, [node] * len(parts), [None, *circuits], devices)
 
 
 def join_series(recordings: Sequence[Frames]) -> Frames:
@@ -184,7 +189,20 @@ def _refuse(name: str, cells: Any, bad: Any, advice: str) -> None:
         raise BadCell(name, frame, column, f"is {reprlib.repr(cells.item(frame, column))}; {advice}")
 
 
+def _flags(name: str, cells: Any) -> Floats:
+    if cells.dtype.kind in "fiub":
+        usable = (cells == 0) | (cells == 1) | (cells != cells)
+    else:
+        each = [c is None or (isinstance(c, Real | np.bool_) and (c in (0, 1) or c != c)) for c in cells.flat]
+        usable = np.array(each, bool).reshape(cells.shape)
+    _refuse(name, cells, ~usable, "give 1 or 0, or leave it out")
+    flags: Floats = cells.astype(float)
+    return flags
+
+
 def _numbers(name: str, cells: Any) -> Floats:
+    if name in FLAGS:
+        return _flags(name, cells)
     if cells.dtype.kind not in "fiu":
         usable = [cell is None or (_is_number(cell) and not abs(cell) > LARGEST) for cell in cells.flat]
         _refuse(
@@ -229,7 +247,11 @@ def _times(t: Any, count: int) -> Floats:
 
 
 def _columns(
-    options: Options, nodes: Iterable[Any] | None, branches: Iterable[Any] | None, count: int
+    options: Options,
+    nodes: Iterable[Any] | None,
+    branches: Iterable[Any] | None,
+    devices: Iterable[Any] | str | None,
+    count: int,
 ) -> tuple[Column, ...]:
     limit = MAX_COLUMNS if options.model.electrical else MAX_NODES
     if count > limit:
@@ -252,13 +274,29 @@ def _columns(
     circuits = None if branches is None else tuple(branches)
     if circuits is not None and not set(map(type, circuits)) <= {str, type(None)}:
         circuits = tuple(None if branch is None else as_id(branch, "branch") for branch in circuits)
-    return _checked_columns(options.model, network, ids, circuits)
+    sources = _devices(devices, count) if options.model.electrical else None
+    return _checked_columns(options.model, network, ids, circuits, sources)
+
+
+def _devices(given: Iterable[Any] | str | None, count: int) -> tuple[str | None, ...] | None:
+    if given is None:
+        return None
+    devices = (given,) * count if isinstance(given, str) or not isinstance(given, Iterable) else tuple(given)
+    if len(devices) != count:
+        raise InputError(f"there are {len(devices)} devices for {count} nodes; give one for each")
+    if set(map(type, devices)) <= {str, type(None)}:
+        return devices
+    return tuple(None if device is None else as_id(device, "device") for device in devices)
 
 
 # A feed lists the same columns in every frame.
 @lru_cache(maxsize=8)
 def _checked_columns(
-    model: Model, network: Network | None, nodes: tuple[str, ...], branches: tuple[str | None, ...] | None
+    model: Model,
+    network: Network | None,
+    nodes: tuple[str, ...],
+    branches: tuple[str | None, ...] | None,
+    devices: tuple[str | None, ...] | None,
 ) -> tuple[Column, ...]:
     if branches is not None and any(branches):
         if not model.electrical:
@@ -271,9 +309,14 @@ def _checked_columns(
         )
     else:
         columns = tuple(Column(as_id(node)) for node in nodes)
+    if devices is not None:
+        columns = tuple(
+            column._replace(device=as_id(device, "device")) if device and device != column.node else column
+            for column, device in zip(columns, devices, strict=True)
+        )
     if len(set(columns)) < len(columns):
-        node, branch = Counter(columns).most_common(1)[0][0]
-        where = f" with branch {branch!r}" if branch else ""
+        node, branch, device = Counter(columns).most_common(1)[0][0]
+        where = (f" with branch {branch!r}" if branch else "") + (f" by device {device!r}" if device else "")
         raise InputError(f"node {node!r} is listed twice{where}; list each node once")
     if network is not None:
         for column in columns:

@@ -26,6 +26,7 @@ def infer(
     t: Any = None,
     nodes: Any = None,
     branches: Any = None,
+    devices: Any = None,
     columns: str | Mapping[str, str] | None = None,
     **options: Any,
 ) -> Estimate:
@@ -37,7 +38,7 @@ def infer(
     `progress` is called now and then with a stage's name and the part of it that is done.
     """
     run = _Run.parse(model, options)
-    return run.last(run.read(data, t, nodes, branches, columns))
+    return run.last(run.read(data, t, nodes, branches, devices, columns))
 
 
 def interrogate(
@@ -47,12 +48,13 @@ def interrogate(
     t: Any = None,
     nodes: Any = None,
     branches: Any = None,
+    devices: Any = None,
     columns: str | Mapping[str, str] | None = None,
     **options: Any,
 ) -> Iterator[Estimate]:
     """Like `infer` with a budget (all nodes if none is given), but yields the estimate after each reply."""
     run = _Run.parse(model, options)
-    recording = run.read(data, t, nodes, branches, columns)
+    recording = run.read(data, t, nodes, branches, devices, columns)
     budget = len(recording.columns) if run.budget is None else run.budget
     playback = replace(run, budget=budget).play(recording)
     return (playback.estimate() for _ in playback.spend(budget))
@@ -94,7 +96,7 @@ class _Run:
             raise InputError(f"option 'metered' does not fit the model {model!r}; leave it out")
         return cls(options, given | {"network": options.network, "channels": options.channels}, **own)
 
-    def read(self, data: Any, t: Any, nodes: Any, branches: Any, columns: Any) -> Recorded:
+    def read(self, data: Any, t: Any, nodes: Any, branches: Any, devices: Any, columns: Any) -> Recorded:
         sources, options = _listed(data), self.options
         if sources and all(isinstance(source, Mapping) for source in sources):
             if columns is not None:
@@ -102,8 +104,8 @@ class _Run:
                     "columns renames the columns of a table; with arrays, give the fields their own names"
                 )
             if options.channels is None:
-                parts = [(*_by_label(source, nodes), branches) for source in sources]
-            elif nodes is None and branches is None:
+                parts = [(*_by_label(source, nodes), branches, devices) for source in sources]
+            elif nodes is None and branches is None and devices is None:
                 parts = [options.channels.apply(source) for source in sources]
             else:
                 raise InputError("channels says which node each array is; leave nodes and branches out")
@@ -114,7 +116,7 @@ class _Run:
             raise InputError(
                 "data must be a mapping of fields to arrays, a path, a DataFrame, or a list of one of these"
             )
-        if any(given is not None for given in (t, nodes, branches)):
+        if any(given is not None for given in (t, nodes, branches, devices)):
             raise InputError("t, nodes and branches go with arrays; a table has them as columns")
         from topowatch.formats.recordings.reader import open_recordings
 
@@ -205,7 +207,7 @@ def _check_complete(recording: Recorded, options: Options) -> None:
     for name in ("inputs", "sources"):
         for node in (node for node in getattr(options, name) if node not in recorded):
             raise InputError(f"{name} names {node!r}, which is not in the recording; check its id")
-    absent = list(model.required)
+    absent = list(options.required)
     for block in blocks(recording):
         absent = [name for name in absent if np.isnan(block.values[model.fields.index(name)]).all()]
         if not absent:

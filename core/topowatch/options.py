@@ -62,6 +62,11 @@ class Options:
         in_prior = tuple(dict.fromkeys(node for link in self.prior for node in link[:2]))
         return {"inputs": self.inputs, "sources": self.sources, "prior": in_prior}
 
+    @property
+    def required(self) -> tuple[str, ...]:
+        """The fields that a recording cannot do without. Against a grid model, any one will do."""
+        return () if self.model.electrical and self.network is not None else self.model.required
+
     @staticmethod
     def parse(model: str | Model, **given: Any) -> "Options":
         options: Options = import_module("topowatch.parsing").parse_options(model, **given)

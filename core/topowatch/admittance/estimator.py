@@ -129,7 +129,7 @@ class BlindGrid:
 
 def _improvement(readings: Readings) -> Floats:
     """A bus's equation needs its current, so each bus that mostly lacks one is worth about a link."""
-    lacking = (np.isnan(readings.values[2:]).all(axis=0) & ~readings.requested).sum(axis=1)
+    lacking = (np.isnan(readings.values[2:6]).all(axis=0) & ~readings.requested).sum(axis=1)
     index = {node: at for at, node in enumerate(readings.nodes)}
     least = np.ones(len(index))
     np.minimum.at(least, [index[column.node] for column in readings.columns], lacking / max(len(readings), 1))

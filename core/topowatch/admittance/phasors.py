@@ -22,7 +22,7 @@ class Phasors(NamedTuple):
     @classmethod
     def of(cls, readings: Readings, reference: Complexes | None = None) -> "Phasors":
         """Each frame is turned to lie as near as it can to the `reference` voltages, or else to the rest."""
-        v_mag, v_ang, i_mag, i_ang, p, q = readings.values
+        v_mag, v_ang, i_mag, i_ang, p, q = readings.values[:6]
         index = {node: at for at, node in enumerate(readings.nodes)}
         node = np.array([index[column.node] for column in readings.columns], int)
         circuit = np.array([column.branch is not None for column in readings.columns], bool)

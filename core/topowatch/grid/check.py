@@ -85,7 +85,7 @@ def check(
             Problem(code=code, node=node, branch=branch, message=f"the {what} at bus {node} {cause}")
         )
     for column in np.flatnonzero(meters.row < 0).tolist():
-        node, branch = readings.columns[column]
+        node, branch, _ = readings.columns[column]
         message = f"the network has no branch {branch}, which bus {node} reports; correct the id or the model"
         problems.append(Problem(code="unknown_branch", node=node, branch=branch, message=message))
     if not episode.fits:

@@ -27,8 +27,15 @@ class Sample(NamedTuple):
         return len(self.columns) + 5
 
 
-def saved_samples(saved: Iterable[list[Any]]) -> list[Sample]:
-    return [Sample(t, tuple(Column(*column) for column in columns), values) for t, columns, values in saved]
+def saved_samples(saved: Iterable[list[Any]], fields: int) -> list[Sample]:
+    return [
+        Sample(
+            t,
+            tuple(Column(*column) for column in columns),
+            np.pad(values, ((0, fields - len(values)), (0, 0)), constant_values=np.nan),
+        )
+        for t, columns, values in saved
+    ]
 
 
 class FeedClock:
@@ -133,14 +140,14 @@ class FeedClock:
             "unopposed": self._unopposed,
         }
 
-    def restore(self, saved: dict[str, Any], places: Ints) -> None:
+    def restore(self, saved: dict[str, Any], places: Ints, fields: int) -> None:
         """`places` says where each saved column now is."""
         self.newest, self.series_start, self._leap = saved["times"]
         self._steps.extend(saved["steps"])
         self._learn()
         self._reserve()[places[places >= 0]] = saved["latest"][places >= 0]
         self._claims = {node: (claimed, run) for node, (claimed, run) in saved["claims"].items()}
-        self._held.extend(saved_samples(saved["held"]))
+        self._held.extend(saved_samples(saved["held"], fields))
         self._held_bulk = sum(held.bulk for held in self._held)
         self._unopposed = saved["unopposed"]
 

@@ -84,11 +84,12 @@ class Intake:
         """Samples that were set aside are let go unless the ids in them still mean the same."""
         self.frames, self.accepted = saved["frames"], saved["accepted"]
         self.rejected.update(saved["rejected"])
-        self._early = saved_samples(saved["early"]) if same_ids and saved["early"] is not None else None
+        early, fields = saved["early"], self._window.fields
+        self._early = saved_samples(early, fields) if same_ids and early is not None else None
         if not self.frames:
             self._early = []
         self._early_bulk = sum(sample.bulk for sample in self._early or ())
-        self._clock.restore(saved["clock"] | ({} if same_ids else {"held": []}), places)
+        self._clock.restore(saved["clock"] | ({} if same_ids else {"held": []}), places, fields)
 
     def _divert(self, sample: Sample) -> bool:
         """Deal with a sample that is not for the newest frames. False if it is merely out of order."""

@@ -126,7 +126,7 @@ class Playback(Tracker):
         elif self._heartbeat is not None:
             values, frames = values.copy(), self.frames + np.arange(values.shape[2])
             hidden = frames % self._heartbeat > 0 if self._heartbeat else slice(None)
-            values[len(self.options.model.state) :, :, hidden] = np.nan
+            values[self._window.responses, :, hidden] = np.nan
         return values
 
     def _append(self, values: Floats) -> None:

@@ -51,22 +51,22 @@ class Renumbering:
         pairs = [ends for ends, circuits in self._old.items() if circuits]
         return bool(self._network) and 2 * sum(bool(self._new[ends]) for ends in pairs) < len(pairs)
 
-    def column(self, node: str, branch: str | None) -> Column | None:
+    def column(self, node: str, branch: str | None, device: str | None = None) -> Column | None:
         """None if the present model has no place for it."""
         network = self._network
         if network is None:
-            return Column(node, branch)
+            return Column(node, branch, device)
         if node not in network.node_index:
             return None
         if branch is None or self.same:
-            return Column(node, branch)
+            return Column(node, branch, device)
         if (was := self._old_ids.get(branch)) is not None:
             now = self._successor(was)
-            return None if now is None else Column(node, now.branch)
+            return None if now is None else Column(node, now.branch, device)
         # Built since the earlier model was made: it keeps its id, unless that now names something else.
         now = self._new_ids.get(branch)
         built = now is None or (node in now[:2] and now.turn >= len(self._old[now[:2]]))
-        return Column(node, branch) if built else None
+        return Column(node, branch, device) if built else None
 
     def includes(self, finding: Finding) -> bool:
         """Whether the present model has taken this difference in."""

@@ -94,11 +94,12 @@ class Tracker:
         fields: Mapping[str, Any],
         nodes: Iterable[Any] | None = None,
         branches: Iterable[Any] | None = None,
+        devices: Iterable[Any] | str | None = None,
     ) -> Outcome:
         """Take one frame, or part of one, or a block of (frames, nodes) arrays."""
         if t is None:
             raise InputError("t is missing; give the time in seconds")
-        return self.take(as_frames(self.options, t, fields, nodes, branches))
+        return self.take(as_frames(self.options, t, fields, nodes, branches, devices))
 
     def take(self, frames: Frames) -> Outcome:
         """Like `observe`, for readings that have been checked."""

@@ -22,7 +22,9 @@ class Window(Columns):
 
     def __init__(self, options: Options, stepwise: bool = False) -> None:
         super().__init__()
-        self.states, self._fields = len(options.model.state), len(options.model.fields)
+        self.states, self.fields = len(options.model.state), len(options.model.fields)
+        # A model with no response has nothing to ask for.
+        self.responses = slice(self.states, self.states + len(options.model.response))
         self.length, self.held = self._wanted = options.window, options.held
         # A stepwise estimator reads a frame at a time, and the others a column at a time.
         self._by_frame = stepwise
@@ -132,7 +134,7 @@ class Window(Columns):
         """Per node: whether its response comes without being asked for."""
         recent = self.view(max(0, self._size - _RECENT))
         given = ~np.isnan(recent.values)
-        unasked = given[self.states :].any(axis=0) & ~recent.requested
+        unasked = given[self.responses].any(axis=0) & ~recent.requested
         streams = unasked.sum(axis=1) > _STREAMING * given.any(axis=0).sum(axis=1)
         return np.bincount(self.owner[streams], minlength=len(self.nodes)) > 0
 
@@ -231,7 +233,7 @@ class Window(Columns):
             self.length, self.held = (min(want, max(int(want * share), _SHORTEST)) for want in self._wanted)
 
     def _lacks_response(self, columns: int | slice | list[int]) -> Bools:
-        lacking: Bools = np.isnan(self._values[self.states :, columns, : self._size]).all(axis=0)
+        lacking: Bools = np.isnan(self._values[self.responses, columns, : self._size]).all(axis=0)
         return lacking
 
     @property
@@ -244,7 +246,7 @@ class Window(Columns):
                 return np.moveaxis(np.zeros((frames, *shape), dtype), 0, -1)
             return np.zeros((*shape, frames), dtype)
 
-        values = store(float, self._fields, columns)
+        values = store(float, self.fields, columns)
         return np.zeros((4, frames)), values, store(bool, columns), store(np.uint8, columns)
 
     def _reserve(self, columns: int, frames: int) -> None:

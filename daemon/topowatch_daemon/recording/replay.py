@@ -82,7 +82,7 @@ def run(
 
 def _playable(frames: Recorded, options: Options, metered: str | None) -> _Playable:
     model = options.model
-    nodes, branches = zip(*frames.columns, strict=True)
+    nodes, branches, _ = zip(*frames.columns, strict=True)
     keywords = {"model": model.name, "t": frames.t, "nodes": nodes, "branches": branches}
     if metered is not None:
         if not model.electrical:

@@ -52,6 +52,7 @@ def frames_of(columns):
     columns, rng = tuple(sorted(columns, key=column_order)), np.random.default_rng(0)
     values = rng.normal(size=(6, len(columns), 5)) * 10.0 ** rng.integers(-30, 30, (6, len(columns), 5))
     values[2:][rng.random(values[2:].shape) < 0.3] = np.nan
+    values = np.concatenate([values, values[:1] > 0])  # closed
     # The second series goes back in time, and has frames closer than its pace.
     return Frames(1.7e9 + np.array([9, 9.1, 1 / 3, 0.334, 5]), np.array([0, 0, 1, 1, 1]), columns, values)
 

@@ -140,7 +140,7 @@ class ChannelMap:
                 size, angle = positive_sequence(size, last * unit + self._lead_rad[rows[:, -1], None])
                 field(names[0])[targets] = size
                 field(names[-1])[targets] = angle / unit
-        nodes, branches = zip(*self.targets, strict=True)
+        nodes, branches, _ = zip(*self.targets, strict=True)
         return {name: block.T for name, block in fields.items()}, list(nodes), list(branches)
 
 

@@ -65,9 +65,9 @@ def _units(table: Table, options: Options, name: str, columns: Sequence[Column],
     """For each column, what one of the unit in this field's name is in the model's own."""
     unit, slot = np.ones(len(columns)), options.model.fields.index(options.model.spellings[name])
     if named := [at for at in np.flatnonzero(np.bincount(used)).tolist() if columns[at].node]:
-        nodes, branches = zip(*(columns[at] for at in named), strict=True)
+        ids = zip(*(columns[at] for at in named), strict=True)
         try:
-            unit[named] = as_frames(options, 0, {name: unit[named]}, nodes, branches).values[slot, :, 0]
+            unit[named] = as_frames(options, 0, {name: unit[named]}, *ids).values[slot, :, 0]
         except InputError as error:
             raise InputError(f"{table.name}: {error}") from None
     return unit

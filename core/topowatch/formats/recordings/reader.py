@@ -67,7 +67,7 @@ def open_recordings(
 
 def _check_fields(names: str, files: Sequence[FileSeries], options: Options) -> None:
     channels = options.channels if any(file.is_mapped for file in files) else None
-    for name in options.model.required:
+    for name in options.required:
         if not any(name in file.fields for file in files):
             advice = (
                 f"add it to {channels.name}"

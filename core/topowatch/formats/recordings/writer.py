@@ -81,7 +81,7 @@ class RecordingWriter:
         if "action" in self._fields and len(self._actions) > 1:
             at = self._fields.index("action")
             values[at] = self._actions[np.nan_to_num(values[at], nan=-1).astype(int)]
-        nodes, branches = (np.array(ids, object)[column] for ids in zip(*frames.columns, strict=True))
+        nodes, branches, _ = (np.array(ids, object)[column] for ids in zip(*frames.columns, strict=True))
         labels = np.array([PART.format(part) for part in parts.tolist()], object)[frame]
         columns = [frames.t[frame], nodes, *values, branches, labels]
         with self._reporting():

@@ -35,7 +35,7 @@ def natural_order(name: str) -> tuple[list[Any], str]:
 
 
 def column_order(column: Column) -> tuple[Any, ...]:
-    return natural_order(column.node), natural_order(column.branch or "")
+    return natural_order(column.node), natural_order(column.branch or ""), column.device or ""
 
 
 def alike(nodes: Iterable[str]) -> Iterator[tuple[str, str]]:

@@ -47,7 +47,7 @@ class RecordingLayout:
         known = len(self.long.locate(header))
         if self.options.channels is not None:
             return known + len(self._mapped(header)), len(header) > 1
-        if len(self.options.model.fields) > 1:
+        if len(self.options.model.required) > 1:
             return known, len(header) > 1
         filled = sum(1 for cell in header if cell.strip())
         worded = filled > 1 and not _is_reading(header[0])
@@ -63,7 +63,7 @@ class RecordingLayout:
                     "correct the map, or leave this file out"
                 )
             return self._wide(where, header, mapped)
-        if len(model.fields) == 1 and not has_fields and "node" not in (*found, *self.renamed):
+        if len(model.required) == 1 and not has_fields and "node" not in (*found, *self.renamed):
             return self._wide(where, header, None)
         layout = self.long
         if "t" not in (*found, *self.renamed) and len(times := _times(header)) == 1:
