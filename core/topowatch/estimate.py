@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
 from typing import TYPE_CHECKING, Any
@@ -12,8 +12,9 @@ import numpy as np
 from topowatch.arrays import Floats
 from topowatch.errors import InputError
 from topowatch.events import Change, Event
+from topowatch.incidents import find_incidents
 from topowatch.models import MODELS
-from topowatch.posterior import Caveat, Posterior
+from topowatch.posterior import Caveat, Dispute, Posterior, SuspectDevice
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -23,10 +24,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from scipy.sparse import csr_array
 
-    from topowatch.narx.dynamics import Dynamics
-
 SCHEMA = 1
 _RANKED = 10  # the length of measure_next
+_SHOWN = 20  # links, changes or warnings in the repr
 _LINK_KEYS = ("source", "target", "probability", "weight", "weight_sd")
 
 
@@ -34,19 +34,39 @@ class NoDynamics(InputError, AttributeError):
     """Also an AttributeError, so that `hasattr` and inspectors can look at any estimate."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Estimate:
     model: str
-    nodes: list[str] = field(repr=False)
-    posterior: Posterior = field(repr=False)
+    nodes: list[str]
+    posterior: Posterior
     min_probability: float
     t: float | None
     frames: int
     settled: bool
     stale: bool
-    changes: list[Change] = field(repr=False)
-    events: list[Event] = field(repr=False)
-    interrogated: list[str] = field(repr=False)
+    changes: list[Change]
+    events: list[Event]
+    interrogated: list[str]
+
+    def __repr__(self) -> str:
+        arrow, edges = "->" if self.directed else "--", self.edges
+        sections = {
+            "changes": [_link_line(change, arrow, change["kind"]) for change in self.changes],
+            "links": [
+                _link_line(edge, arrow, f"weight {(edge.get('sign') or 1) * edge['weight']:.3g}")
+                for edge in sorted(edges, key=lambda edge: -edge["probability"])
+            ],
+            "same frame": [_link_line(pair, "--") for pair in self.same_frame],
+            "warnings": [f"{warning['code']}: {warning['message']}" for warning in self.warnings],
+        }
+        lines = [
+            f"Estimate(model={self.model!r}, nodes={len(self.nodes)}, links={len(edges)}, "
+            f"frames={self.frames}, t={self.t}, settled={self.settled}, stale={self.stale})"
+        ]
+        for title, entries in sections.items():
+            more = [f"and {len(entries) - _SHOWN:,} more"] * (len(entries) > _SHOWN)
+            lines += [f"{title}:"] * bool(entries) + [f"  {entry}" for entry in entries[:_SHOWN] + more]
+        return "\n".join(lines)
 
     @cached_property
     def probability(self) -> "csr_array":
@@ -68,13 +88,13 @@ class Estimate:
     @property
     def equations(self) -> dict[str, str]:
         """By node. Inputs have none, nor has a node with too few frames."""
-        equations = self._dynamics("equations").equations
-        return {self.nodes[node]: equation.text(node, self.nodes) for node, equation in equations.items()}
+        return dict(self._dynamics("equations").texts)
 
-    def predict(self, values: Any = None) -> Floats:
+    def predict(self, values: Any = None) -> Any:
         """Each of (frames, nodes) `values` from the frames before it; with none, the recording's next frame.
 
-        NaN stands where a node has no equation, or a value that it needs is missing.
+        A DataFrame comes back as one, with the same rows and columns. NaN stands where a node has no
+        equation, or a value that it needs is missing.
         """
         return self._dynamics("predict").predict(values)
 
@@ -86,16 +106,45 @@ class Estimate:
         inputs: Mapping[str, Any] | None = None,
         noise: bool = False,
         seed: int = 0,
-    ) -> Floats:
+    ) -> Any:
         """The (frames, nodes) values that follow `start`, which is by default the recording's end.
 
         `inputs` sets any node to a number, or to one for each frame. Other inputs keep their last value.
+        If `start` is a DataFrame, so is the result.
         """
         return self._dynamics("simulate").simulate(frames, start, inputs, noise, seed)
 
+    def state(self) -> dict[str, Any]:
+        """The grid's estimated voltages and flows."""
+        if self.posterior.operating_point is None:
+            raise InputError(
+                "state needs the model ac, a network with impedances, and some frames; "
+                f"this estimate is of {self.model}, from {self.frames:,} frames"
+            )
+        from topowatch.state import state_document
+
+        return state_document(self.posterior.operating_point())
+
     @property
     def directed(self) -> bool:
-        return MODELS[self.model].directed
+        return self.model in MODELS and MODELS[self.model].directed
+
+    @property
+    def same_frame(self) -> list[dict[str, Any]]:
+        """The pairs that move together within a frame, at or above `min_probability`."""
+        return [pair for pair in self.posterior.same_frame if pair["probability"] >= self.min_probability]
+
+    @property
+    def disputed(self) -> list[Dispute]:
+        return self.posterior.disputed
+
+    @property
+    def suspect_devices(self) -> list[SuspectDevice]:
+        return self.posterior.suspect_devices
+
+    @property
+    def de_energised(self) -> list[str]:
+        return self.posterior.de_energised
 
     @property
     def prior_probability(self) -> float:
@@ -138,6 +187,7 @@ class Estimate:
 
     def to_dict(self) -> dict[str, Any]:
         """NetworkX node-link JSON."""
+        nodes = self._node_entries()
         return {
             "schema": SCHEMA,
             "model": self.model,
@@ -147,13 +197,15 @@ class Estimate:
             "frames": self.frames,
             "settled": self.settled,
             "stale": self.stale,
-            "nodes": self._node_entries(),
+            "nodes": nodes,
             "edges": self.edges,
+            "same_frame": self.same_frame,
             "changes": self.changes,
+            "incidents": find_incidents(self.changes, {node["id"]: node.get("name") for node in nodes}),
             "suspect_channels": self.posterior.suspects,
-            "suspect_devices": self.posterior.suspect_devices,
-            "disputed": self.posterior.disputed,
-            "de_energised": self.posterior.de_energised,
+            "suspect_devices": self.suspect_devices,
+            "disputed": self.disputed,
+            "de_energised": self.de_energised,
             "unobservable": self.posterior.unobservable,
             "islands": self._islands(),
             "interrogated": self.interrogated,
@@ -179,13 +231,12 @@ class Estimate:
 
         return draw(self, path)
 
-    def _dynamics(self, wanted: str) -> "Dynamics":
+    def _dynamics(self, wanted: str) -> Any:
         if not self.directed:
             raise NoDynamics(f"{wanted} is for the model narx, and this estimate is of {self.model}")
         if self.posterior.dynamics is None:
             raise NoDynamics(f"{wanted} needs some frames, and none has come yet")
-        dynamics: Dynamics = self.posterior.dynamics
-        return dynamics
+        return self.posterior.dynamics
 
     def _node_entries(self) -> list[dict[str, Any]]:
         rows = zip(self.nodes, self._noise(), self.posterior.node_details or repeat({}), strict=False)
@@ -231,3 +282,7 @@ class Estimate:
         return csr_array(
             (np.tile(values, 2), (np.r_[source, target], np.r_[target, source])), shape=(size, size)
         )
+
+
+def _link_line(link: Mapping[str, Any], arrow: str, note: str = "") -> str:
+    return f"{link['source']} {arrow} {link['target']}  p={link['probability']:.2f}  {note}".rstrip()

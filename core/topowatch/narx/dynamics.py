@@ -23,6 +23,10 @@ class Dynamics:
     sign: Floats  # per pair of the posterior
 
     @property
+    def texts(self) -> dict[str, str]:
+        return {self.nodes[node]: one.text(node, self.nodes) for node, one in self.equations.items()}
+
+    @property
     def lags(self) -> int:
         return max((term.lag for one in self.equations.values() for term, _ in one.present()), default=1) or 1
 
