@@ -8,8 +8,8 @@ import numpy as np
 
 from topowatch.arrays import Floats
 from topowatch.errors import InputError
-from topowatch.narx.equation import Equation
-from topowatch.narx.terms import Functions
+from topowatch.narx.model.equation import Equation
+from topowatch.narx.model.terms import Functions
 from topowatch.options import check_count
 
 

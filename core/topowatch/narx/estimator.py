@@ -9,13 +9,13 @@ import numpy as np
 from topowatch.arrays import Floats
 from topowatch.errors import InputError
 from topowatch.frames import Column
-from topowatch.narx.belief import belief
-from topowatch.narx.detector import accumulate
-from topowatch.narx.fit import Fit
-from topowatch.narx.problem import Problem
-from topowatch.narx.record import Record
+from topowatch.narx.changes.detector import accumulate
+from topowatch.narx.changes.scan import AFTER, BEFORE
+from topowatch.narx.model.record import Record
 from topowatch.narx.refit import Node, refit
-from topowatch.narx.scan import AFTER, BEFORE
+from topowatch.narx.selection.fit import NodePosterior
+from topowatch.narx.selection.identification import Identification
+from topowatch.narx.summary import summarise
 from topowatch.options import MAX_LAGS, Options
 from topowatch.posterior import Posterior
 from topowatch.tracking.estimator import Readings, Shift
@@ -74,7 +74,7 @@ class Narx:
         self._sums[[node for node in due if node < len(self._sums)]] = 0.0
         if due:
             self._solved, self._preview = frames, (-1, {})
-        posterior = belief(problem, list(readings.nodes), _fits(self._nodes), self._options)
+        posterior = summarise(problem, list(readings.nodes), _fits(self._nodes), self._options)
         return replace(posterior, provisional=len(due) < len(targets)), shifts
 
     def preview(self, readings: Readings, rng: np.random.Generator) -> Posterior:
@@ -89,7 +89,7 @@ class Narx:
             part = problem if fitted == frames else self._problem(readings, fitted)
             targets, executor = self._targets(readings.nodes), self._options.executor
             self._preview = fitted, refit(part, self._nodes, targets, fitted, executor, watch=False)[0]
-        return belief(problem, list(readings.nodes), _fits(self._preview[1]), self._options)
+        return summarise(problem, list(readings.nodes), _fits(self._preview[1]), self._options)
 
     def retire(self, readings: Readings) -> None:
         kept = min(
@@ -162,7 +162,7 @@ class Narx:
     def _record(self, table: Floats) -> Record:
         return Record(table[_TIMES:], table[0], table[1], table[2], self._own)
 
-    def _problem(self, readings: Readings, frames: int) -> Problem:
+    def _problem(self, readings: Readings, frames: int) -> Identification:
         """On the feed's first `frames` frames."""
         options, nodes = self._options, readings.nodes
         record = self._record(_joined(self._archive, _table(readings.span(0, frames - self._retired))))
@@ -170,10 +170,10 @@ class Narx:
         allowed = {*options.sources, *options.inputs} if options.sources else set(nodes)
         drivers = np.array([node in allowed for node in nodes])
         basis = "own" if self._own else options.basis
-        return Problem(record, basis, options.lags, options.method, options.seed, inputs, drivers)
+        return Identification(record, basis, options.lags, options.method, options.seed, inputs, drivers)
 
 
-def _fits(nodes: Mapping[int, Node]) -> dict[int, Fit]:
+def _fits(nodes: Mapping[int, Node]) -> dict[int, NodePosterior]:
     return {target: node.fit for target, node in nodes.items() if node.fit}
 
 

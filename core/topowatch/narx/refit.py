@@ -8,14 +8,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from topowatch.arrays import Floats
-from topowatch.narx.changes import review
-from topowatch.narx.dictionary import FEW
-from topowatch.narx.draft import Draft, blank
-from topowatch.narx.fit import Fit, by_em, by_sampling
-from topowatch.narx.history import History
-from topowatch.narx.prior import FLAT, count_costs, reach_costs
-from topowatch.narx.problem import Problem
-from topowatch.narx.search import search
+from topowatch.narx.changes.review import review
+from topowatch.narx.model.dictionary import FEW
+from topowatch.narx.model.history import History
+from topowatch.narx.model.prior import FLAT, count_costs, reach_costs
+from topowatch.narx.selection.draft import Draft, blank
+from topowatch.narx.selection.fit import NodePosterior, by_em, by_sampling
+from topowatch.narx.selection.identification import Identification
+from topowatch.narx.selection.search import search
 from topowatch.tracking.estimator import Shift
 
 Result = TypeVar("Result")
@@ -29,12 +29,12 @@ class Node:
     """What is known of one target."""
 
     history: History = field(default_factory=History)
-    fit: Fit | None = None
+    fit: NodePosterior | None = None
     degree: Floats | None = None  # the likelihood of each number of sources
     frames: int = 0  # of the feed, when it was fitted
     doubted: int = 0  # frames since a change that was suspected then
 
-    def suspect(self, problem: Problem) -> bool:
+    def suspect(self, problem: Identification) -> bool:
         """Whether a change shows in its fit, or in a small network could hide behind stand-in terms."""
         involved = (
             self.fit is not None and len(self.fit.equation.terms) > _INVOLVED and problem.method == "auto"
@@ -50,11 +50,13 @@ class Node:
     def unpacked(cls, packed: list[Any]) -> "Node":
         history, fit, degree, frames, doubted = packed
         likelihood = None if degree is None else np.array(degree)
-        return cls(History.unpacked(history), fit and Fit.unpacked(fit), likelihood, frames, doubted)
+        return cls(
+            History.unpacked(history), fit and NodePosterior.unpacked(fit), likelihood, frames, doubted
+        )
 
 
 def refit(
-    problem: Problem,
+    problem: Identification,
     nodes: Mapping[int, Node],
     targets: Sequence[int],
     frames: int,
@@ -86,7 +88,7 @@ def refit(
     return found, shifts
 
 
-def _reach(problem: Problem, nodes: Mapping[int, Node], drafts: Sequence[Draft]) -> Floats:
+def _reach(problem: Identification, nodes: Mapping[int, Node], drafts: Sequence[Draft]) -> Floats:
     """(groups, targets): corrections to the costs of sources. Inputs are not expected to be like the rest."""
     count = len(problem.drivers)
     links, costs = np.zeros((count, count), bool), np.zeros((count + 1, count))
@@ -103,7 +105,7 @@ def _reach(problem: Problem, nodes: Mapping[int, Node], drafts: Sequence[Draft])
 
 
 def _draft(
-    problem: Problem, target: int, history: History, hint: int, watch: bool
+    problem: Identification, target: int, history: History, hint: int, watch: bool
 ) -> tuple[Node, Draft | None, list[Shift]]:
     shifts, passes = list[Shift](), 0
     while draft := blank(problem, target, history):
@@ -125,7 +127,10 @@ def _draft(
 
 
 def _each(
-    work: Callable[..., Result], problem: Problem, tasks: Sequence[tuple[Any, ...]], executor: Executor | None
+    work: Callable[..., Result],
+    problem: Identification,
+    tasks: Sequence[tuple[Any, ...]],
+    executor: Executor | None,
 ) -> list[Result]:
     if executor is None or not tasks:
         return _all(work, problem, tasks)
@@ -137,5 +142,7 @@ def _each(
     return [result for future in futures for result in future.result()]
 
 
-def _all(work: Callable[..., Result], problem: Problem, tasks: Sequence[tuple[Any, ...]]) -> list[Result]:
+def _all(
+    work: Callable[..., Result], problem: Identification, tasks: Sequence[tuple[Any, ...]]
+) -> list[Result]:
     return [work(problem, *task) for task in tasks]

@@ -11,12 +11,12 @@ import pytest
 from scipy.signal import lfilter
 
 import topowatch
-from topowatch.narx.draft import blank
 from topowatch.narx.engines.sbl import sparse_bayes
-from topowatch.narx.history import History
-from topowatch.narx.prior import reach_costs
-from topowatch.narx.problem import Problem
-from topowatch.narx.record import Record
+from topowatch.narx.model.history import History
+from topowatch.narx.model.prior import reach_costs
+from topowatch.narx.model.record import Record
+from topowatch.narx.selection.draft import blank
+from topowatch.narx.selection.identification import Identification
 from topowatch_sim.dynamics import repressilator, ring
 from topowatch_sim.dynamics_genes import expression
 from topowatch_sim.dynamics_scoring import average_precision, compare
@@ -220,7 +220,9 @@ def test_the_sampler_agrees_with_enumeration():
     x, t = np.random.default_rng(3).normal(size=(4, 30)), np.arange(30.0)
     x[2] += x[1]
     x[0, 1:] += 0.45 * x[1, :-1]
-    problem = Problem(Record(x, t, t, 0 * t, {}), "linear", 2, "auto", 0, np.empty(0, int), np.ones(4, bool))
+    problem = Identification(
+        Record(x, t, t, 0 * t, {}), "linear", 2, "auto", 0, np.empty(0, int), np.ones(4, bool)
+    )
     scorer = blank(problem, 0, History()).scorer(problem)
     supports = [frozenset(some) for size in range(8) for some in combinations(range(1, 8), size)]
     weights = np.exp([scorer.score(support) for support in supports])

@@ -6,16 +6,16 @@ from functools import cached_property
 import numpy as np
 
 from topowatch.arrays import Bools, Floats, Ints
-from topowatch.narx.design import Design
-from topowatch.narx.dictionary import Dictionary, build
-from topowatch.narx.prior import source_cost
-from topowatch.narx.record import Record
+from topowatch.narx.model.dictionary import Dictionary, build
+from topowatch.narx.model.prior import source_cost
+from topowatch.narx.model.record import Record
+from topowatch.narx.selection.design import Design
 
 _KEPT_CELLS = 20_000_000  # of shared designs
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class Identification:
     record: Record
     basis: str
     lags: int | None

@@ -5,16 +5,16 @@ from collections.abc import Mapping
 import numpy as np
 
 from topowatch.arrays import Floats
-from topowatch.narx.fit import Fit
-from topowatch.narx.record import Record
-from topowatch.narx.terms import Term
+from topowatch.narx.model.record import Record
+from topowatch.narx.model.terms import Term
+from topowatch.narx.selection.fit import NodePosterior
 
 _ALLOWANCE = 1.3  # times the noise's variance: the sum is tuned to a variance 1.7 times as large
 _ALARM = 40.0
 _PRECISION = 1e-6  # of a value: a smaller error is rounding
 
 
-def accumulate(sums: Floats, fits: Mapping[int, Fit], record: Record, new: int) -> list[int]:
+def accumulate(sums: Floats, fits: Mapping[int, NodePosterior], record: Record, new: int) -> list[int]:
     """Add the last `new` frames to `sums`, and return the nodes whose sums have run over."""
     excess = np.zeros((len(sums), new))
     for node, fit in fits.items():

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from topowatch.narx.record import Record
-from topowatch.narx.terms import Term, offset
+from topowatch.narx.model.record import Record
+from topowatch.narx.model.terms import Term, offset
 
 _SHORTEST = 4  # frames in a series
 _MOST_ENDS = 30

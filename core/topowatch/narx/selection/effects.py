@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from topowatch.arrays import Bools, Floats, Ints
-from topowatch.narx.design import Design, standardised
 from topowatch.narx.engines.subsets import GROUP
-from topowatch.narx.equation import Equation
-from topowatch.narx.record import Record
-from topowatch.narx.terms import HILL, LINEAR, Term
+from topowatch.narx.model.equation import Equation
+from topowatch.narx.model.record import Record
+from topowatch.narx.model.terms import HILL, LINEAR, Term
+from topowatch.narx.selection.design import Design, standardised
 
 
 class Effects(NamedTuple):

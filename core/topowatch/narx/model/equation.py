@@ -8,8 +8,8 @@ import numpy as np
 
 from topowatch.arrays import Bools, Floats
 from topowatch.narx.engines.subsets import RESOLUTION
-from topowatch.narx.record import Record
-from topowatch.narx.terms import HILL, Functions, Term
+from topowatch.narx.model.record import Record
+from topowatch.narx.model.terms import HILL, Functions, Term
 
 _PLAIN = 4.0  # a squared standard score below which the intercept, or the node's last value, is left out
 

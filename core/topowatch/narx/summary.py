@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from topowatch.arrays import Bools, Ints
-from topowatch.narx.draft import FEWEST_ROWS
 from topowatch.narx.dynamics import Dynamics
-from topowatch.narx.fit import Fit
-from topowatch.narx.problem import Problem
+from topowatch.narx.selection.draft import FEWEST_ROWS
+from topowatch.narx.selection.fit import NodePosterior
+from topowatch.narx.selection.identification import Identification
 from topowatch.options import MAX_LAGS, Options
 from topowatch.posterior import Caveat, Posterior
 
@@ -23,7 +23,7 @@ class _Details:
     """Each pair's sign and terms. They are written out when asked for, since few of the pairs ever are."""
 
     nodes: list[str]
-    fits: Mapping[int, Fit]
+    fits: Mapping[int, NodePosterior]
     source: Ints
     target: Ints
 
@@ -41,7 +41,9 @@ class _Details:
         }
 
 
-def belief(problem: Problem, nodes: list[str], fits: Mapping[int, Fit], options: Options) -> Posterior:
+def summarise(
+    problem: Identification, nodes: list[str], fits: Mapping[int, NodePosterior], options: Options
+) -> Posterior:
     record, count, prior = problem.record, len(nodes), 1 / (1 + float(np.exp(problem.link_cost)))
     moves = np.ptp(record.filled, axis=1) > 0
     values, noise = np.zeros((4, count, count)), np.full(count, np.nan)
@@ -77,7 +79,11 @@ def belief(problem: Problem, nodes: list[str], fits: Mapping[int, Fit], options:
 
 
 def _caveats(
-    problem: Problem, nodes: Sequence[str], fits: Mapping[int, Fit], moves: Bools, options: Options
+    problem: Identification,
+    nodes: Sequence[str],
+    fits: Mapping[int, NodePosterior],
+    moves: Bools,
+    options: Options,
 ) -> Iterator[Caveat]:
     record = problem.record
     if absent := [node for node in (*options.inputs, *options.sources) if node not in nodes]:

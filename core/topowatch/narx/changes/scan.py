@@ -3,13 +3,13 @@
 import numpy as np
 
 from topowatch.arrays import Bools, Floats, Ints
-from topowatch.narx.design import standardised
-from topowatch.narx.draft import Draft
 from topowatch.narx.engines.subsets import RESOLUTION
-from topowatch.narx.equation import least_squares
-from topowatch.narx.problem import Problem
-from topowatch.narx.record import Record
-from topowatch.narx.terms import Term
+from topowatch.narx.model.equation import least_squares
+from topowatch.narx.model.record import Record
+from topowatch.narx.model.terms import Term
+from topowatch.narx.selection.design import standardised
+from topowatch.narx.selection.draft import Draft
+from topowatch.narx.selection.identification import Identification
 
 BEFORE, AFTER = 20, 10  # the fewest frames on each side of a change
 _EXPERIMENT = 40  # frames: shorter series are perturbations of one system, and none starts a change
@@ -18,7 +18,7 @@ _NEWCOMERS = 2
 _SPLITS = 200
 
 
-def scan(problem: Problem, draft: Draft, hint: int, *, certain: bool) -> tuple[int, list[int]] | None:
+def scan(problem: Identification, draft: Draft, hint: int, *, certain: bool) -> tuple[int, list[int]] | None:
     """The likeliest frame of a change, and the new sources that it points to.
 
     Stand-in terms can hide a change, so one that was suspected `hint` frames ago is looked at again.
@@ -48,7 +48,7 @@ def scan(problem: Problem, draft: Draft, hint: int, *, certain: bool) -> tuple[i
     return int(frames[splits[best]]), newcomers[:_NEWCOMERS]
 
 
-def onset(problem: Problem, early: Draft, rows: Bools) -> int | None:
+def onset(problem: Identification, early: Draft, rows: Bools) -> int | None:
     """The frame from which an equation fitted to the early frames stops predicting `rows`."""
     record, terms, (frames,) = problem.record, [Term(early.target), *early.terms], np.nonzero(rows)
     y = record.values[early.target, early.rows]

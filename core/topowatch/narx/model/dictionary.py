@@ -11,10 +11,10 @@ import numpy as np
 
 from topowatch.arrays import Floats, Ints
 from topowatch.narx.engines.subsets import EARLIER, GROUP, LATER, PARTNER
-from topowatch.narx.prior import lag_cost, lag_saving
-from topowatch.narx.pushes import pushes
-from topowatch.narx.record import Record
-from topowatch.narx.terms import HILL, LINEAR, Shape, Term
+from topowatch.narx.model.prior import lag_cost, lag_saving
+from topowatch.narx.model.pushes import pushes
+from topowatch.narx.model.record import Record
+from topowatch.narx.model.terms import HILL, LINEAR, Shape, Term
 
 _HILL_COST = 1.0
 _UNASKED = 1.5  # the further cost of a curved term where the user has chosen no basis

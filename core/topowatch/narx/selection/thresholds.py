@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from topowatch.arrays import Bools, Floats
-from topowatch.narx.design import standardised
-from topowatch.narx.record import Record
-from topowatch.narx.terms import LINEAR, Shape, Term
+from topowatch.narx.model.record import Record
+from topowatch.narx.model.terms import LINEAR, Shape, Term
+from topowatch.narx.selection.design import standardised
 
 _GRID = np.geomspace(0.005, 1.5, 40)  # times the source's peak
 _POWERS = (1, 2, 3, 4)

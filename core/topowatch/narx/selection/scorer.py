@@ -7,13 +7,13 @@ import numpy as np
 
 from topowatch.arrays import Floats, Ints
 from topowatch.inference.support_search import SupportSearch
-from topowatch.narx.design import MOST_TERMS, Design, standardised
-from topowatch.narx.dictionary import FEW
 from topowatch.narx.engines import subsets
 from topowatch.narx.engines.blocks import by_blocks
 from topowatch.narx.engines.subset_sampler import SPARE_SLOTS, sample
-from topowatch.narx.prior import DEGREES, FLAT, least_slab
-from topowatch.narx.terms import Term
+from topowatch.narx.model.dictionary import FEW
+from topowatch.narx.model.prior import DEGREES, FLAT, least_slab
+from topowatch.narx.model.terms import Term
+from topowatch.narx.selection.design import MOST_TERMS, Design, standardised
 
 Support = frozenset[int]
 _MARGIN, _BUDGET = 3.0, 1500

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from topowatch.narx.dictionary import Dictionary
-from topowatch.narx.record import Record
-from topowatch.narx.terms import Term
+from topowatch.narx.model.dictionary import Dictionary
+from topowatch.narx.model.record import Record
+from topowatch.narx.model.terms import Term
 
 _MOST_TERMS = 12
 

@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from topowatch.arrays import Bools, Floats
-from topowatch.narx.draft import Draft
 from topowatch.narx.engines.subsets import EARLIER, RESOLUTION
-from topowatch.narx.equation import least_squares
-from topowatch.narx.problem import Problem
-from topowatch.narx.terms import Term, offset
+from topowatch.narx.model.equation import least_squares
+from topowatch.narx.model.terms import Term, offset
+from topowatch.narx.selection.draft import Draft
+from topowatch.narx.selection.identification import Identification
 
 _GLITCH = 3.0  # the most evidence that one frame may give
 _SIDED_COST = 1.0
@@ -23,7 +23,7 @@ class Split:
     """
 
     def __init__(
-        self, problem: Problem, draft: Draft, frame: int, suspects: list[int], before: tuple[Term, ...]
+        self, problem: Identification, draft: Draft, frame: int, suspects: list[int], before: tuple[Term, ...]
     ) -> None:
         record, dictionary, own = problem.record, draft.dictionary(problem), Term(draft.target)
         self.frame, self.position = frame, float(record.position[frame])

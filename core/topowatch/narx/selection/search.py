@@ -5,19 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from topowatch.narx.draft import Draft
-from topowatch.narx.prior import spike_cost
-from topowatch.narx.problem import Problem
-from topowatch.narx.scorer import Scorer
-from topowatch.narx.terms import HILL, Term
-from topowatch.narx.thresholds import tuned
+from topowatch.narx.model.prior import spike_cost
+from topowatch.narx.model.terms import HILL, Term
+from topowatch.narx.selection.draft import Draft
+from topowatch.narx.selection.identification import Identification
+from topowatch.narx.selection.scorer import Scorer
+from topowatch.narx.selection.thresholds import tuned
 
 _SHORTLIST = 150
 _TUNINGS, _WORTH_MORE = 4, 5.0
 _SPARED = 0.1  # the share of the frames that a trial of long lags may leave out
 
 
-def search(problem: Problem, draft: Draft) -> tuple[Draft, Scorer]:
+def search(problem: Identification, draft: Draft) -> tuple[Draft, Scorer]:
     scorer = draft.scorer(problem)
     # A node's own lags can mimic a smooth response, and then hide the curved term that causes it.
     late = np.flatnonzero(scorer.design.dictionary.saving)
@@ -45,7 +45,7 @@ def search(problem: Problem, draft: Draft) -> tuple[Draft, Scorer]:
     return draft, scorer
 
 
-def _deepened(problem: Problem, draft: Draft, scorer: Scorer) -> tuple[Draft, Scorer]:
+def _deepened(problem: Identification, draft: Draft, scorer: Scorer) -> tuple[Draft, Scorer]:
     """Give long lags a fair trial, on the frames that have them.
 
     Elsewhere they are made up, and other nodes, which echo the node's past, can win in their place.
@@ -67,8 +67,10 @@ def _deepened(problem: Problem, draft: Draft, scorer: Scorer) -> tuple[Draft, Sc
     return (draft, scorer) if found.terms == draft.terms else (found, fair)
 
 
-def _tune(problem: Problem, draft: Draft, scorer: Scorer, rival: tuple[Term, ...]) -> tuple[Draft, Scorer]:
-    """Fit the Hill thresholds for as long as that pays."""
+def _tune(
+    problem: Identification, draft: Draft, scorer: Scorer, rival: tuple[Term, ...]
+) -> tuple[Draft, Scorer]:
+    """NodePosterior the Hill thresholds for as long as that pays."""
     for _ in range(_TUNINGS):
         tries = dict.fromkeys([_bare(rival or draft.terms, draft.target), draft.terms])
         found = [(terms, tuned(problem.record, draft.rows, draft.target, terms)) for terms in tries]

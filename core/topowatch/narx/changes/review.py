@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from topowatch.narx.draft import Draft
+from topowatch.narx.changes.scan import AFTER, BEFORE, onset, scan
+from topowatch.narx.changes.split import Split
 from topowatch.narx.engines.subsets import GROUP
-from topowatch.narx.history import History
-from topowatch.narx.problem import Problem
-from topowatch.narx.scan import AFTER, BEFORE, onset, scan
-from topowatch.narx.search import search
-from topowatch.narx.split import Split
+from topowatch.narx.model.history import History
+from topowatch.narx.selection.draft import Draft
+from topowatch.narx.selection.identification import Identification
+from topowatch.narx.selection.search import search
 from topowatch.tracking.estimator import Shift
 
 _SURE = 7.0  # log odds, to which the log of the number of pairs is added
@@ -29,7 +29,7 @@ class Review(NamedTuple):
     doubted: int = 0  # frames since a change that is suspected but not shown
 
 
-def review(problem: Problem, draft: Draft, hint: int) -> Review:
+def review(problem: Identification, draft: Draft, hint: int) -> Review:
     """`hint` is how many frames ago a change has been suspected to be, or 0."""
     history, target = draft.history, draft.target
     returned = [source for source in draft.sources if source in history.vanished]
@@ -68,14 +68,14 @@ def review(problem: Problem, draft: Draft, hint: int) -> Review:
     return _commit(problem, draft, split, changed, early.sources)
 
 
-def _before(problem: Problem, draft: Draft, frame: int) -> Draft:
+def _before(problem: Identification, draft: Draft, frame: int) -> Draft:
     rows = draft.rows & (np.arange(len(draft.rows)) < frame)
     if np.ptp(problem.record.values[draft.target, rows]) == 0:
         return Draft(draft.target, draft.history, rows)
     return search(problem, Draft(draft.target, draft.history, rows))[0]
 
 
-def _pooled(problem: Problem, draft: Draft, early: Draft, suspects: list[int]) -> Draft:
+def _pooled(problem: Identification, draft: Draft, early: Draft, suspects: list[int]) -> Draft:
     """`draft`, with the suspects' terms and those of `early` to choose from too."""
     draft = replace(draft, hills=tuple(dict.fromkeys(draft.hills + early.hills)))
     if draft.shortlist is None:
@@ -84,7 +84,9 @@ def _pooled(problem: Problem, draft: Draft, early: Draft, suspects: list[int]) -
     return replace(draft, shortlist=np.union1d(draft.shortlist, theirs))
 
 
-def _commit(problem: Problem, draft: Draft, split: Split, changed: list[int], earlier: list[int]) -> Review:
+def _commit(
+    problem: Identification, draft: Draft, split: Split, changed: list[int], earlier: list[int]
+) -> Review:
     position, since = split.position, float(problem.record.t[split.frame])
     old = [
         term._replace(stop=position)

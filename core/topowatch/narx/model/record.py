@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from topowatch.arrays import Bools, Floats, Ints
-from topowatch.narx.terms import Functions, Shape, Term
+from topowatch.narx.model.terms import Functions, Shape, Term
 
 GAP = 1.5  # a step of more periods than this has skipped a frame
 

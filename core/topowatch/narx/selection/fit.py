@@ -6,21 +6,21 @@ from typing import Any
 import numpy as np
 
 from topowatch.arrays import Floats
-from topowatch.narx.draft import FEWEST_ROWS, Draft
-from topowatch.narx.effects import Effects, effects
 from topowatch.narx.engines.sbl import sparse_bayes
 from topowatch.narx.engines.subsets import GROUP, PARTNER
-from topowatch.narx.equation import Equation, least_squares, simplest
-from topowatch.narx.problem import Problem
-from topowatch.narx.scorer import Scorer, Support
-from topowatch.narx.terms import Term
+from topowatch.narx.model.equation import Equation, least_squares, simplest
+from topowatch.narx.model.terms import Term
+from topowatch.narx.selection.draft import FEWEST_ROWS, Draft
+from topowatch.narx.selection.effects import Effects, effects
+from topowatch.narx.selection.identification import Identification
+from topowatch.narx.selection.scorer import Scorer, Support
 
 _SWEEPS = 60
 _BETTER_MODE = 3.0  # a sampler that finds a score so much higher was started in the wrong place
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class NodePosterior:
     equation: Equation
     probability: Floats  # per source
     effects: Effects
@@ -29,11 +29,13 @@ class Fit:
         return [self.equation.packed(), self.probability, self.effects.packed()]
 
     @classmethod
-    def unpacked(cls, packed: list[Any]) -> "Fit":
+    def unpacked(cls, packed: list[Any]) -> "NodePosterior":
         return cls(Equation.unpacked(packed[0]), np.array(packed[1]), Effects.unpacked(packed[2]))
 
 
-def by_sampling(problem: Problem, draft: Draft, count_cost: Floats, reach_cost: Floats) -> Fit:
+def by_sampling(
+    problem: Identification, draft: Draft, count_cost: Floats, reach_cost: Floats
+) -> NodePosterior:
     record, target, rng = problem.record, draft.target, np.random.default_rng(problem.seed)
     scorer = draft.scorer(problem)
     scorer = scorer.with_costs(scorer.group_cost + reach_cost, count_cost)
@@ -49,12 +51,12 @@ def by_sampling(problem: Problem, draft: Draft, count_cost: Floats, reach_cost: 
     support = _agreeing(scorer, support, probability)
     terms = [Term(target)] * len(scorer.fixed) + list(scorer.terms(support))
     equation = simplest(record, draft.rows, target, terms)
-    return Fit(
+    return NodePosterior(
         equation, probability, effects(record, scorer.design, target, equation, scorer.screen(support))
     )
 
 
-def by_em(problem: Problem, draft: Draft) -> tuple[Draft, Fit]:
+def by_em(problem: Identification, draft: Draft) -> tuple[Draft, NodePosterior]:
     """The paper's method, which has no intercept and gives each link probability 0 or 1."""
     record, target, dictionary = problem.record, draft.target, draft.dictionary(problem)
     costs = draft.group_cost(problem)[dictionary.links[GROUP : PARTNER + 1]]
@@ -80,7 +82,9 @@ def by_em(problem: Problem, draft: Draft) -> tuple[Draft, Fit]:
     probability = np.zeros(len(record.values))
     probability[[source for term in terms if term.current for source in term.sources]] = 1.0
     design = problem.design(dictionary, draft.rows)
-    return draft, Fit(equation, probability, effects(record, design, target, equation, -dictionary.cost))
+    return draft, NodePosterior(
+        equation, probability, effects(record, design, target, equation, -dictionary.cost)
+    )
 
 
 def _agreeing(scorer: Scorer, support: Support, probability: Floats) -> Support:

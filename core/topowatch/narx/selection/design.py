@@ -5,8 +5,8 @@ from functools import cached_property
 import numpy as np
 
 from topowatch.arrays import Bools, Floats
-from topowatch.narx.dictionary import Dictionary
 from topowatch.narx.engines.subsets import CACHED
+from topowatch.narx.model.dictionary import Dictionary
 
 MOST_TERMS = 60  # in one equation
 _CONSTANT = 1e-12  # a column that varies by less than this share of its size

@@ -1,0 +1,1 @@
+"""Telling when a link has appeared or vanished."""
