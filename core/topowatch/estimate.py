@@ -227,9 +227,9 @@ class Estimate:
 
     def plot(self, path: "str | PathLike[str] | None" = None) -> "Figure":
         """Draw the graph with its doubts and changes, and save it if a path is given."""
-        from topowatch.formats.results.plot import draw
+        from topowatch.formats.results.plot import POSSIBLE, draw
 
-        return draw(self, path)
+        return draw(self.to_dict(), self._links(POSSIBLE), path)
 
     def _dynamics(self, wanted: str) -> Any:
         if not self.directed:

@@ -31,8 +31,12 @@ class Electrical:
     # None where the file does not say.
     rating: Floats | None = None  # per branch; NaN for one that has none
     switch: Bools | None = None  # per branch: a breaker, disconnector or coupler
-    capacity: Floats | None = None  # per bus: the most P of all its units, in service or not
+    capacity: Floats | None = None  # per bus: the most P of all its units, in service or not; may be infinite
     q_range: Floats | None = None  # (buses, 2): the least and most Q of those units
+    slack_angle: Floats | None = None  # per bus, in radians: the angle that a slack holds; 0 elsewhere
+    # What only a corrected case needs, in MATPOWER's columns and units.
+    generators: Floats | None = None  # a row for each unit, with its bus's position in place of a number
+    case_tables: dict[str, Floats] | None = None  # a MATPOWER model's own bus, gen, branch and gencost
 
     @property
     def admittance(self) -> Complexes:

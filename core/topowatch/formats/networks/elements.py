@@ -1,15 +1,14 @@
-"""A network built up one element at a time, as PSS/E and pandapower files list them."""
+"""A network built up one element at a time, as PSS/E, pandapower and CIM files list them."""
 
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from topowatch.errors import InputError
-from topowatch.formats.networks.assembly import Branches, Buses, assemble
-from topowatch.network import Network
+import numpy as np
 
-# A closed switch must stay a branch, to be found open. This is its reactance, in per unit on 100 MVA.
-_TIE = 1e-5
+from topowatch.errors import InputError
+from topowatch.formats.networks.assembly import SWITCH_IMPEDANCE, Branches, Buses, assemble, generator_row
+from topowatch.network import Network
 
 
 @dataclass
@@ -19,9 +18,10 @@ class Bus:
     in_service: bool = True
     shunt: complex = 0
     load: complex = 0
-    generation: complex = 0
     setpoint: float = math.nan
     slack: bool = False
+    slack_angle: float = 0
+    coordinates: tuple[float, float] = (math.nan, math.nan)
 
 
 class Branch(NamedTuple):
@@ -35,10 +35,22 @@ class Branch(NamedTuple):
     shunt_target: complex = 0
     tap: complex = 1
     transformer: bool = False
+    rating: float = math.nan
+    switch: bool = False
+
+
+class Generator(NamedTuple):
+    """In MW and Mvar."""
+
+    bus: str
+    power: complex
+    in_service: bool = True
+    p_range: tuple[float, float] = (-math.inf, math.inf)
+    q_range: tuple[float, float] = (-math.inf, math.inf)
 
 
 class Elements:
-    """Everything is in per unit."""
+    """Buses and branches are in per unit."""
 
     def __init__(self, where: str, base_mva: float, frequency_hz: float) -> None:
         if not 0 < base_mva < math.inf:
@@ -46,19 +58,21 @@ class Elements:
         self.where, self.base_mva, self.frequency_hz = where, base_mva, frequency_hz
         self.buses: dict[str, Bus] = {}
         self.branches: list[Branch] = []
+        self.generators: list[Generator] = []
 
     def add_bus(self, id: str, bus: Bus) -> None:
         if self.buses.setdefault(id, bus) is not bus:
             raise InputError(f"{self.where}: bus {id} is listed twice; give each its own id")
 
-    def add_branch(self, branch: Branch) -> None:
-        tie = 1j * _TIE * self.base_mva / 100
-        self.branches.append(
-            branch._replace(impedance=tie) if abs(branch.impedance) < 1e-7 * abs(tie) else branch
-        )
-
     def network(self) -> Network:
         buses, branches = self.buses.values(), self.branches
+        position = {id: at for at, id in enumerate(self.buses)}
+        units = [
+            generator_row(position[bus], power, self.base_mva, in_service, p_range, q_range)
+            for bus, power, in_service, p_range, q_range in self.generators
+        ]
+        # On pandapower's usual base of 1 MVA, whole lines have less impedance than a breaker on 100 MVA.
+        small = SWITCH_IMPEDANCE * min(self.base_mva / 100, 1)
         return assemble(
             self.where,
             Buses(
@@ -68,9 +82,10 @@ class Elements:
                 base_kv=[bus.base_kv for bus in buses],
                 shunt=[bus.shunt for bus in buses],
                 load=[bus.load for bus in buses],
-                generation=[bus.generation for bus in buses],
                 setpoint=[bus.setpoint for bus in buses],
                 slack=[bus.slack for bus in buses],
+                slack_angle=[bus.slack_angle for bus in buses],
+                coordinates=np.reshape([bus.coordinates for bus in buses], (-1, 2)),
             ),
             Branches(
                 [branch.id for branch in branches],
@@ -83,9 +98,12 @@ class Elements:
                 transformer=[branch.transformer for branch in branches],
                 in_service=[branch.in_service for branch in branches],
                 names=[branch.name for branch in branches],
+                rating=[branch.rating for branch in branches],
+                switch=[branch.switch or abs(branch.impedance) <= small for branch in branches],
             ),
             self.base_mva,
             self.frequency_hz,
+            np.array(units, float) if units else None,
         )
 
 

@@ -1,6 +1,7 @@
 """MATPOWER cases in MATLAB files. A `.m` file is a program: only one that just lists tables is read."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,10 @@ def read_m(path: Path) -> Network:
         name = (statement["name"] or "").split(".", 1)[-1]
         if name in _TABLES:
             case[name] = _matrix(path, line, statement["value"])
-        elif name in ("bus_name", "branch_name"):
+        elif name == "gencost":
+            with suppress(InputError):  # costs are only passed on
+                case[name] = _matrix(path, line, statement["value"])
+        elif name in ("bus_name", "branch_name", "bus_id", "branch_id"):
             case[name] = [cell[1:-1].replace("''", "'") for cell in re.findall(_TEXT, statement["value"])]
         at, line = statement.end(), line + statement[0].count("\n")
     return from_case(str(path), case)

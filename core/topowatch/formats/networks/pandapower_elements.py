@@ -1,12 +1,14 @@
 """Each kind of pandapower element, in per unit."""
 
 import cmath
+import json
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from topowatch.errors import InputError
-from topowatch.formats.networks.elements import Branch, Bus, Elements, star, with_size
+from topowatch.formats.networks.elements import Branch, Bus, Elements, Generator, star, with_size
 
 _SIDES = ("hv", "mv", "lv")
 _SWITCHED = {"l": "line", "t": "trafo", "t3": "trafo3w"}
@@ -23,13 +25,24 @@ class Case(Elements):
     def readers(self) -> dict[str, Callable[[str, Row], None]]:
         branches = {"line": self._line, "trafo": self._trafo, "trafo3w": self._trafo3w}
         others = {"impedance": self._impedance, "tcsc": self._tcsc, "dcline": self._dcline}
-        devices = ("load", "motor", "storage", "asymmetric_load", "ward", "xward", "shunt")
-        sources = ("sgen", "asymmetric_sgen", "gen", "ext_grid")
-        first = {"bus": self._bus, "switch": self._switch}
-        return first | branches | others | dict.fromkeys((*devices, *sources), self._device)
+        loads = ("load", "motor", "storage", "asymmetric_load", "ward", "xward", "shunt")
+        sources = dict.fromkeys(("sgen", "asymmetric_sgen", "gen", "ext_grid"), self._source)
+        first = {"bus": self._bus, "bus_geodata": self._place, "switch": self._switch}
+        return first | branches | dict.fromkeys(loads, self._load) | others | sources
 
     def _bus(self, id: str, row: Row) -> None:
         self.add_bus(id.removeprefix("bus-"), Bus(_name(row), float(row["vn_kv"]), bool(row["in_service"])))
+        self._place(id, row)
+
+    def _place(self, id: str, row: Row) -> None:
+        """Version 3 has a GeoJSON point in the bus table, and version 2 a table of x and y."""
+        with suppress(LookupError, TypeError, ValueError):  # a drawing is no reason to refuse a net
+            point = json.loads(row["geo"]) if isinstance(row.get("geo"), str) else row.get("geo")
+            x, y = point["coordinates"][:2] if point else (row["x"], row["y"])
+            self.buses[id.partition("-")[2]].coordinates = float(x), float(y)
+
+    def _rating(self, bus: Bus, current_ka: float) -> float:
+        return math.sqrt(3) * bus.base_kv * current_ka / self.base_mva
 
     def _at(self, id: str, row: Row, column: str) -> tuple[str, Bus]:
         if (bus := str(int(row[column]))) not in self.buses:
@@ -41,7 +54,8 @@ class Case(Elements):
         if row["et"] == "b":
             impedance = cmath.rect(row.get("z_ohm", 0) * self.base_mva / bus.base_kv**2, _SWITCH_ANGLE)
             target = self._at(id, row, "element")[0]
-            self.add_branch(Branch(id, _name(row), source, target, bool(row["closed"]), impedance))
+            switch = Branch(id, _name(row), source, target, bool(row["closed"]), impedance, switch=True)
+            self.branches.append(switch._replace(rating=self._rating(bus, row.get("in_ka", 0))))
         elif not row["closed"]:
             self._open.add((f"{_SWITCHED[row['et']]}-{int(row['element'])}", source))
 
@@ -54,7 +68,7 @@ class Case(Elements):
             self.buses[branch.source if near else branch.target].shunt += (
                 drawn / abs(branch.tap if near else 1) ** 2
             )
-        self.add_branch(branch._replace(in_service=branch.in_service and near and far))
+        self.branches.append(branch._replace(in_service=branch.in_service and near and far))
 
     def _line(self, id: str, row: Row) -> None:
         (source, bus), (target, _) = self._at(id, row, "from_bus"), self._at(id, row, "to_bus")
@@ -65,8 +79,12 @@ class Case(Elements):
             row.get("g_us_per_km", 0) * 1e-6, math.tau * self.frequency_hz * row["c_nf_per_km"] * 1e-9
         )
         leg = siemens * length * parallel * base_ohm / 2
+        rating = self._rating(bus, row.get("max_i_ka", 0) * row.get("df", 1) * parallel)
         self._switched(
-            id, Branch(id, _name(row), source, target, bool(row["in_service"]), impedance, leg, leg)
+            id,
+            Branch(
+                id, _name(row), source, target, bool(row["in_service"]), impedance, leg, leg, rating=rating
+            ),
         )
 
     def _trafo(self, id: str, row: Row) -> None:
@@ -77,7 +95,10 @@ class Case(Elements):
             row.get("parallel", 1),
         )
         impedance = with_size(row["vkr_percent"], row["vk_percent"]) / 100 / row["sn_mva"] / parallel
-        self._switched(id, self._winding(id, row, ends, rated, impedance, _iron(row, "sn_mva") * parallel))
+        winding = self._winding(id, row, ends, rated, impedance, _iron(row, "sn_mva") * parallel)
+        self._switched(
+            id, winding._replace(rating=row["sn_mva"] * row.get("df", 1) * parallel / self.base_mva)
+        )
 
     def _trafo3w(self, id: str, row: Row) -> None:
         self.add_bus(id, Bus(_name(row), self._at(id, row, "hv_bus")[1].base_kv, bool(row["in_service"])))
@@ -95,7 +116,8 @@ class Case(Elements):
             ends = [self._at(id, row, f"{side}_bus")[0], id][::order]
             rated = [outer, row["vn_hv_kv"] / (tap if at_star else 1)][::order]
             iron = _iron(row, "sn_hv_mva") if side == row.get("loss_side", "hv") else 0
-            self._switched(id, self._winding(f"{id}-{side}", row, ends, rated, impedance, iron))
+            winding = self._winding(f"{id}-{side}", row, ends, rated, impedance, iron)
+            self._switched(id, winding._replace(rating=row[f"sn_{side}_mva"] / self.base_mva))
 
     def _winding(
         self, id: str, row: Row, ends: list[str], rated_kv: list[complex], impedance: complex, iron: complex
@@ -124,7 +146,7 @@ class Case(Elements):
         scale = self.base_mva / row["sn_mva"]
         near, far = (complex(row.get(f"g{end}_pu", 0), row.get(f"b{end}_pu", 0)) / scale for end in "ft")
         source, target = self._at(id, row, "from_bus")[0], self._at(id, row, "to_bus")[0]
-        self.add_branch(
+        self.branches.append(
             Branch(id, _name(row), source, target, bool(row["in_service"]), forward * scale, near, far)
         )
 
@@ -139,11 +161,30 @@ class Case(Elements):
             for end, power in zip(
                 ("from", "to")[:: 1 if row["p_mw"] >= 0 else -1], (-sent, received), strict=True
             ):
-                bus = self._at(id, row, f"{end}_bus")[1]
-                bus.generation += power / self.base_mva
+                at, bus = self._at(id, row, f"{end}_bus")
+                self.generators.append(Generator(at, power, p_range=(power, power)))
                 bus.setpoint = float(row[f"vm_{end}_pu"])
 
-    def _device(self, id: str, row: Row) -> None:
+    def _source(self, id: str, row: Row) -> None:
+        kind, (at, bus) = id.partition("-")[0], self._at(id, row, "bus")
+        nominal, on = _power(kind, row), bool(row["in_service"])
+        power = nominal * row.get("scaling", 1)
+        # With no limits given, a static generator gives at most its rating, at the reactive power listed.
+        static = kind.endswith("sgen")
+        most = max(row.get("sn_mva") or (0 if static else math.inf), nominal.real, power.real)
+        p_range = (
+            row.get("min_p_mw", -most if kind == "ext_grid" else min(power.real, 0)),
+            row.get("max_p_mw", most),
+        )
+        q_low, q_high = (min(power.imag, 0), max(power.imag, 0)) if static else (-math.inf, math.inf)
+        q_range = row.get("min_q_mvar", q_low), row.get("max_q_mvar", q_high)
+        self.generators.append(Generator(at, power, on, p_range, q_range))
+        if on:
+            bus.setpoint = float(row.get("vm_pu", bus.setpoint))
+            bus.slack |= kind == "ext_grid" or bool(row.get("slack"))
+            bus.slack_angle = math.radians(row["va_degree"]) if "va_degree" in row else bus.slack_angle
+
+    def _load(self, id: str, row: Row) -> None:
         if not row["in_service"]:
             return
         kind, bus = id.partition("-")[0], self._at(id, row, "bus")[1]
@@ -152,10 +193,6 @@ class Case(Elements):
             bus.shunt += (
                 power.conjugate() * row.get("step", 1) * (bus.base_kv / row.get("vn_kv", bus.base_kv)) ** 2
             )
-        elif kind.endswith(("gen", "grid")):
-            bus.generation += power
-            bus.setpoint = float(row.get("vm_pu", bus.setpoint))
-            bus.slack |= kind == "ext_grid" or bool(row.get("slack"))
         else:
             bus.load += power
             bus.shunt += complex(row.get("pz_mw", 0), -row.get("qz_mvar", 0)) / self.base_mva

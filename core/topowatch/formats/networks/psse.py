@@ -4,10 +4,11 @@ import cmath
 import math
 from collections import deque
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from topowatch.formats.networks.elements import Branch, Bus, Elements, star, with_size
+from topowatch.formats.networks.elements import Branch, Bus, Elements, Generator, star, with_size
 from topowatch.formats.networks.psse_records import Record, read_sections
 from topowatch.network import Network
 
@@ -50,6 +51,7 @@ class _Case(Elements):
         kind, old = record.code(3, range(1, 5)), self._version == 30
         shunt = record.pair(4) / self.base_mva if old else 0
         bus = Bus(record.text(1) or None, record.number(2), kind != _ISOLATED, shunt, slack=kind == _SLACK)
+        bus.slack_angle = math.radians(record.number(9 if old else 8))
         self.add_bus(record.bus(0), bus)
         if kind in (_GENERATOR, _SLACK):
             self._held[record.bus(0)] = record.number(8 if old else 7, 1)
@@ -69,11 +71,13 @@ class _Case(Elements):
         self._at(record).shunt += on * 1j * susceptance / self.base_mva
 
     def generator(self, record: Record) -> None:
-        if record.code(15 if self._version == 35 else 14, _STATUS):
-            bus, id = self._at(record), record.bus(0)
-            bus.generation += record.pair(2) / self.base_mva
-            if id in self._held:  # the scheduled voltage may be another bus's
-                bus.setpoint = record.number(6, 1) if record.bus(7) in ("0", id) else self._held[id]
+        bus, id, status = self._at(record), record.bus(0), 15 if self._version == 35 else 14
+        on = record.code(status, _STATUS) == 1
+        p_range = record.number(status + 3, -math.inf), record.number(status + 2, math.inf)
+        q_range = record.number(5, -math.inf), record.number(4, math.inf)
+        self.generators.append(Generator(id, record.pair(2), on, p_range, q_range))
+        if on and id in self._held:  # the scheduled voltage may be another bus's
+            bus.setpoint = record.number(6, 1) if record.bus(7) in ("0", id) else self._held[id]
 
     def line(self, record: Record) -> None:
         named = self._version >= 34
@@ -81,14 +85,22 @@ class _Case(Elements):
         self._join(
             record,
             record.text(6) if named else "",
-            record.code(at + 4, _STATUS) == 1,
-            complex(record.number(3), record.number(4, None)),
-            charging + record.pair(at),
-            charging + record.pair(at + 2),
+            in_service=record.code(at + 4, _STATUS) == 1,
+            impedance=complex(record.number(3), record.number(4, None)),
+            shunt_source=charging + record.pair(at),
+            shunt_target=charging + record.pair(at + 2),
+            rating=record.number(6 + named) / self.base_mva,
         )
 
     def switch(self, record: Record) -> None:
-        self._join(record, record.text(20), record.code(16, range(3)) > 0, 1j * record.number(3), 0, 0)
+        self._join(
+            record,
+            record.text(20),
+            in_service=record.code(16, range(3)) > 0,
+            impedance=1j * record.number(3),
+            rating=record.number(4) / self.base_mva,
+            switch=True,
+        )
 
     def correction(self, record: Record) -> None:
         """A table of the factor on a transformer's impedance, by its ratio or angle."""
@@ -120,14 +132,15 @@ class _Case(Elements):
             impedance *= self._factor(windings[at], ratios[at])
             # PSS/E puts the magnetising branch at the first bus, in front of the tap.
             leg = magnetising * abs(tap) ** 2 if at == 0 else 0
-            self.add_branch(Branch(arm, name, ends[at], target, closed, impedance, leg, 0, tap, True))
+            rating = windings[at].number(3) / self.base_mva
+            self.branches.append(
+                Branch(arm, name, ends[at], target, closed, impedance, leg, 0, tap, True, rating)
+            )
 
-    def _join(
-        self, record: Record, name: str, closed: bool, impedance: complex, near: complex, far: complex
-    ) -> None:
+    def _join(self, record: Record, name: str, **values: Any) -> None:
         source, target = record.bus(0), record.bus(1)
         id = f"{source}-{target}-{record.text(2, '1')}"
-        self.add_branch(Branch(id, name or None, source, target, closed, impedance, near, far))
+        self.branches.append(Branch(id, name or None, source, target, **values))
 
     def _at(self, record: Record, at: int = 0) -> Bus:
         if record.bus(at) not in self.buses:

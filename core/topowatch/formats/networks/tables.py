@@ -21,7 +21,10 @@ _SPELLINGS = {
     "in_service": ("in_service", "status"),
 }
 _NUMERIC = {
-    **{name: (name,) for name in ("weight", "r_pu", "x_pu", "b_pu", "base_mva", "from_kv", "to_kv")},
+    **{
+        name: (name,)
+        for name in ("weight", "r_pu", "x_pu", "b_pu", "rating_mva", "base_mva", "from_kv", "to_kv")
+    },
     "tap": ("tap", "ratio"),
     "shift_deg": ("shift_deg",),
 }
@@ -86,7 +89,7 @@ def _branch_table(table: Table, nodes: list[str], branches: Branches) -> Network
     bases = np.unique(numbers_or(table, "base_mva", _USUAL_BASE_MVA))
     if len(bases) > 1 or (bases <= 0).any():
         raise InputError(f"{table.name}: base_mva is not one positive number; give the same in every row")
-    leg = 0.5j * numbers_or(table, "b_pu", 0)
+    base_mva, leg = float(bases.max(initial=0)), 0.5j * numbers_or(table, "b_pu", 0)
     branches = replace(
         branches,
         impedance=numbers_or(table, "r_pu", 0) + 1j * numbers_or(table, "x_pu", 0),
@@ -94,9 +97,10 @@ def _branch_table(table: Table, nodes: list[str], branches: Branches) -> Network
         shunt_target=leg,
         tap=turns(numbers_or(table, "tap", 0), numbers_or(table, "shift_deg", 0)),
         in_service=_in_service(table),
+        rating=numbers_or(table, "rating_mva", 0) / base_mva,
     )
     buses = Buses(nodes, base_kv=_base_kv(table, nodes, branches))
-    return assemble(table.name, buses, branches, float(bases.max(initial=0)))
+    return assemble(table.name, buses, branches, base_mva)
 
 
 def _base_kv(table: Table, nodes: list[str], branches: Branches) -> list[float]:

@@ -1,23 +1,67 @@
-"""Estimates as JSON, as a table of edges, or as GraphML."""
+"""Estimates as JSON, as a table of edges, as GraphML, or as a corrected case."""
 
 import csv
 import io
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from topowatch.errors import InputError
 from topowatch.estimate import Estimate
 from topowatch.formats.tables.spreadsheet import guarded
+from topowatch.posterior import Posterior
 
 Document = Mapping[str, Any]  # as `Estimate.to_dict` gives it
 
+_DELIMITERS = {".csv": ",", ".tsv": "\t"}
+_SUFFIXES = (".json", *_DELIMITERS, ".graphml", ".m")
 _ALWAYS = ("source", "target", "probability", "weight", "weight_sd")
 _OF_CHANGE = ("change", "kind", "change_branch", "change_probability", "since", "candidates")
-_OPTIONAL = ("sign", "branches", "observed", *_OF_CHANGE)
+_DETAILS = ("reported", "planned", "open_at", "across_angle_deg", "across_v_mag_pu", "sections")
+_OF_ENDS = ("disputed", "de_energised", "suspect_devices")
+_OPTIONAL = ("sign", "branches", "observed", *_OF_CHANGE, *_DETAILS, *_OF_ENDS)
 _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def output_format(path: Path, *, grouped: bool, grid_model: bool) -> str:
+    """The suffix for `encoded`, checked before the work begins. A name with none gets JSON."""
+    suffix = path.suffix.lower() or ".json"
+    if suffix not in _SUFFIXES:
+        raise InputError(
+            f"--output cannot write {suffix}; end the name in {', '.join(_SUFFIXES[:-1])} or {_SUFFIXES[-1]}"
+        )
+    if grouped and suffix in (".graphml", ".m"):
+        raise InputError(f"--by gives several graphs, and a {suffix} file holds one; write JSON or CSV")
+    if suffix == ".m" and not grid_model:
+        raise InputError("a .m file is your grid's corrected case; give --model ac and --network")
+    return suffix
+
+
+def encoded(estimates: Mapping[str, Estimate], suffix: str) -> bytes:
+    """A lone estimate is under the group ""."""
+    if suffix in _DELIMITERS:
+        return as_csv(estimates, _DELIMITERS[suffix])
+    if suffix == ".graphml":
+        return as_graphml(estimates[""])
+    if suffix == ".m":
+        return as_matpower(estimates[""])
+    documents = {group: estimate.to_dict() for group, estimate in estimates.items()}
+    return as_json(documents.get("", documents))
+
+
+def as_matpower(estimate: Estimate) -> bytes:
+    from topowatch.formats.results.matpower_case import corrected_case
+
+    if estimate.posterior.operating_point is None:
+        raise InputError(
+            "there is no operating point to write as a case; it needs the model ac, a network, "
+            "and enough readings for a first estimate"
+        )
+    return corrected_case(estimate.posterior.operating_point()).encode()
 
 
 def as_json(document: Document) -> bytes:
@@ -25,9 +69,9 @@ def as_json(document: Document) -> bytes:
 
 
 def as_csv(estimates: Mapping[str, Estimate], delimiter: str = ",") -> bytes:
-    """A row for each edge, and each other pair that changed. A lone estimate is under the group ""."""
+    """A row for each edge, and each other pair that changed."""
     rows = [
-        pair | {"group": group, "status": "closed" if pair["probability"] >= 0.5 else "open"}
+        pair | {"group": group, "status": _status(pair)}
         for group, estimate in estimates.items()
         for pair in _pairs(estimate)
     ]
@@ -53,15 +97,25 @@ def as_graphml(estimate: Estimate) -> bytes:
     graph = networkx.DiGraph() if estimate.directed else networkx.Graph()
     graph.graph.update(_plain(document, "nodes", "edges", "directed", "multigraph"))
     marks: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+
+    def mark(node: str, key: str, text: str) -> None:
+        marks[node][key] = "; ".join(filter(None, [marks[node].get(key), text]))
+
     for pair in (pair for pair in pairs if "change" in pair):
-        for own, other in (("source", "target"), ("target", "source")):
-            told = f"{pair['change']} {pair['kind']}{'?' * (pair['candidates'] > 1)}: {pair[other]}"
-            marks[pair[own]]["change"] = "; ".join(filter(None, [marks[pair[own]].get("change"), told]))
+        for own, other in {pair["source"]: pair["target"], pair["target"]: pair["source"]}.items():
+            told = pair.get("sections", other)
+            mark(own, "change", f"{pair['change']} {pair['kind']}{'?' * (pair['candidates'] > 1)}: {told}")
     for number, island in enumerate(document["islands"], 1):
         for node in island:
             marks[node]["island"] = number
     for suspect in document["suspect_channels"]:
         marks[suspect["node"]]["suspect"] = suspect["reason"]
+    for device in document["suspect_devices"]:
+        mark(device["node"], "suspect_devices", f"{device['device']} {device['reason']}")
+    for dispute in document["disputed"]:
+        mark(dispute["node"], "disputed", f"{dispute['branch']} reported {dispute['reported']}")
+    for node in document["de_energised"]:
+        marks[node]["de_energised"] = True
     graph.add_nodes_from(
         (_xml(node["id"]), _plain(node | marks[node["id"]], "id")) for node in document["nodes"]
     )
@@ -93,16 +147,43 @@ def _pairs(estimate: Estimate) -> list[dict[str, Any]]:
             if (pair := pairs.get(key(one))) is None:
                 ends = {end: one[end] for end in ("source", "target")}
                 linked = float(estimate.probability[place[one["source"]], place[one["target"]]])
-                pair = pairs[key(one)] = ends | {"probability": linked}
+                pair = pairs[key(one)] = ends | ({} if one["kind"] == "split" else {"probability": linked})
             # Parallel circuits may each have changed.
             words = {"change": change["id"], "kind": one["kind"], "change_branch": one.get("branch")}
             for name, word in words.items():
                 if word and word not in pair.get(name, "").split():
                     pair[name] = f"{pair.get(name, '')} {word}".lstrip()
-            pair.setdefault("change_probability", change["probability"])
-            pair.setdefault("since", change["since"])
-            pair.setdefault("candidates", len(candidates))
+            first = {"change_probability": change["probability"], "since": change["since"]}
+            for name, value in (first | {"candidates": len(candidates)} | _details(one)).items():
+                pair.setdefault(name, value)
+    _note_ends(pairs.values(), estimate.posterior)
     return list(pairs.values())
+
+
+def _details(change: Document) -> dict[str, Any]:
+    details = {key: change.get(key) for key in ("reported", "planned", "open_at")}
+    details |= {f"across_{key}": value for key, value in (change.get("across") or {}).items()}
+    details["sections"] = " | ".join(map(" ".join, change.get("sections") or ())) or None
+    return {key: value for key, value in details.items() if value is not None}
+
+
+def _note_ends(pairs: Iterable[dict[str, Any]], posterior: Posterior) -> None:
+    """Adds each pair's disputed circuits, its dead ends, and the suspect devices at its ends."""
+    dead, disputed = set(posterior.de_energised), {dispute["branch"] for dispute in posterior.disputed}
+    for pair in pairs:
+        ends = dict.fromkeys([pair["source"], pair["target"]])
+        circuits = [*(one["branch"] for one in pair.get("circuits", ())), pair.get("change_branch")]
+        found = {
+            "disputed": [branch for branch in dict.fromkeys(circuits) if branch in disputed],
+            "de_energised": [end for end in ends if end in dead],
+            "suspect_devices": [one["device"] for one in posterior.suspect_devices if one["node"] in ends],
+        }
+        pair |= {key: " ".join(ids) for key, ids in found.items() if ids}
+
+
+def _status(pair: Document) -> str | None:
+    """A split's row has its bus twice, and is no link."""
+    return None if "probability" not in pair else "closed" if pair["probability"] >= 0.5 else "open"
 
 
 def _plain(entry: Document, *without: str) -> dict[str, Any]:

@@ -4,7 +4,6 @@ import io
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,16 +13,26 @@ from topowatch.formats.atomic import replacing
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from topowatch.estimate import Estimate
     from topowatch.formats.results.canvas import Canvas
 
 Entry = Mapping[str, Any]
 
 FORMATS = ("png", "svg", "pdf", "jpg", "jpeg", "webp")
-_POSSIBLE, _SURE = 0.1, 0.9
+POSSIBLE, _SURE = 0.1, 0.9
 _LISTED = 12  # changes, below the graph
 _GREY, _AMBER, _RED, _GREEN, _BLUE, _PURPLE = "#444444", "#b36b00", "#d01c1c", "#00805e", "#0067b1", "#a23f97"
-_KINDS = {"opened": (_RED, "X"), "closed": (_GREEN, "o"), "added": (_GREEN, "P"), "altered": (_BLUE, "D")}
+_KINDS = {
+    "opened": (_RED, "X"),
+    "closed": (_GREEN, "o"),
+    "added": (_GREEN, "P"),
+    "altered": (_BLUE, "D"),
+    "split": (_RED, "d"),
+}
+_DOUBTS = (
+    ("suspect_channels", "suspect channel", _AMBER, "^"),
+    ("suspect_devices", "suspect device", _RED, "v"),
+    ("disputed", "breaker status disputed", _BLUE, "s"),
+)
 
 
 def check_plot(path: str | os.PathLike[str] | None) -> str:
@@ -33,31 +42,32 @@ def check_plot(path: str | os.PathLike[str] | None) -> str:
     return form
 
 
-def draw(estimate: "Estimate", path: str | os.PathLike[str] | None = None) -> "Figure":
+def draw(document: Entry, links: Sequence[Entry], path: str | os.PathLike[str] | None = None) -> "Figure":
+    """`document` is an estimate's dictionary, and `links` are its pairs down to a probability of POSSIBLE."""
     form = check_plot(path)
     from topowatch.formats.results.canvas import Canvas
 
-    document = estimate.to_dict()
     nodes, edges, changes = document["nodes"], document["edges"], document["changes"]
     listed = set(map(_ends, edges))
-    possible = [e for e in replace(estimate, min_probability=_POSSIBLE).edges if _ends(e) not in listed]
+    possible = [link for link in links if _ends(link) not in listed]
     possible.sort(key=lambda edge: -edge["probability"])
     candidates = [one for change in changes for one in (change, *change.get("alternatives", ()))]
     canvas = Canvas(
         [node["id"] for node in nodes],
         list(map(_ends, [*edges, *possible[: len(nodes) // 2 + 5], *candidates, *document["unobservable"]])),
-        estimate.directed,
+        document["directed"],
     )
     _draw_links(canvas, document, possible, {frozenset(_ends(one)) for one in candidates})
     _draw_nodes(canvas, document, {end for one in candidates for end in _ends(one)})
     _draw_changes(canvas, changes)
-    when = "" if estimate.t is None else f", up to t = {round(estimate.t, 3):.13g}"
+    when = "" if document["t"] is None else f", up to t = {round(document['t'], 3):.13g}"
     notes = [_describe(change) for change in changes[:_LISTED]]
     notes += [f"and {len(changes) - _LISTED} more changes"] * (len(changes) > _LISTED)
     if codes := [warning["code"] for warning in document["warnings"]]:
         notes.append(f"Warnings: {', '.join(codes)}")
     title = (
-        f"{estimate.model}: {len(edges):,} edges among {len(nodes):,} nodes, from {estimate.frames:,} frames"
+        f"{document['model']}: {len(edges):,} edges among {len(nodes):,} nodes, "
+        f"from {document['frames']:,} frames"
     )
     figure = canvas.finish(title + when, notes)
     if path is not None:
@@ -101,7 +111,7 @@ def _draw_links(
     shown = possible[: 2 * len(document["nodes"])]
     some = f" ({len(shown):,} of {len(possible):,})" * (len(shown) < len(possible))
     canvas.links(list(unseen.values()), "unobservable: from the model alone", "#8c8c8c", 1.1, (1, 2))
-    canvas.links(shown, f"unlikely link, p ≥ {_POSSIBLE}{some}", _AMBER, 0.6, (9, 4, 2, 4))
+    canvas.links(shown, f"unlikely link, p ≥ {POSSIBLE}{some}", _AMBER, 0.6, (9, 4, 2, 4))
     canvas.links(doubted, f"link in doubt, p < {_SURE}", _AMBER, 1.6, (3, 1.5))
     canvas.links([edge for edge in seen if edge["probability"] >= _SURE], f"link, p ≥ {_SURE}", _GREY, 1.1)
     if len(doubted) + len(shown) <= 40:
@@ -113,15 +123,23 @@ def _draw_links(
 def _draw_nodes(canvas: "Canvas", document: Entry, involved: Iterable[str]) -> None:
     cut_off = {node: number for number, island in enumerate(document["islands"], 1) for node in island}
     ids = [node["id"] for node in document["nodes"]]
-    canvas.nodes([node for node in ids if node not in cut_off], "", _GREY, "o", 1.0, "white")
-    canvas.nodes(list(cut_off), "cut off, in an island", _PURPLE, "s", 1.4, _PURPLE)
-    suspects = [suspect["node"] for suspect in document["suspect_channels"]]
-    canvas.nodes(suspects, "suspect channel", _AMBER, "^", 2.8, "none")
+    dead, stressed = dict.fromkeys(document["de_energised"]), set(involved)
+    canvas.nodes(
+        [node for node in ids if node not in cut_off and node not in dead], "", _GREY, "o", 1.0, "white"
+    )
+    canvas.nodes(
+        [node for node in cut_off if node not in dead], "cut off, in an island", _PURPLE, "s", 1.4, _PURPLE
+    )
+    canvas.nodes(list(dead), "de-energised", "black", "8", 1.6, "black")
+    for key, called, colour, marker in _DOUBTS:
+        doubted = [entry["node"] for entry in document[key]]
+        canvas.nodes(doubted, called, colour, marker, 2.8, "none")
+        stressed.update(doubted)
     several = len(document["islands"]) > 1
     names = {
         node: f"{node} (island {cut_off[node]})" if several and node in cut_off else node for node in ids
     }
-    canvas.names(names, {*involved, *suspects})
+    canvas.names(names, stressed)
 
 
 def _draw_changes(canvas: "Canvas", changes: Sequence[Entry]) -> None:
@@ -137,10 +155,14 @@ def _draw_changes(canvas: "Canvas", changes: Sequence[Entry]) -> None:
 
 def _describe(change: Entry) -> str:
     def link(one: Entry) -> str:
+        if one["source"] == one["target"]:
+            return one["source"] + "".join(f" ({', '.join(part)})" for part in one.get("sections", ()))
         circuit = one.get("name") or one.get("branch")
         return f"{one['source']} to {one['target']}" + (f" ({circuit})" if circuit else "")
 
     group = [change, *change.get("alternatives", ())]
     links = " or ".join(map(link, group[:3])) + f" or {len(group) - 3} more" * (len(group) > 3)
     since = round(change["since"], 3)
-    return f"{change['id']}: {change['kind']}, p = {change['probability']:.2f}, since {since:.13g}: {links}"
+    kind = change["kind"] + ", planned" * bool(change.get("planned"))
+    kind += ", against its breaker status" * (change.get("reported") is False)
+    return f"{change['id']}: {kind}, p = {change['probability']:.2f}, since {since:.13g}: {links}"

@@ -2,6 +2,7 @@ import csv
 import io
 import json
 from dataclasses import replace
+from pathlib import Path
 from xml.etree import ElementTree
 
 import networkx as nx
@@ -13,7 +14,7 @@ from topowatch import InputError
 from topowatch.estimate import Estimate
 from topowatch.formats.atomic import replacing
 from topowatch.formats.networks import read_network
-from topowatch.formats.results.export import as_csv, as_graphml
+from topowatch.formats.results.export import as_csv, as_graphml, encoded, output_format
 from topowatch.formats.results.placement import place_nodes
 from topowatch.posterior import Posterior
 
@@ -76,6 +77,47 @@ def test_changes_show_in_csv_and_graphml_and_an_opened_line_is_no_link(tmp_path)
     graph = nx.read_graphml(io.BytesIO(as_graphml(estimate)))
     assert len(graph.edges) == 4 and graph.edges[IDS[0], IDS[1]]["change"] == "c2 c3"
     assert graph.nodes[IDS[3]] == {"change": f"c1 opened?: {IDS[2]}; c1 opened?: {IDS[0]}", "island": 1}
+
+
+def test_splits_disputes_and_dead_buses_show_in_every_format(tmp_path):
+    estimate = estimate_of()
+    common = {"probability": 1.0, "since": 4.0, "alternatives": []}
+    split = {"id": "c2", "kind": "split", "sections": [["1", "2"], ["3"]]} | ends(1, 1)
+    trip = {"id": "c3", "kind": "opened", "branch": "8", "reported": False, "planned": False} | ends(1, 5)
+    posterior = replace(
+        estimate.posterior,
+        de_energised=[IDS[5]],
+        disputed=[{"branch": "8", "node": IDS[1], "reported": "closed"}],
+        suspect_devices=[{"device": "rtu", "node": IDS[1], "reason": "forged"}],
+    )
+    changes = [common | split, common | trip | {"across": {"angle_deg": 12.5, "v_mag_pu": 0.01}}]
+    estimate = replace(estimate, posterior=posterior, changes=changes)
+
+    (path := tmp_path / "result.csv").write_bytes(encoded({"": estimate}, ".csv"))
+    *_, parted, opened = csv.DictReader(io.StringIO(path.read_text()))
+    assert (parted["kind"], parted["sections"], parted["status"]) == ("split", "1 2 | 3", "")
+    told = ("reported", "across_angle_deg", "disputed", "de_energised", "suspect_devices")
+    assert [opened[key] for key in told] == ["False", "12.5", "8", "-7", "rtu"]
+    assert len(read_network(path).branches) == 5
+
+    graph = nx.read_graphml(io.BytesIO(encoded({"": estimate}, ".graphml")))
+    assert graph.nodes["-7"]["de_energised"] and graph.nodes[IDS[1]] == {
+        "change": "c2 split: 1 2 | 3; c3 opened: -7",
+        "suspect_devices": "rtu forged",
+        "disputed": "8 reported closed",
+    }
+
+    texts = {text.get_text() for text in estimate.plot().axes[0].get_legend().texts}
+    assert {"split", "de-energised", "suspect device", "breaker status disputed"} <= texts
+
+
+@pytest.mark.parametrize(
+    ("name", "grouped", "message"),
+    [("a.raw", False, "cannot write .raw"), ("a.M", False, "--network"), ("a.graphml", True, "several")],
+)
+def test_a_name_that_promises_another_format_is_refused(name, grouped, message):
+    with pytest.raises(InputError, match=message):
+        output_format(Path(name), grouped=grouped, grid_model=False)
 
 
 def test_a_plot_says_what_it_shows_and_names_stay_text(tmp_path):

@@ -98,13 +98,12 @@ def test_a_matlab_file(written):
         (M[: M.index("7 9 0")], "line 11: .* never closed"),
         (M[: M.index("mpc.branch")], "there is no branch"),
         (M[: M.index("mpc.branch")] + "mpc.branch = [];", "no branches"),
-        (M.replace("1e-1", "0"), "branch 3 has no impedance"),
         (M.replace("1e-1", "NaN"), "branch 3 .* not a finite number"),
         (M.replace("7 9 0", "7 8 0"), "bus 8, which is not listed"),
         (M.replace("9 4 10", "7 4 10"), "bus 7 is listed 2 times"),
         ("t,node\n1,2", "not part of a MATPOWER case"),
     ],
-    ids=range(12),
+    ids=range(11),
 )
 def test_a_bad_matlab_file(written, text, message):
     with pytest.raises(InputError, match=message):
