@@ -1,6 +1,6 @@
 """What can happen to a grid. Each event shows from its frame on, counted from 0."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,7 +34,61 @@ class Close(Event):
     branch: Id
 
     def apply(self, grid: Grid) -> None:
-        grid.closed[grid.branch(self.branch)] = True
+        branch = grid.branch(self.branch)
+        grid.closed[branch] = True
+        for end in (grid.source[branch], grid.target[branch]):
+            if grid.open_end[end]:
+                grid.rejoin(end)
+
+
+@dataclass(frozen=True)
+class OpenEnd(Event):
+    """The breaker at one end opens, and the other end goes on charging the circuit. `Close` undoes it."""
+
+    branch: Id
+    bus: Id
+
+    def apply(self, grid: Grid) -> None:
+        grid.open_end[grid.part_from(grid.bus(self.bus), [grid.branch(self.branch)])] = True
+
+
+@dataclass(frozen=True)
+class Split(Event):
+    """A coupler opens, and leaves these circuits and a share of the load on a busbar of their own."""
+
+    bus: Id
+    branches: Sequence[Id]
+    load_share: float = 0.0
+
+    def apply(self, grid: Grid) -> None:
+        bus = grid.bus(self.bus)
+        busbar = grid.part_from(bus, [grid.branch(branch) for branch in self.branches])
+        grid.load[[bus, busbar]] = grid.load[bus] * np.array([1 - self.load_share, self.load_share])
+
+
+@dataclass(frozen=True)
+class Join(Event):
+    """The coupler of a split bus closes again."""
+
+    bus: Id
+
+    def apply(self, grid: Grid) -> None:
+        for busbar in np.flatnonzero((grid.home == grid.bus(self.bus)) & ~grid.open_end)[1:]:
+            grid.rejoin(busbar)
+
+
+@dataclass(frozen=True)
+class Blackout(Event):
+    """Every circuit at these buses opens, and their units trip. `Close` restores a circuit at a time."""
+
+    buses: Sequence[Id]
+    pickup: float = 0.5  # the share of a bus's load that comes back with it
+
+    def apply(self, grid: Grid) -> None:
+        buses = [grid.bus(bus) for bus in self.buses]
+        grid.closed[np.isin(grid.home[grid.source], buses) | np.isin(grid.home[grid.target], buses)] = False
+        grid.generation[buses], grid.setpoint[buses] = 0, np.nan
+        grid.load[buses] *= self.pickup
 
 
 @dataclass(frozen=True)
@@ -61,6 +115,7 @@ class AddLine(Event):
         grid.legs = np.vstack([grid.legs, [0, 0]])
         grid.tap = np.append(grid.tap, 1)
         grid.transformer = np.append(grid.transformer, False)
+        grid.switch = np.append(grid.switch, False)
         grid.closed = np.append(grid.closed, True)
 
 
@@ -72,6 +127,18 @@ class LoadStep(Event):
 
     def apply(self, grid: Grid) -> None:
         grid.load[grid.bus(self.bus)] *= self.factor
+
+
+@dataclass(frozen=True)
+class LoadLevel(Event):
+    """Every load and every unit's output is scaled."""
+
+    factor: float
+    over: int = 0
+
+    def apply(self, grid: Grid) -> None:
+        grid.load *= self.factor
+        grid.generation *= self.factor
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from topowatch.arrays import Bools, Complexes, Floats, Ints
 from topowatch_sim.ac.cases import Grid
 
 _TOLERANCE_PU = 1e-8
+_ROUNDING = 1e-14  # of the largest admittance, which a switch makes huge
 _STEPS = 30
 _LARGEST_STEP = 0.5  # radians, or log magnitude
 _LOWEST_PU = 0.5  # below this, Newton has found the unstable solution
@@ -31,6 +32,7 @@ class Flow:
     """The equations of one arrangement of the grid. Voltages and powers are (buses, frames).
 
     Each live part has a reference bus. Its angle is fixed, and the part's imbalance is the unknown instead.
+    A part with infeeds has each of them as a reference.
     """
 
     def __init__(self, grid: Grid, *, distributed: bool, live_islands: bool, limited: Bools) -> None:
@@ -38,7 +40,10 @@ class Flow:
         self.ports = grid.two_ports()
         self.admittance = bus_admittance(grid, self.ports)
         self.part = grid.parts()
-        self.main = self.part == np.bincount(self.part).argmax()
+        infeed = ~np.isnan(grid.infeed_rad + grid.setpoint)
+        self.main = np.isin(self.part, self.part[infeed] if infeed.any() else np.bincount(self.part).argmax())
+        self._imposed = np.where(infeed, grid.infeed_rad, np.nan)
+        self._tolerance = max(_TOLERANCE_PU, _ROUNDING * np.abs(self.admittance.data).max())
         self.held = ~np.isnan(grid.setpoint) & ~limited
         self.live = np.zeros(len(grid.buses), bool)
         self._setpoint = grid.setpoint
@@ -51,7 +56,10 @@ class Flow:
             reference = np.argmax(size + (size.max() + 1) * (grid.slack & running & inside))
             self.live |= inside
             self.held[reference], self._reference[inside] = True, reference
-            if distributed or not grid.slack[reference]:
+            if (own := np.flatnonzero(infeed & inside)).size:
+                self._reference[inside] = own[0]
+                self._reference[own], self._share[own] = own, 1.0
+            elif distributed or not grid.slack[reference]:
                 self._share += size / size.sum()
             else:
                 self._share[reference] = 1.0
@@ -67,6 +75,7 @@ class Flow:
     def solve(self, scheduled: Complexes, start: Complexes) -> Complexes:
         """The frames share one Jacobian for as long as that converges. `start` is one voltage per bus."""
         start = np.where(start == 0, 1.0, start)
+        start = np.where(np.isnan(self._imposed), start, np.exp(1j * np.nan_to_num(self._imposed)))
         start = np.where(self.held, self._setpoint * start / np.abs(start), start) * self.live
         voltage = np.repeat(start[:, None], scheduled.shape[1], axis=1)
         p, q, last = self._p, self._q, np.inf
@@ -74,11 +83,11 @@ class Flow:
         for _ in range(_STEPS):
             gap = scheduled + self._share[:, None] * imbalance[self._reference] - self.power(voltage)
             mismatch = np.concatenate([gap.real[p], gap.imag[q]])
-            if (worst := np.abs(mismatch).max(initial=0.0)) < _TOLERANCE_PU:
+            if (worst := np.abs(mismatch).max(initial=0.0)) < self._tolerance:
                 if np.abs(voltage[p]).min(initial=1.0) > _LOWEST_PU:
                     return voltage
                 break
-            if not worst < 1e6:
+            if not worst < 1e14 * self._tolerance:
                 break
             if self._factors is None or worst > 0.2 * last:
                 self._factors = self._factorise(voltage[:, voltage.shape[1] // 2])
@@ -94,16 +103,25 @@ class Flow:
         return np.hstack([self.solve(half, start) for half in np.array_split(scheduled, 2, axis=1)])
 
     def flat_start(self, grid: Grid, scheduled: Complexes) -> Complexes:
-        """Unit voltages, at the angles of a DC power flow."""
+        """The angles of a DC power flow, and magnitudes that are interpolated between the set points."""
         weight = grid.closed / np.abs(grid.impedance)
         laplacian = bus_admittance(grid, np.multiply.outer(weight, [[1, -1], [-1, 1]])).real
         laplacian -= diags_array(grid.shunt.real)
-        shifted, size = weight * np.angle(grid.tap), len(grid.buses)
+        size = len(grid.buses)
+
+        def spread(known: Floats, free: Ints, shift: Floats, injected: Floats | float) -> Floats:
+            pull = np.bincount(grid.source, weight * shift, size) - np.bincount(
+                grid.target, weight * shift, size
+            )
+            if free.size:
+                rest = injected + pull - laplacian @ known
+                known[free] = splu(csc_array(laplacian[free][:, free])).solve(rest[free])
+            return known
+
         power = scheduled.real - self._share * np.bincount(self.part, scheduled.real)[self.part]
-        power += np.bincount(grid.source, shifted, size) - np.bincount(grid.target, shifted, size)
-        angle, free = np.zeros(size), self._p[self._turns]
-        angle[free] = splu(csc_array(laplacian[free][:, free])).solve(power[free])
-        voltage: Complexes = np.exp(1j * angle)
+        angle = spread(np.nan_to_num(self._imposed), self._p[self._turns], np.angle(grid.tap), power)
+        held = np.log(np.where(self.held, self._setpoint, 1.0))
+        voltage: Complexes = np.exp(spread(held, self._q, np.log(np.abs(grid.tap)), 0.0) + 1j * angle)
         return voltage
 
     def faulted(self, grid: Grid, voltage: Complexes, network: csr_array, short: Complexes) -> Complexes:

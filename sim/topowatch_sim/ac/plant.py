@@ -1,6 +1,7 @@
 """The true grid, as it runs."""
 
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 from functools import lru_cache
 
@@ -20,9 +21,12 @@ _FAULT_SWING = 0.3  # of the power that a fault held back
 
 
 class Plant:
-    def __init__(self, model: Grid, settings: Settings, rng: np.random.Generator) -> None:
+    def __init__(
+        self, model: Grid, settings: Settings, rng: np.random.Generator, *, dispatched: bool = False
+    ) -> None:
+        """A grid that is not `dispatched` first has its generation balanced."""
         errors, schedule, frequency, self._rng = rng.spawn(4)
-        nominal, self._steady = _operating_point(model)
+        nominal, self._steady = (model, 0 * model.load) if dispatched else _operating_point(model)
         self.grid = _as_built(nominal, settings, errors)
         self.schedule = Schedule(len(model.buses), settings, schedule)
         self._settings, self._modelled = settings, len(model.branches)
@@ -33,8 +37,29 @@ class Plant:
         self._held_back = np.zeros(len(model.buses))
         self._settle()
 
+    @property
+    def voltage(self) -> Complexes:
+        """In the steady state since the last event."""
+        return self._steady
+
+    @property
+    def turned_rad(self) -> float:
+        """How far the frequency's error has turned the main grid's angles."""
+        return float(self._turned_rad[self.flow.main.argmax()])
+
+    def fork(self) -> "Plant":
+        """A grid that moves just as this one does, until other things happen to it."""
+        return deepcopy(self, {id(self.flow): self.flow, id(self.grid): self.grid.copy()})
+
+    def circuit_flows(self) -> Complexes:
+        """(branches, 2): the power into each end, in the steady state."""
+        ends = np.stack([self.grid.source, self.grid.target], axis=1)[: self._modelled]
+        current = self._circuit_current(self.flow.ports, self._steady[:, None]).reshape(-1, 2)
+        return self._steady[ends] * current.conj()
+
     def happen(self, frame: int, events: list[Event]) -> None:
         grid, flow, before = self.grid, self.flow, self._steady
+        flows = self.circuit_flows()
         for event in events:
             scheduled = grid.generation - grid.load
             event.apply(grid)
@@ -45,10 +70,9 @@ class Plant:
             if isinstance(event, Fault):
                 self._fault = event
         self._settle()
-        if np.any(self.flow.main & ~flow.main):  # an island is back in step
-            self._turned_rad[self.flow.main] = self._turned_rad[self.flow.main & flow.main][0]
+        self._turned_rad[self.flow.main] = self._turned_rad[flow.main.argmax()]  # islands are back in step
         if self._settings.swing and not all(getattr(event, "over", 0) for event in events):
-            moved = self._circuit_power(self.flow, self._steady) - self._circuit_power(flow, before)
+            moved = (self.circuit_flows() - flows)[:, 0].real
             self._swing(frame, np.angle(before * self._steady.conj()), np.abs(moved).max())
 
     def run(self, frames: Ints) -> tuple[Complexes, Complexes]:
@@ -84,16 +108,19 @@ class Plant:
             )
             self._served = _served(grid, flow)
             scheduled = self._at_limits((grid.generation - grid.load)[:, None])
-            try:
-                self._steady = flow.solve(scheduled, self._steady)[:, 0]
-            except Collapse:
-                self._steady = flow.solve(scheduled, flow.flat_start(grid, scheduled[:, 0]))[:, 0]
+            self._steady = self._solve(scheduled)
             given = (flow.power(self._steady) + grid.load).imag
             allowed = given.clip(*grid.q_range.T)
             beyond = flow.held & np.isnan(self._limit) & ~grid.slack & (given != allowed)
             if not settings.q_limits or not beyond.any():
                 return
             self._limit[beyond] = allowed[beyond]
+
+    def _solve(self, scheduled: Complexes) -> Complexes:
+        if self._steady[self.flow.live].all():  # a bus that was dead gives no start
+            with suppress(Collapse):
+                return self.flow.solve(scheduled, self._steady)[:, 0]
+        return self.flow.solve(scheduled, self.flow.flat_start(self.grid, scheduled[:, 0]))[:, 0]
 
     def _at_limits(self, scheduled: Complexes) -> Complexes:
         shed = self.grid.load * (1 - self._served)
@@ -103,6 +130,8 @@ class Plant:
     def _swing(self, frame: int, lead: Floats, moved_pu: float) -> None:
         """Generators that lead the rest give up power first."""
         inertia = self.grid.capacity * (self.flow.main & (self.grid.generation.real > 0))
+        if not inertia.any():
+            return
         pattern = inertia * (lead - np.average(lead, weights=inertia))
         if (total := pattern.clip(0).sum()) > 1e-9 and moved_pu > 1e-6:
             pattern *= self._settings.swing * moved_pu / total
@@ -123,11 +152,6 @@ class Plant:
         ends = np.stack([self.grid.source, self.grid.target], axis=1)[: self._modelled]
         current: Complexes = ports[: self._modelled] @ voltage[ends]
         return current.reshape(2 * self._modelled, -1)
-
-    def _circuit_power(self, flow: Flow, voltage: Complexes) -> Floats:
-        current = self._circuit_current(flow.ports, voltage[:, None])[::2, 0]
-        power: Floats = (voltage[self.grid.source[: self._modelled]] * current.conj()).real
-        return power
 
 
 def _served(grid: Grid, flow: Flow) -> Floats:
@@ -156,5 +180,6 @@ def _as_built(model: Grid, settings: Settings, rng: np.random.Generator) -> Grid
     grid.impedance = grid.impedance.real * resistance + 1j * grid.impedance.imag * reactance
     grid.legs *= charging[:, None]
     grid.load *= 1 + settings.load_error * rng.standard_normal(len(grid.buses))
-    grid.generation = follow(grid.generation, (grid.load - model.load).real.sum(), model)
+    if settings.load_error:
+        grid.generation = follow(grid.generation, (grid.load - model.load).real.sum(), model)
     return grid

@@ -33,30 +33,40 @@ class Topology:
         kinds = {branch: kind for branch, kind in kinds.items() if grid.closed[branch]}
         for branch in np.flatnonzero(grid.closed[:modelled] != model.closed).tolist():
             kinds[branch] = "closed" if grid.closed[branch] else "opened"
+        open_at = {
+            branch: grid.buses[grid.home[end[branch]]]
+            for end in (grid.source, grid.target)
+            for branch in np.flatnonzero(grid.open_end[end] & grid.closed).tolist()
+        }
+        kinds |= dict.fromkeys(open_at, "opened")
         kinds |= dict.fromkeys(range(modelled, len(grid.closed)), "added")
-        since = {change["id"]: change["since"] for change in before.changes} if before else {}
-        changes = [
+        changes: list[Entry] = [
             {
                 "id": f"{kind}-{branch + 1}",
                 "kind": kind,
                 "source": grid.ends(branch)[0],
                 "target": grid.ends(branch)[1],
                 "branch": grid.branches[branch] if branch < modelled else None,
-                "probability": 1.0,
-                "since": since.get(f"{kind}-{branch + 1}", t),
-                "alternatives": [],
             }
+            | ({"open_at": open_at[branch]} if branch in open_at else {})
             for branch, kind in sorted(kinds.items())
         ]
+        busbars = np.flatnonzero((grid.home != np.arange(len(grid.home))) & ~grid.open_end)
+        changes += [_split(grid, busbar) for busbar in busbars.tolist()]
+        since = {change["id"]: change["since"] for change in before.changes} if before else {}
+        for change in changes:
+            change |= {"probability": 1.0, "since": since.get(change["id"], t), "alternatives": []}
+        part, main, live = (of_bus[: len(model.buses)] for of_bus in (flow.part, flow.main, flow.live))
         islands = [
-            [grid.buses[bus] for bus in np.flatnonzero(flow.part == label)]
-            for label in np.unique(flow.part[~flow.main])
+            [grid.buses[bus] for bus in np.flatnonzero(part == label)] for label in np.unique(part[~main])
         ]
-        return cls(grid, changes, islands, [grid.buses[bus] for bus in np.flatnonzero(~flow.live)])
+        return cls(grid, changes, islands, [grid.buses[bus] for bus in np.flatnonzero(~live)])
 
     def links(self) -> list[Entry]:
         grid, pairs = self.grid, defaultdict(list)
-        for branch in np.flatnonzero(grid.closed).tolist():
+        for branch in np.flatnonzero(
+            grid.closed & ~grid.open_end[grid.source] & ~grid.open_end[grid.target]
+        ).tolist():
             pairs[tuple(sorted(grid.ends(branch), key=grid.bus))].append(branch)
         return [
             {
@@ -73,6 +83,23 @@ class Topology:
             }
             for (source, target), circuits in pairs.items()
         ]
+
+
+def _split(grid: Grid, busbar: int) -> Entry:
+    bus = grid.buses[grid.home[busbar]]
+    ends = np.stack([grid.source, grid.target])[:, : len(grid.branches)]
+    sections = [
+        [grid.branches[branch] for branch in np.flatnonzero((ends == one).any(axis=0))]
+        for one in (grid.home[busbar], busbar)
+    ]
+    return {
+        "id": f"split-{bus}",
+        "kind": "split",
+        "source": bus,
+        "target": bus,
+        "branch": None,
+        "sections": sections,
+    }
 
 
 @dataclass(frozen=True, eq=False)

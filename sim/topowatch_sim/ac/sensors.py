@@ -1,5 +1,6 @@
 """What the sensors make of the true phasors, in health and in failure."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -84,9 +85,9 @@ class Sensors:
         true = np.hstack([voltage, current + floor])
         error = self._bias + settings.noise * self._noise.draw(len(true)).reshape(len(true), 2, -1)
         size = np.abs(true) * np.abs(1 + error[:, 0])
-        polar = np.stack([size, _wrapped(np.angle(true) + error[:, 1]) * (size != 0)])
+        polar = np.stack([size, wrapped(np.angle(true) + error[:, 1]) * (size != 0)])
         for failure in self.failures:
-            self._fail(failure, first, polar)
+            fail(failure, first, polar, self._last, self._owners, buses)
         self.failures = [one for one in self.failures if one.until is None or one.until >= first + len(true)]
         self._last = polar[:, -1].copy()
         (v_mag, v_ang), (i_mag, i_ang) = polar[:, :, :buses], polar[:, :, buses:]
@@ -98,42 +99,53 @@ class Sensors:
             (v_mag, v_ang), (i_mag, i_ang) = np.where(is_bus, polar, np.nan), np.where(is_bus, np.nan, polar)
         return {"v_mag_pu": v_mag, "v_ang_rad": v_ang, "i_mag_pu": i_mag, "i_ang_rad": i_ang}
 
-    def _fail(self, failure: SensorFailure, first: int, polar: Floats) -> None:
-        start = max(failure.frame - first, 0)
-        span = slice(start, None if failure.until is None else max(failure.until - first, 0))
-        struck = "current" if failure.branch else failure.channel or FAILURES[failure.kind]
-        channels = [
-            channel
-            for channel, (bus, branch) in enumerate(self._owners)
-            if bus == str(failure.bus)
-            and (failure.branch is None or branch == str(failure.branch))
-            and struck in ("both", "voltage" if channel < self._buses else "current")
-        ]
-        if not channels:
-            raise ValueError(f"there is no sensor for {failure}")
-        readings = polar[:, span, channels]
-        size = _SIZES.get(failure.kind, np.nan) if failure.size is None else failure.size
-        match failure.kind:
-            case "zeros":
-                readings[:] = 0.0
-            case "nan":
-                readings[:] = np.nan
-            case "frozen":
-                held = polar[:, max(start - 1, 0)] if start or self._last is None else self._last
-                readings[:] = held[:, None, channels]
-            case "reversed":
-                readings[1] = _wrapped(readings[1] + np.pi)
-            case "clock":
-                readings[1] = _wrapped(readings[1] + size)
-            case "degrees":
-                readings[1] = np.degrees(readings[1])
-            case "phase_to_neutral":
-                readings[0] /= np.sqrt(3)
-            case "ratio":
-                readings[0] *= size
-        polar[:, span, channels] = readings
+
+def fail(
+    failure: SensorFailure,
+    first: int,
+    polar: Floats,
+    last: Floats | None,
+    owners: Sequence[tuple[str, str | None]],
+    voltages: int,
+) -> None:
+    """Spoil `polar`, which is (2, frames, channels) from frame `first` on, and follows the frame `last`.
+
+    `owners` has each channel's bus and branch. The first `voltages` of them are voltages.
+    """
+    start = max(failure.frame - first, 0)
+    span = slice(start, None if failure.until is None else max(failure.until - first, 0))
+    struck = "current" if failure.branch else failure.channel or FAILURES[failure.kind]
+    channels = [
+        channel
+        for channel, (bus, branch) in enumerate(owners)
+        if bus == str(failure.bus)
+        and (failure.branch is None or branch == str(failure.branch))
+        and struck in ("both", "voltage" if channel < voltages else "current")
+    ]
+    if not channels:
+        raise ValueError(f"there is no sensor for {failure}")
+    readings = polar[:, span, channels]
+    size = _SIZES.get(failure.kind, np.nan) if failure.size is None else failure.size
+    match failure.kind:
+        case "zeros":
+            readings[:] = 0.0
+        case "nan":
+            readings[:] = np.nan
+        case "frozen":
+            held = polar[:, max(start - 1, 0)] if start or last is None else last
+            readings[:] = held[:, None, channels]
+        case "reversed":
+            readings[1] = wrapped(readings[1] + np.pi)
+        case "clock":
+            readings[1] = wrapped(readings[1] + size)
+        case "degrees":
+            readings[1] = np.degrees(readings[1])
+        case "phase_to_neutral":
+            readings[0] /= np.sqrt(3)
+        case "ratio":
+            readings[0] *= size
+    polar[:, span, channels] = readings
 
 
-def _wrapped(angle_rad: Floats) -> Floats:
-    wrapped: Floats = angle_rad - 2 * np.pi * np.rint(angle_rad / (2 * np.pi))
-    return wrapped
+def wrapped(angle_rad: Floats) -> Floats:
+    return angle_rad - 2 * np.pi * np.rint(angle_rad / (2 * np.pi))
