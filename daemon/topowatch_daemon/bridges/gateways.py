@@ -128,8 +128,8 @@ class ForeignFeeds:
                 self._open
             ) > 2:
                 raise InputError(f"the status column {unheard[0]!r} has never come; correct the channel map")
-            cells = cells | {status: [1] for status in awaited}
-        fields, nodes, branches = route.channels.apply(cells)
+            cells = cells | {status: [float("inf")] for status in awaited}
+        fields, nodes, branches, _ = route.channels.apply(cells)
         if not any((block == block).any() for block in fields.values()):
             return None
         return sample.t, {name: block[0] for name, block in fields.items()}, nodes, branches

@@ -11,7 +11,7 @@ from topowatch.formats.recordings.channels import read_channel_map
 from topowatch.formats.recordings.reader import read_recording
 from topowatch.frames import Column
 from topowatch.models import MODELS
-from topowatch.options import Options
+from topowatch.parsing import parse_options
 
 HEADER = "column,node,field,branch,scale,offset,phase,status\n"
 PHASES = "".join(f"m{p},1,v_mag_pu,,,,{p},\na{p},1,v_ang_deg,,,,{p},\n" for p in "cab")
@@ -26,7 +26,7 @@ def read(tmp_path):
     def save_and_read(rows, files, model="sine", **options):
         for name, text in files.items():
             (tmp_path / name).write_text(text)
-        options = Options.parse(model, channels=channel_map(rows, model), **options)
+        options = parse_options(model, channels=channel_map(rows, model), **options)
         return read_recording([tmp_path / name for name in files], options)
 
     return save_and_read
@@ -37,7 +37,7 @@ def test_scale_offset_status_and_absent_columns():
         "V,1,v_mag_kv,,0.001,,,S\nI,1,i_mag_a,7,2,1,,\ngone,2,v_mag_kv,,,,,\nspare,,,,,,,\n"
     )
     assert channels.columns == ["V", "S", "I", "gone"]
-    fields, nodes, branches = channels.apply(
+    fields, nodes, branches, _ = channels.apply(
         {"V": [1000, 2000], "s": [0, 0x8000], "I": [1, None], "x": ["a", "b"]}
     )
     assert (nodes, branches) == (["1", "1", "2"], [None, "7", None])
@@ -53,14 +53,14 @@ def test_three_phases_become_positive_sequence():
     phasors = {p: positive * turn**-k + negative * turn**k + zero for k, p in enumerate("abc")}
     cells = {f"m{p}": [abs(v)] * 2 for p, v in phasors.items()}
     cells |= {f"a{p}": [np.angle(v, deg=True), np.nan if p == "b" else 0] for p, v in phasors.items()}
-    fields, _, _ = channel_map(PHASES).apply(cells)
+    fields, *_ = channel_map(PHASES).apply(cells)
     assert_allclose(fields["v_mag_pu"], [[1.02], [np.nan]])
     assert_allclose(fields["v_ang_deg"], [[np.degrees(3)], [np.nan]])
 
 
 def test_powers_add_and_a_lone_phase_is_turned():
     rows = "".join(f"p{p},1,p_mw,,,,{p},\n" for p in "abc") + "m,1,v_mag_pu,,,,b,\na,1,v_ang_deg,,,,b,\n"
-    fields, _, _ = channel_map(rows).apply({"pa": [1], "pb": [2], "pc": [4], "m": [1.1], "a": [-110]})
+    fields, *_ = channel_map(rows).apply({"pa": [1], "pb": [2], "pc": [4], "m": [1.1], "a": [-110]})
     assert_allclose([fields[name][0, 0] for name in ("p_mw", "v_mag_pu", "v_ang_deg")], [7, 1.1, 10])
 
 
@@ -149,11 +149,11 @@ def test_the_gridstage_export(shared_data):
     ):
         rows.append((f"current_magnitude_pu.csv:{name}", bus, "i_mag_pu", line))
         rows.append((f"current_angle_rad.csv:{name}", bus, "i_ang_rad", line))
-    options = Options.parse("ac", channels=pd.DataFrame(rows, columns=["column", "node", "field", "branch"]))
+    options = parse_options("ac", channels=pd.DataFrame(rows, columns=["column", "node", "field", "branch"]))
     frames = read_recording(
         [folder / name for name in dict.fromkeys(r[0].split(":")[0] for r in rows)], options
     )
-    assert frames.values.shape == (6, 68 + 86, 300)
+    assert frames.values.shape == (7, 68 + 86, 300)
     size, angle = frames.values[[0, 2]], frames.values[[1, 3]]
     voltage, current = size * np.exp(1j * angle)
     one, two, line = (frames.columns.index(Column(*column)) for column in ("1", "2", "11"))
@@ -167,6 +167,6 @@ def test_the_shelby_export(shared_data):
     path = shared_data / "shelby" / "shelby.csv"
     size, angle = pd.read_csv(path, nrows=0).columns[1:3]
     channels = channel_map(f"{size},1,v_mag_pu,,{3**0.5 / 500e3}\n{angle},1,v_ang_deg\n")
-    frames = read_recording([path], Options.parse("ac", channels=channels))
+    frames = read_recording([path], parse_options("ac", channels=channels))
     assert len(frames) == 973
     assert frames.values[0].mean() == pytest.approx(299.6 * 3**0.5 / 500, abs=1e-3)

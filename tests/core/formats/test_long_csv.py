@@ -5,10 +5,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from topowatch import InputError
 from topowatch.formats.recordings.reader import open_recordings, read_recording
-from topowatch.options import Options
+from topowatch.parsing import parse_options
 
-SINE = Options.parse("sine")
-GAME = Options.parse("matrix-game", payoffs="50,-50;100,0", actions="C,D")
+SINE = parse_options("sine")
+GAME = parse_options("matrix-game", payoffs="50,-50;100,0", actions="C,D")
 HEADER = "t,node,angle_rad,p_pu\n"
 ROWS = ["0,007,0.1,1.5", "0,NA,0.2,-1.5", "0.5,007,0.3,", "0.5,NA,0.4,2.25"]
 CLEAN = HEADER + "\n".join(ROWS) + "\n"
@@ -97,7 +97,7 @@ def test_a_missing_file_is_named(tmp_path):
 
 def test_the_models_own_checks_name_the_line(save):
     with pytest.raises(InputError, match=r"line 3: offer is 140\.0; give a number from 0 to 100"):
-        read_recording(save("t,node,offer,accept,payoff\n0,a,1,2,3\n0,b,140,2,3"), Options.parse("ultimatum"))
+        read_recording(save("t,node,offer,accept,payoff\n0,a,1,2,3\n0,b,140,2,3"), parse_options("ultimatum"))
     with pytest.raises(InputError, match="line 3: action is 'A'; the actions are C, D"):
         read_recording(save("t,node,action,payoff\n0,a,D,0\n0,b,A,0"), GAME)
 

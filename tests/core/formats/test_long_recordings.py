@@ -9,11 +9,11 @@ from numpy.testing import assert_array_equal
 
 import topowatch
 from topowatch import InputError, recorded
-from topowatch.formats.recordings import file_series, spool
+from topowatch.formats.recordings import reader, spool
 from topowatch.formats.recordings.reader import open_recordings, read_recording
-from topowatch.options import Options
+from topowatch.parsing import parse_options
 
-SINE = Options.parse("sine")
+SINE = parse_options("sine")
 
 
 def ring(frames=150, nodes=6):
@@ -28,8 +28,9 @@ def ring(frames=150, nodes=6):
 
 @pytest.fixture(autouse=True)
 def small_runs(monkeypatch):
-    monkeypatch.setattr(file_series, "RUN_BYTES", 9000)
+    monkeypatch.setattr(reader, "RUN_BYTES", 9000)
     monkeypatch.setattr(spool, "_IN_MEMORY", 1000)
+    monkeypatch.setattr(spool, "_BATCH", 1000)
     monkeypatch.setattr(recorded, "_BLOCK_READINGS", 100)
 
 
@@ -94,7 +95,7 @@ def test_a_file_cut_inside_any_line_is_refused(tmp_path):
 
 
 def test_memory_does_not_follow_the_size_of_the_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(file_series, "RUN_BYTES", 100_000)
+    monkeypatch.setattr(reader, "RUN_BYTES", 100_000)
     ring(1000, 100).to_csv(path := tmp_path / "ring.csv", index=False)
     tracemalloc.start()
     recording = open_recordings([path], SINE)[""]

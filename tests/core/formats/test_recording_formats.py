@@ -11,9 +11,9 @@ from numpy.testing import assert_array_equal
 from topowatch import InputError
 from topowatch.formats.recordings.reader import open_recordings, read_recording
 from topowatch.frames import Column
-from topowatch.options import Options
+from topowatch.parsing import parse_options
 
-NARX, SINE, AC = map(Options.parse, ("narx", "sine", "ac"))
+NARX, SINE, AC = map(parse_options, ("narx", "sine", "ac"))
 WIDE = "t,b,T\n0,0.1,1.5\n1,0.2,\n2,0.3,2.5\n"
 VALUES = [[[1.5, np.nan, 2.5], [0.1, 0.2, 0.3]]]
 TABLE = pd.read_csv(io.StringIO(WIDE))
@@ -95,7 +95,7 @@ BAD = {
     "line 2: the last line is cut short": lines(*LONG[:2].to_dict("records"))[:-9],
     "line 5: this is not UTF-8": WIDE + "\0" * 100,
     "this is not UTF-8": np.random.default_rng(0).bytes(2000),
-    "an Excel workbook": workbook(),
+    "a workbook that is damaged": workbook(),
     "line 1: this is not JSON Lines": json.dumps(LONG.to_dict("records"), indent=1),
     "line 1: value has 1 values for 2": lines({"t": 0, "nodes": ["a", "b"], "value": [1]}),
     "line 2: value is 'True'": lines({"t": 0, "node": "a", "value": 1}, {"t": 0, "node": "b", "value": True}),
@@ -165,7 +165,7 @@ def test_a_row_of_units_must_agree_with_the_fields(read):
         # pandas writes a column of ids with a gap as floats.
         rows = {"column": ["U", "A", "f"], "node": [1, 1, None], "field": ["v_mag_kv", "v_ang_deg", None]}
         channels = pd.DataFrame(rows | {"scale": [scale, 1, 1]}).astype("string")
-        return read("t,U,A\n,V,deg\n0,345000,0\n", Options.parse("ac", network="ieee39", channels=channels))
+        return read("t,U,A\n,V,deg\n0,345000,0\n", parse_options("ac", network="ieee39", channels=channels))
 
     assert mapped(1e-3).values[0, 0, 0] == pytest.approx(1)
     with pytest.raises(InputError, match="the unit of column 'U' is 'V', but it is read as v_mag_kv"):
@@ -175,9 +175,9 @@ def test_a_row_of_units_must_agree_with_the_fields(read):
 def test_a_branch_table_may_give_base_voltages(read):
     lines = pd.DataFrame({"from_bus": "a", "to_bus": ["b", "c"], "x_pu": 0.1, "from_kv": 500, "to_kv": 250})
     text = "t,node,v_mag_kv,v_ang_deg\n0,a,500,0\n0,b,500,0\n"
-    assert_array_equal(read(text, Options.parse("ac", network=lines)).values[0].ravel(), [1, 2])
+    assert_array_equal(read(text, parse_options("ac", network=lines)).values[0].ravel(), [1, 2])
     with pytest.raises(InputError, match="bus a has 400 kV here, and 500 elsewhere"):
-        Options.parse("ac", network=lines.assign(from_kv=[500, 400]))
+        parse_options("ac", network=lines.assign(from_kv=[500, 400]))
 
 
 def test_a_wide_file_has_series_and_groups(read, tmp_path):

@@ -8,12 +8,12 @@ from numpy.testing import assert_array_equal
 
 from topowatch import InputError
 from topowatch.formats.recordings.reader import read_recording
+from topowatch.formats.recordings.spool import column_order
 from topowatch.formats.recordings.writer import RecordingWriter
-from topowatch.formats.tables.cells import column_order
 from topowatch.frames import Column, Frames
-from topowatch.options import Options
+from topowatch.parsing import parse_options
 
-AC = Options.parse("ac")
+AC = parse_options("ac")
 SUFFIXES = ["csv", "tsv", "jsonl", "parquet", "csv.gz", "jsonl.gz", "parquet.gz"]
 AWKWARD = [
     "=1+1",
@@ -78,7 +78,7 @@ def test_columns_may_grow_and_a_silent_node_stays(tmp_path, suffix):
 @pytest.mark.parametrize("suffix", SUFFIXES[:4])
 @pytest.mark.parametrize("actions", ["C,D", "2,1", "NA,=x"])
 def test_actions_keep_their_names(tmp_path, suffix, actions):
-    game = Options.parse("matrix-game", payoffs="1,0;2,0", actions=actions)
+    game = parse_options("matrix-game", payoffs="1,0;2,0", actions=actions)
     values = np.array([[[0, 1], [np.nan, 0]], [[1, 2], [3, 4]]])
     frames = Frames(np.arange(2.0), np.zeros(2, int), (Column("a"), Column("b")), values)
     assert_same(write(tmp_path / f"game.{suffix}", frames, options=game), frames)

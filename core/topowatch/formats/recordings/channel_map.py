@@ -7,16 +7,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from topowatch.arrays import Floats
+from topowatch.arrays import Floats, Ints
 from topowatch.errors import InputError
-from topowatch.formats.recordings.phases import ANGLE_OF, POWERS, lead_rad, positive_sequence
+from topowatch.formats.recordings.status import good_values, is_bad
 from topowatch.formats.tables.layout import folded
 from topowatch.frames import Column
 from topowatch.models import MODELS
 
 FIELDS = {name: field for model in MODELS.values() for name, field in model.spellings.items()}
+ANGLE_OF = {"v_mag_pu": "v_ang_rad", "i_mag_pu": "i_ang_rad"}
+POWERS = ("p_pu", "q_pu")
+PHASES = ("a", "b", "c")
+_LEAD_RAD = np.array([0.0, 2 * np.pi / 3, -2 * np.pi / 3])  # turns each phase onto phase a
 
-Mapped = tuple[dict[str, Any], list[str], list[str | None]]
+Mapped = tuple[dict[str, Any], list[str], list[str | None], list[str | None]]
 
 
 class Channel(NamedTuple):
@@ -28,6 +32,12 @@ class Channel(NamedTuple):
     offset: float = 0.0
     phase: str = ""
     status: str = ""
+    device: str | None = None
+    good: tuple[str, ...] = ()  # the values of its status that mean so; none: the usual ones
+
+    @property
+    def target(self) -> Column:
+        return Column(self.node, self.branch, None if self.device == self.node else self.device)
 
 
 class ChannelMap:
@@ -37,65 +47,58 @@ class ChannelMap:
         self._files = {
             folded(name[:at]) for name in self.columns for at, mark in enumerate(name) if mark == ":"
         }
-        self.targets = tuple(dict.fromkeys(Column(channel.node, channel.branch) for channel in channels))
-        self._scale, self._offset = np.array([(c.scale, c.offset) for c in channels]).T[:, :, None]
+        self.targets, self._target = _numbered(channel.target for channel in channels)
+        self._fields, self._field = _numbered(channel.field for channel in channels)
+        self._rules, self._rule = _numbered(good_values(c.status, c.good) for c in channels)
+        self._scale, self._offset = np.array([(c.scale, c.offset) for c in channels]).T
         self._locate = lru_cache(maxsize=1024)(self.locate)  # a feed names the same columns in every frame
 
-        place = {target: index for index, target in enumerate(self.targets)}
-        # Per field, (channel, target) pairs: in layers, because several files may give one reading.
-        plain: dict[tuple[str, int], list[tuple[int, int]]] = {}
-        phased: dict[tuple[int, str], dict[str, list[int]]] = {}
-        layers: dict[tuple[int, str], int] = {}
-        for row, channel in sorted(enumerate(channels), key=lambda found: found[1].phase):
-            target, field = place[Column(channel.node, channel.branch)], FIELDS[channel.field]
-            if channel.phase:
-                group = phased.setdefault((target, ANGLE_OF.get(field, field)), {})
-                group.setdefault(channel.field, []).append(row)
-            else:
-                layer = layers[target, field] = layers.get((target, field), -1) + 1
-                plain.setdefault((channel.field, layer), []).append((row, target))
-        self._plain = [(field, np.array(pairs).T) for (field, _), pairs in plain.items()]
-        alike: dict[tuple[tuple[str, ...], int], list[tuple[int, list[list[int]]]]] = {}
-        for (target, _), group in phased.items():
-            names = tuple(sorted(group, key=is_angle))
-            alike.setdefault((names, len(group[names[0]])), []).append((target, [group[n] for n in names]))
-        self._phased = [
-            (names, np.array([target for target, _ in found]), np.array([rows for _, rows in found]))
-            for (names, _), found in alike.items()
-        ]
-        self._lead_rad = np.array([lead_rad(channel.phase or "a") for channel in channels])
+        # The channels of one three-phase quantity, by magnitude or angle and by phase; -1 where it has none.
+        quantities, self._quantity = _numbered(
+            (c.target, ANGLE_OF.get(FIELDS[c.field], FIELDS[c.field])) for c in channels
+        )
+        self._phase = np.array([PHASES.index(c.phase) if c.phase else -1 for c in channels])
+        self._is_angle = np.array([is_angle(c.field) for c in channels], np.intp)
+        self._members, phased = np.full((len(quantities), 2, 3), -1), np.flatnonzero(self._phase >= 0)
+        self._members[self._quantity[phased], self._is_angle[phased], self._phase[phased]] = phased
+        self._rad = np.array([np.pi / 180 if c.field.endswith("_deg") else 1.0 for c in channels])
+        self._summed = np.array([3.0 if FIELDS[c.field] in POWERS else 1.0 for c in channels])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ChannelMap, (self.channels, self.name)
 
     def apply(self, cells: Mapping[str, Any], file: str | None = None) -> Mapped:
-        """The fields, nodes and branches of `as_frames`, from columns that each hold one value per frame.
+        """The arguments of `as_frames` after the time, from columns that each hold one value per frame.
 
-        `file` is what FILE:COLUMN is compared with: a path, a topic or a device's name.
+        `file` is what FILE:COLUMN is compared with: a path, a topic or a device's name. An infinite
+        status is bad whatever the map says.
         """
-        located = self._locate(tuple(cells), file)
-        used = list(dict.fromkeys(name for pair in located for name in pair if name is not None))
-        count = np.size(next(iter(cells.values()), ()))
-        text = {name for (name, _), c in zip(located, self.channels, strict=True) if c.field == "action"}
-        block = np.full((len(used) + 1, count), np.nan)
+        located, count = self._locate(tuple(cells), file), np.size(next(iter(cells.values()), ()))
+        absent = np.full(count, np.nan)
+        actions = [row for row, channel in enumerate(self.channels) if channel.field == "action"]
+        own, states = (
+            [absent if n is None else cells[n] for n in names] for names in zip(*located, strict=True)
+        )
+        numbers = [absent if row in actions else cell for row, cell in enumerate(own)] if actions else own
         try:
-            if used:
-                block[:-1] = np.reshape(
-                    np.array([block[-1] if name in text else cells[name] for name in used], float),
-                    (-1, count),
-                )
+            values, status = np.array([*numbers, *states], float).reshape(2, len(own), count)
         except (TypeError, ValueError, OverflowError):
             raise InputError(f"every column in {self.name} must hold one number for each frame") from None
-        place: dict[str | None, int] = {name: index for index, name in enumerate(used)}
-        place[None] = len(used)
-        values, status = (block[[place[name] for name in names]] for names in zip(*located, strict=True))
-        if not text:
-            return self.combine(values, status)
-        words = np.full(values.shape, None, object)
-        for row, (name, _) in enumerate(located):
-            if name is not None and name in text:
-                words[row] = cells[name]
-        return self.combine(values, status, words)
+        bad = np.zeros(status.shape, bool)
+        for number, rule in enumerate(self._rules):
+            bad[self._rule == number] = is_bad(status[self._rule == number], rule)
+        row, frame = np.nonzero(~np.isnan(values) & ~bad)
+        frame, row, value = (part[::-1] for part in self.convert(frame, row, values[row, frame]))
+        blocks = np.full((len(self._fields), count, len(self.targets)), np.nan)
+        blocks[self._field[row], frame, self._target[row]] = value  # in reverse, so that the first stands
+        fields = {
+            n: b.astype(object) if n == "action" else b for n, b in zip(self._fields, blocks, strict=True)
+        }
+        for at in actions:
+            if located[at][0] is not None:
+                fields["action"][~bad[at], self._target[at]] = np.array(own[at], object).ravel()[~bad[at]]
+        nodes, branches, devices = map(list, zip(*self.targets, strict=True))
+        return fields, nodes, branches, devices
 
     def locate(self, names: Iterable[str], file: str | None = None) -> list[tuple[str | None, str | None]]:
         """For each channel, which of `names` holds its value and which its status."""
@@ -112,36 +115,40 @@ class ChannelMap:
 
         return [(find(channel.column), find(channel.status)) for channel in self.channels]
 
-    def combine(self, values: Floats, status: Floats, actions: Any = None) -> Mapped:
-        """As `apply`, from each channel's cells and its status, both (channels, frames)."""
-        bad = np.abs(status) > 0
-        values = np.where(bad, np.nan, values * self._scale + self._offset)
-        fields: dict[str, Any] = {}
+    def convert(self, frame: Ints, row: Ints, cell: Floats) -> tuple[Ints, Ints, Floats]:
+        """Scale the cells of the map's rows, and make one reading of each quantity's phases.
 
-        def field(name: str) -> Any:
-            if name not in fields:
-                kind = object if name == "action" else float
-                fields[name] = np.full((len(self.targets), values.shape[1]), np.nan, kind)
-            return fields[name]
+        A phasor is the positive sequence (A + aB + a^2 C) / 3, where a turns by 120 degrees. A magnitude with
+        no angle is the phases' mean, and a power is three times that. One phase alone stands for all.
+        """
+        value = cell * self._scale[row] + self._offset[row]
+        if not (phased := self._phase[row] >= 0).any():
+            return frame, row, value
+        own, count = row[phased], len(self._members)
+        keys, place = np.unique(frame[phased] * count + self._quantity[own], return_inverse=True)
+        members = self._members[keys % count]
+        parts = np.where(members < 0, [[1.0], [0.0]], np.nan)  # (readings, magnitude or angle, phase)
+        turned = value[phased] * self._rad[own] + self._is_angle[own] * _LEAD_RAD[self._phase[own]]
+        parts[place[::-1], self._is_angle[own][::-1], self._phase[own][::-1]] = turned[::-1]
+        given = (members >= 0).any(axis=1)
+        mean = (given * parts[:, 0] * np.exp(1j * parts[:, 1])).sum(axis=1) / given.sum(axis=1)
+        rows = members.max(axis=2).T
+        size = np.where(rows[1] < 0, mean.real, np.abs(mean)) * self._summed[rows[0]]
+        values = np.array([size, np.angle(mean) / self._rad[rows[1]]])
+        kept = (rows >= 0) & ~np.isnan(values)
+        frames = np.broadcast_to(keys // count, kept.shape)[kept]
+        return (
+            np.r_[frame[~phased], frames],
+            np.r_[row[~phased], rows[kept]],
+            np.r_[value[~phased], values[kept]],
+        )
 
-        for name, (rows, targets) in self._plain:
-            known = field(name)[targets]
-            given = np.where(bad[rows], np.nan, actions[rows]) if name == "action" else values[rows]
-            fields[name][targets] = np.where(known != known, given, known)
-        for names, targets, rows in self._phased:
-            first, last = values[rows[:, 0]], values[rows[:, -1]]  # (targets, phases, frames)
-            if FIELDS[names[0]] in POWERS:
-                field(names[0])[targets] = 3 * first.mean(axis=1)
-            elif not is_angle(names[-1]):
-                field(names[0])[targets] = first.mean(axis=1)
-            else:
-                unit = np.pi / 180 if names[-1].endswith("_deg") else 1.0
-                size = first if len(names) > 1 else np.ones_like(last)
-                size, angle = positive_sequence(size, last * unit + self._lead_rad[rows[:, -1], None])
-                field(names[0])[targets] = size
-                field(names[-1])[targets] = angle / unit
-        nodes, branches, _ = zip(*self.targets, strict=True)
-        return {name: block.T for name, block in fields.items()}, list(nodes), list(branches)
+
+def _numbered(items: Iterable[Any]) -> tuple[tuple[Any, ...], Ints]:
+    """The distinct items, and each item's place among them."""
+    places: dict[Any, int] = {}
+    numbers = np.array([places.setdefault(item, len(places)) for item in items])
+    return tuple(places), numbers
 
 
 def is_angle(field: str) -> bool:

@@ -1,21 +1,30 @@
 """A channel map's file, read and checked."""
 
+import re
 from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import Any
 
 from topowatch.errors import InputError
-from topowatch.formats.recordings.channel_map import FIELDS, Channel, ChannelMap, Mapped, is_angle
-from topowatch.formats.recordings.phases import ANGLE_OF, PHASES, POWERS
-from topowatch.formats.tables.cells import alike, branch_labels, ids, numbers_or
+from topowatch.formats.recordings.channel_map import (
+    ANGLE_OF,
+    FIELDS,
+    PHASES,
+    POWERS,
+    Channel,
+    ChannelMap,
+    Mapped,
+    is_angle,
+)
+from topowatch.formats.tables.cells import alike, ids, numbers_or, optional_labels
 from topowatch.formats.tables.layout import MISSING, Layout, Table, folded
 from topowatch.formats.tables.table import read_table
-from topowatch.frames import as_id
+from topowatch.frames import Column, as_id
 from topowatch.models import Model
 
 __all__ = ["Channel", "ChannelMap", "Mapped", "read_channel_map"]
 
-_TEXT = ("column", "node", "field", "branch", "phase", "status")
+_TEXT = ("column", "node", "field", "branch", "device", "phase", "status", "good")
 _LAYOUT = Layout(
     {name: name for name in (*_TEXT, "scale", "offset")},
     _TEXT[:3],
@@ -29,15 +38,19 @@ def read_channel_map(given: Any, model: Model | None) -> ChannelMap:
     if isinstance(given, ChannelMap):
         return given
     table = read_table(given, _LAYOUT)
-    circuit, circuits = branch_labels(table)
-    text = [[circuits[at] for at in circuit] if name == "branch" else ids(table, name) for name in _TEXT]
+    optional = [optional_labels(table, name) for name in _TEXT[3:]]
+    text = [
+        *(ids(table, name) for name in _TEXT[:3]),
+        *([names[at] for at in codes] for codes, names in optional),
+    ]
     scale, offset = numbers_or(table, "scale", 1).tolist(), numbers_or(table, "offset", 0).tolist()
     found: dict[int, Channel] = {}
-    for row, (column, node, field, branch, phase, status) in enumerate(zip(*text, strict=True)):
-        phase, status = ("" if cell in MISSING else cell for cell in (phase, status))
+    for row, (column, node, field, branch, device, phase, status, good) in enumerate(zip(*text, strict=True)):
         if {node, field} - set(MISSING):  # a column that is listed and given neither is not wanted
+            place = column, node, folded(field), branch or None
+            listed = tuple(re.findall(r"[^\s|;,]+", good.casefold()))
             found[row] = Channel(
-                column, node, folded(field), branch or None, scale[row], offset[row], phase.casefold(), status
+                *place, scale[row], offset[row], phase.casefold(), status, device or None, listed
             )
             try:
                 _check(found[row], model)
@@ -73,9 +86,9 @@ def _check(channel: Channel, model: Model | None) -> None:
 
 
 def _check_together(table: Table, found: Mapping[int, Channel]) -> None:
-    readings: dict[tuple[str, str | None, str], list[Channel]] = {}
+    readings: dict[tuple[Column, str], list[Channel]] = {}
     for row, channel in found.items():
-        others = readings.setdefault((channel.node, channel.branch, FIELDS[channel.field]), [])
+        others = readings.setdefault((channel.target, FIELDS[channel.field]), [])
         for other in others:
             files = {c.column.partition(":")[0] for c in (channel, other) if ":" in c.column}
             if channel.phase or other.phase:
@@ -86,20 +99,20 @@ def _check_together(table: Table, found: Mapping[int, Channel]) -> None:
                 raise table.error(
                     row,
                     f"{other.column!r} already gives {other.field} of node {channel.node!r}; keep one, "
-                    "or tell them apart by branch or phase",
+                    "or tell them apart by branch, phase or device",
                 )
             if channel.phase and channel.field != other.field:
                 raise table.error(row, f"the other phases are {other.field}; give all three one field")
         others.append(channel)
     for pair in alike(channel.node for channel in found.values()):
-        first, second = ({key[1:] for key in readings if key[0] == node} for node in pair)
+        first, second = ({(at.branch, name) for at, name in readings if at.node == node} for node in pair)
         if first.isdisjoint(second):
             row = next(row for row, channel in found.items() if channel.node == pair[1])
             raise table.error(row, f"node {pair[1]!a} looks like {pair[0]!a}; spell each id one way")
     for row, channel in found.items():
         field = FIELDS[channel.field]
-        own = {c.phase for c in readings[channel.node, channel.branch, field]}
-        angles = {c.phase for c in readings.get((channel.node, channel.branch, ANGLE_OF.get(field, "")), [])}
+        own = {c.phase for c in readings[channel.target, field]}
+        angles = {c.phase for c in readings.get((channel.target, ANGLE_OF.get(field, "")), [])}
         what = f"{channel.field} of node {channel.node!r}"
         if len(own) == 2:
             raise table.error(row, f"{what} lacks phase {min(set(PHASES) - own)}; give all three, or one")

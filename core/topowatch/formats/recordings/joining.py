@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from topowatch.arrays import Floats, Ints
+from topowatch.formats.recordings.series import repeats
 from topowatch.formats.recordings.spool import Series
 from topowatch.formats.tables.cells import natural_order
 
@@ -40,30 +41,37 @@ def continued(base: Series, more: Series) -> Series | None:
     if not _agree(base, snapped):
         return None
     both = overlay(base, snapped)
-    if not (earlier := more.t < snapped.t).any():
-        return both
     t = both.t.copy()  # a frame that was cut in two has the time of its earliest row
-    t[both.t.searchsorted(snapped.t[earlier])] = more.t[earlier]
+    t[both.t.searchsorted(snapped.t)] = np.minimum(more.t, snapped.t)
     return both.moved(t)
 
 
 def overlay(base: Series, other: Series) -> Series:
     cut = base.t.searchsorted(other.t[0])
-    return Series(np.r_[base.t[:cut], np.union1d(base.t[cut:], other.t)], base.pieces + other.pieces)
+    t = np.r_[base.t[:cut], np.union1d(base.t[cut:], other.t)]
+    return Series(t, base.pieces + other.pieces, base.exact or other.exact)
 
 
 def _agree(base: Series, other: Series) -> bool:
-    for piece in other.pieces:
-        if len(t := piece.t[(piece.t >= base.t[0]) & (piece.t <= base.t[-1])]):
-            fields = 1 + max(int(one.field.max()) for one in (piece, *base.pieces))
-            place = {column: index for index, column in enumerate(piece.columns)}
-            if (np.abs(base.read(t, fields, place) - Series.of(piece).read(t, fields, place)) > 0).any():
+    channels = range(min(p.channels.start for p in other.pieces), max(p.channels.stop for p in other.pieces))
+    for batch in other.batches():
+        t = other.t[batch]
+        shared = slice(base.t.searchsorted(t[0]), base.t.searchsorted(t[-1], "right"))
+        frame, channel, value = base.read(shared, channels)
+        if len(frame):
+            own_frame, own_channel, own_value = other.read(batch)
+            place = np.unique(np.r_[base.t[shared][frame], t[own_frame]], return_inverse=True)[1]
+            later, earlier = repeats(place * (1 << 31) + np.r_[channel, own_channel])
+            value = np.r_[value, own_value]
+            if ((value[later] != value[earlier]) & (later >= len(frame)) & (earlier < len(frame))).any():
                 return False
     return True
 
 
 def _snapped(other: Series, base: Series) -> Series:
     """Move to each time of `base` the nearest of `other`, if it lies within a quarter of a frame."""
+    if other.exact or base.exact:
+        return other
     t, grid = other.t, base.t[max(base.t.searchsorted(other.t[0]) - _LOOK_BACK, 0) :]
     frame_s = min((float(np.median(np.diff(times))) for times in (t, grid) if len(times) > 1), default=0.0)
     nearest = _nearest(t, grid)

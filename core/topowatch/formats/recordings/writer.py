@@ -11,12 +11,12 @@ import msgspec
 import numpy as np
 
 from topowatch.errors import InputError
-from topowatch.formats.recordings.rows import PART
+from topowatch.formats.recordings.spool import PART
 from topowatch.formats.tables.spreadsheet import guarded
 from topowatch.frames import Column, Frames
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
-_SUFFIXES = (*_DELIMITERS, ".jsonl", ".ndjson", ".parquet")
+SUFFIXES = (*_DELIMITERS, ".jsonl", ".ndjson", ".parquet")
 _ROW_GROUP = 100_000  # rows of Parquet that wait in memory
 
 
@@ -33,14 +33,14 @@ class RecordingWriter:
         self.path, self.rows = Path(path), 0
         name = self.path.name.lower()
         self._suffix = Path(name.removesuffix(".gz")).suffix
-        if self._suffix not in _SUFFIXES:
+        if self._suffix not in SUFFIXES:
             raise InputError(
-                f"cannot tell a format from the name {path}; end it in {', '.join(_SUFFIXES)}, "
+                f"cannot tell a format from the name {path}; end it in {', '.join(SUFFIXES)}, "
                 "with or without .gz"
             )
         self._fields = tuple(fields)
         self.name_actions(actions)
-        self._header = ("t", "node", *fields, "branch", "series")
+        self._header = ("t", "node", *fields, "branch", "series", "device")
         self._named: set[Column] = set()
         self._series, self._part = -1, 0
         self._waiting: list[Any] = []
@@ -81,9 +81,11 @@ class RecordingWriter:
         if "action" in self._fields and len(self._actions) > 1:
             at = self._fields.index("action")
             values[at] = self._actions[np.nan_to_num(values[at], nan=-1).astype(int)]
-        nodes, branches, _ = (np.array(ids, object)[column] for ids in zip(*frames.columns, strict=True))
+        nodes, branches, devices = (
+            np.array(ids, object)[column] for ids in zip(*frames.columns, strict=True)
+        )
         labels = np.array([PART.format(part) for part in parts.tolist()], object)[frame]
-        columns = [frames.t[frame], nodes, *values, branches, labels]
+        columns = [frames.t[frame], nodes, *values, branches, labels, devices]
         with self._reporting():
             if self._suffix == ".parquet":
                 self._hold(columns)
@@ -124,7 +126,7 @@ class RecordingWriter:
     def _start_parquet(self) -> None:
         import pyarrow.parquet
 
-        text = ("node", "branch", "series", *["action"] * (len(self._actions) > 1))
+        text = ("node", "branch", "series", "device", *["action"] * (len(self._actions) > 1))
         self._schema = pyarrow.schema([(key, "string" if key in text else "float64") for key in self._header])
         self._parquet = self._open.enter_context(pyarrow.parquet.ParquetWriter(self._file, self._schema))
         self._open.callback(self._write_group)

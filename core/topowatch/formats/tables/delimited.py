@@ -14,7 +14,7 @@ import pyarrow
 import pyarrow.csv
 
 from topowatch.errors import InputError
-from topowatch.formats.tables.layout import CUT_SHORT, MISSING, Selection, Selector, Table
+from topowatch.formats.tables.layout import CUT_SHORT, MISSING, OtherColumns, Selection, Selector, Table
 from topowatch.formats.tables.units_row import is_units_row
 
 _DELIMITERS = ",;\t|"
@@ -25,12 +25,14 @@ _QUOTED = re.compile(r'"[^"]*"')
 _END = "\udfff"  # a record that no text has
 
 
-def read_delimited(path: str, file: IO[str], layout: Selector, size: int) -> Iterator[Table]:
+def read_delimited(
+    path: str, file: IO[str], layout: Selector, size: int, delimiter: str | None
+) -> Iterator[Table]:
     lines = list(islice(iter(partial(file.readline, _LONGEST_LINE), ""), _TITLE_LINES))
     as_utf8(path, 1, "".join(lines))
     if not "".join(lines).strip():
-        raise InputError(f"{path}: the file is empty; give a header, and rows below it")
-    title_lines, delimiter, header = _find_header(lines, layout)
+        raise OtherColumns(f"{path}: the file is empty; give a header, and rows below it")
+    title_lines, delimiter, header = _find_header(lines, layout, delimiter or _DELIMITERS)
     selection = layout.select(f"{path}, line {title_lines + 1}", header)
     above = title_lines + 1
     for row in lines[above:]:
@@ -77,12 +79,12 @@ def _next_rows(file: IO[str], size: int, quotes: int = 0) -> str:
     return "".join(parts)
 
 
-def _find_header(lines: Sequence[str], layout: Selector) -> tuple[int, str, list[str]]:
+def _find_header(lines: Sequence[str], layout: Selector, delimiters: str) -> tuple[int, str, list[str]]:
     candidates: list[tuple[int, str, list[str]]] = []
     for number, line in enumerate(lines):
         if candidates and line[0].isdigit() and number > 3:  # rows of a wide file are slow to score
             continue
-        for delimiter in _DELIMITERS:
+        for delimiter in delimiters:
             if cells := _cells(line.removeprefix("# "), delimiter):
                 candidates.append((number, delimiter, cells))
     return max(candidates, key=lambda found: layout.score(found[2]), default=(0, ",", [lines[0]]))
@@ -103,6 +105,8 @@ def _without(header: str, text: str) -> str:
 
 def _parse_regular(data: bytes, delimiter: str, width: int, selection: Selection) -> pd.DataFrame | None:
     """Quickly, if every row has the header's width and every quote is in its place."""
+    if delimiter == " " or not delimiter.isascii():  # pyarrow takes neither a run of spaces nor two bytes
+        return None
     if (quoted := b'"' in data) and (data.count(b'"') % 2 or f'{delimiter} "'.encode() in data):
         return None
     (places, numeric, _), names = selection, [str(at) for at in range(width)]

@@ -12,7 +12,7 @@ from topowatch.formats.tables.delimited import as_utf8
 
 Row = dict[str, Any]
 
-_LISTS = {"nodes": "node", "branches": "branch"}
+_LISTS = {"nodes": "node", "branches": "branch", "devices": "device"}
 _GROWTH = 4  # a byte of JSON takes this much more memory than a byte of CSV
 
 
@@ -68,7 +68,7 @@ def _rows(message: Any) -> list[Row]:
     circuits = message.pop("branches", None) or {}
     if not isinstance(circuits, dict) or not all(isinstance(part, dict) for part in circuits.values()):
         raise InputError("branches must map each circuit's id to its fields")
-    shared = {key: message[key] for key in ("t", "node", "series") if key in message}
+    shared = {key: message[key] for key in ("t", "node", "device", "series") if key in message}
     parts = [message, *(shared | fields | {"branch": branch} for branch, fields in circuits.items())]
     return (
         [row for part in parts for row in _spread(part, "t")] if isinstance(shared.get("t"), list) else parts

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 import pandas as pd
 
+from topowatch.arrays import Bools
 from topowatch.errors import InputError
 
 _ABSENT = ("NA", "N/A", "#N/A", "<NA>", "NaN", "-NaN", "Null", "None")
@@ -18,6 +19,10 @@ MISSING = (
 CUT_SHORT = "the last line is cut short; copy the file again, or, if it is whole, end it with a line break"
 # What a DataFrame's index is called in its header, if it has no name.
 TIME_INDEX, ROW_INDEX = "(time index)", "(index)"
+
+
+class OtherColumns(InputError):
+    """A table lacks the columns that are wanted. In a workbook, another sheet may have them."""
 
 
 class Selection(NamedTuple):
@@ -57,7 +62,7 @@ class Layout:
         found = self.locate(header)
         for name in self.required:
             if name not in found:
-                raise InputError(
+                raise OtherColumns(
                     f"{where}: there is no column {self.headers[name]!r} among {listed(header)}; "
                     + (self.advice or f"correct the name, or say which it is with columns {name}=NAME")
                 )
@@ -91,6 +96,18 @@ class Table:
     def error(self, row: int, cause: str) -> InputError:
         """`row` is a position in `cells`."""
         return InputError(f"{self.name}, {self.place_of(int(self.cells.index[row]))}: {cause}")
+
+    def refuse(self, bad: Bools, cause: str, column: str | None = None) -> None:
+        """Raise for the first row that is `bad`, if any. With a `column`, its cell is quoted first."""
+        if bad.any():
+            row = int(bad.argmax())
+            if column is not None:
+                cause = f"{column} is {str(self.cells[column].iloc[row]).strip()[:40]!r}; {cause}"
+            raise self.error(row, cause)
+
+    def called(self, column: str) -> str:
+        """A column's own header."""
+        return self.header[self.places[column]].strip()
 
 
 def folded(name: str) -> str:

@@ -6,22 +6,25 @@ import os
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import IO, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from topowatch.errors import InputError
+from topowatch.formats.tables.comtrade import comtrade_configuration, read_comtrade
 from topowatch.formats.tables.delimited import read_delimited
+from topowatch.formats.tables.json_lines import read_rows
 from topowatch.formats.tables.layout import ROW_INDEX, TIME_INDEX, Selector, Table
+from topowatch.formats.tables.units_row import check_units
+from topowatch.formats.tables.workbook import read_workbook
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
-_EXPORT = "save it as CSV in UTF-8"
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # By their first bytes.
 _OTHER_KINDS = {
-    b"PK\x03\x04": f"an Excel workbook or a zip archive; unpack it, or {_EXPORT}",
-    b"\xd0\xcf\x11\xe0": f"an Excel workbook; {_EXPORT}",
     b"\xaa\x31": "a capture of a PMU; convert it with `topowatch bridge c37118 FILE --output FILE.csv`",
     b"\xfd7zXZ": "compressed with xz; unpack it, or use gzip",
     b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it, or use gzip",
@@ -38,17 +41,28 @@ def name_of(source: Source) -> str:
 
 
 def read_table(source: Source, layout: Selector) -> Table:
-    (table,) = read_tables(source, layout)
+    """Of a workbook, the first sheet that has the columns wanted."""
+    table, *_ = read_tables(source, layout)
     return table
 
 
 def read_tables(
-    source: Source, layout: Selector, size: int = -1, on_read: Callable[[float], None] = lambda part: None
+    source: Source,
+    layout: Selector,
+    size: int = -1,
+    on_read: Callable[[float], None] = lambda part: None,
+    delimiter: str | None = None,
 ) -> Iterator[Table]:
     """A file in runs of about `size` bytes, or whole. After each, `on_read` is told what part is done."""
     path = name_of(source)
     if isinstance(source, pd.DataFrame):
         yield _from_frame(path, _with_index(source).reset_index(drop=True), layout, "row")
+        return
+    if configuration := comtrade_configuration(path):
+        frame, units = read_comtrade(configuration)
+        selection = layout.select(path, list(frame.columns))
+        check_units(path, {name: units[at] for name, at in selection.places.items()}, selection)
+        yield _from_frame(path, frame, layout, "sample")
         return
     try:
         with open(path, "rb") as raw:
@@ -58,12 +72,16 @@ def read_tables(
                     path, file if file is raw else io.BytesIO(file.read()), layout, size, on_read
                 )
                 return
+            if head.startswith(_WORKBOOKS):
+                yield from read_workbook(path, io.BytesIO(file.read()), layout)
+                return
             for start, kind in _OTHER_KINDS.items():
                 if head.startswith(start):
                     raise InputError(f"{path}: this is {kind}")
             with io.TextIOWrapper(file, "utf-8-sig", "surrogateescape", newline="") as text:
                 is_json = head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith((b"{", b"[{", b"[\n"))
-                for table in (_read_json if is_json else read_delimited)(path, text, layout, size):
+                read = _read_json if is_json else partial(read_delimited, delimiter=delimiter)
+                for table in read(path, text, layout, size):
                     yield table
                     if raw.seekable():
                         on_read(raw.tell() / max(os.fstat(raw.fileno()).st_size, 1))
@@ -74,8 +92,6 @@ def read_tables(
 
 
 def _read_json(path: str, file: IO[str], layout: Selector, size: int) -> Iterator[Table]:
-    from topowatch.formats.tables.json_lines import read_rows
-
     for rows in read_rows(path, file, size):
         yield replace(_from_frame(path, rows, layout, "line"), verbatim=True)
 
@@ -116,8 +132,8 @@ def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
         return frame.reset_index(names=TIME_INDEX)
     first = frame.iloc[:, 0]
     steps = np.diff(first.to_numpy(float, na_value=np.nan)) if first.dtype.kind in "fiu" else np.ones(1)
-    if len(steps) and steps[0] > 0 and np.allclose(steps, steps[0], rtol=0.1, atol=0):
-        return frame  # its first column is a better clock than its row numbers
+    if len(steps) and steps[0] > 0 and np.allclose(steps, steps[0], rtol=1e-4, atol=0):
+        return frame  # nothing measured rises as evenly as that, so its first column is a clock
     return frame.reset_index(names=ROW_INDEX)
 
 
@@ -132,10 +148,7 @@ def _from_frame(name: str, frame: pd.DataFrame, layout: Selector, unit: str) -> 
                 cells[column] = cells[column].fillna(np.nan).astype(float)
             except OverflowError:
                 cells[column] = cells[column].map(str, na_action="ignore")
-        elif kind not in (
-            "string",
-            "integer",
-            "mixed-integer-float",
-        ):  # a list cannot be hashed, and True is 1
+        elif kind not in ("string", "integer", "mixed-integer-float"):
+            # A list cannot be hashed, and True is 1.
             cells[column] = cells[column].map(str, na_action="ignore")
     return Table(name, cells, header, places, lambda row: f"{unit} {row}")

@@ -2,24 +2,31 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from topowatch.errors import InputError
 from topowatch.formats.recordings.channel_map import Channel
-from topowatch.formats.recordings.rows import GROUP
-from topowatch.formats.tables.layout import ROW_INDEX, Layout, Selection, Table, folded, listed
+from topowatch.formats.tables.layout import ROW_INDEX, Layout, OtherColumns, Selection, Table, folded, listed
+from topowatch.frames import FLAGS
 from topowatch.options import Options
 
 Renames = str | Mapping[str, str] | None
 
-_KEYS = ("t", "node", "branch", "series")
+GROUP = "by"
+_KEYS = ("t", "node", "branch", "device", "series")
+# What a historian calls the columns of an export that has a row for each time and tag.
+_TAG_COLUMNS = {
+    "tag": r"(tag|point|signal|channel|measurement|item|variable)_?(name|id|key|path|tag)?|name|id|_field",
+    "value": r"_?v(al(ue)?)?|reading",
+    "quality": r"quality(_?code)?|status(_?code)?|q",
+}
 _ROW_NUMBERS = ("", "unnamed:_0", ROW_INDEX)  # as pandas leaves them
 _TIME = re.compile(
-    r"t|(unix_?|utc_?|date_?|local_?)?time(_?stamp)?(_?\(?(s|sec|seconds|utc)\)?)?|\(time_index\)"
+    r"t|(unix_?|utc_?|date_?|local_?)?time(_?stamp)?(_?\(?([mun]?s|sec|seconds|utc)\)?)?|\(time_index\)"
 )
 _COUNTER = re.compile(
-    r"|t_?[\[(]?m?s[\])]?|ts|utc|epoch|\(?index\)?|unnamed:_0|(step|round|frame|sample|tick|sec|second|minute|hour"
+    r"|t_?[\[(]?[mun]?s[\])]?|ts|utc|epoch|\(?index\)?|unnamed:_0|(step|round|frame|sample|tick|sec|second|minute|hour"
     r"|day|week|month|year)s?|(.*[^a-z])?(date|time)(time|stamp|point)?([^a-z].*)?"
 )
 
@@ -34,20 +41,27 @@ class RecordingLayout:
     @classmethod
     def parse(cls, options: Options, renames: Renames, by: str | None) -> "RecordingLayout":
         names = (*_KEYS, *options.model.spellings)
-        given = _parse_renames(renames, names)
+        given = _parse_renames(renames, (*names, *(_TAG_COLUMNS if options.channels else ())))
         taken = {header.casefold() for header in given.values()}
         headers = {name: name for name in names if name not in taken} | given
+        if not options.model.electrical:
+            headers.pop("device", None)
         if by is not None:
             headers[GROUP] = headers.get(by, by)
-        numeric = [name for name in options.model.spellings if name != "action"]
+        numeric = [name for name in options.model.spellings if name not in ("action", *FLAGS)]
         required = ["t", "node", *given, *([] if by is None else [GROUP])]
         return cls(options, Layout(headers, required, numeric), frozenset(given))
+
+    @property
+    def _is_plain(self) -> bool:
+        """Whether one number is all that the model needs of a node, so that a column can be a node."""
+        return len(self.options.required) == 1 and not self.options.model.electrical
 
     def score(self, header: Sequence[str]) -> tuple[int, ...]:
         known = len(self.long.locate(header))
         if self.options.channels is not None:
-            return known + len(self._mapped(header)), len(header) > 1
-        if len(self.options.model.required) > 1:
+            return known + len(self._mapped(header)) + len(self._tag_places(header)), len(header) > 1
+        if not self._is_plain:
             return known, len(header) > 1
         filled = sum(1 for cell in header if cell.strip())
         worded = filled > 1 and not _is_reading(header[0])
@@ -55,15 +69,19 @@ class RecordingLayout:
 
     def select(self, where: str, header: Sequence[str]) -> Selection:
         found, model, mapped = self.long.locate(header), self.options.model, self._mapped(header)
-        has_fields = not found.keys().isdisjoint(model.spellings)
+        has_fields = any(name in found for name in model.spellings if name not in FLAGS or "node" in found)
         if self.options.channels is not None and (mapped or not ("node" in found and has_fields)):
+            if not any(mapped.values()) and {"tag", "value"} <= (tags := self._tag_places(header)).keys():
+                states = {cell_name(name): [cell.strip() for cell in header].index(name) for name in mapped}
+                taken = [*tags.values(), *states.values()]
+                return Selection(self._key_places(where, header, taken) | tags | states, {"value"}, {})
             if not mapped:
-                raise InputError(
+                raise OtherColumns(
                     f"{where}: {self.options.channels.name} names none of the columns {listed(header)}; "
-                    "correct the map, or leave this file out"
+                    "correct the map, or, if each row has a tag, give columns tag=NAME,value=NAME"
                 )
             return self._wide(where, header, mapped)
-        if len(model.required) == 1 and not has_fields and "node" not in (*found, *self.renamed):
+        if self._is_plain and not has_fields and "node" not in (*found, *self.renamed):
             return self._wide(where, header, None)
         layout = self.long
         if "t" not in (*found, *self.renamed) and len(times := _times(header)) == 1:
@@ -81,26 +99,35 @@ class RecordingLayout:
         found = {own: channel for channel, (own, _) in zip(channels.channels, located, strict=True)}
         return {name: c for name, c in (found | {s: None for _, s in located}).items() if name is not None}
 
-    def _wide(
-        self, where: str, header: Sequence[str], wanted: Mapping[str, Channel | None] | None
-    ) -> Selection:
-        if not header or (_is_reading(header[0]) and wanted is None):
-            raise InputError(f"{where}: there is no header; name the time column and each other column")
+    def _tag_places(self, header: Sequence[str]) -> dict[str, int]:
+        found = {name: places[0] for name, places in self.long.locate(header).items()}
+        names = [folded(cell) for cell in header]
+        for name, pattern in _TAG_COLUMNS.items():
+            places = [at for at, called in enumerate(names) if re.fullmatch(pattern, called)]
+            if places and name not in self.renamed:  # of `id` and `tag_name`, the one that says more
+                found[name] = max(places, key=lambda at: (name in names[at], len(names[at])))
+        return {name: at for name, at in found.items() if name in _TAG_COLUMNS}
+
+    def _key_places(self, where: str, header: Sequence[str], taken: Collection[int]) -> dict[str, int]:
+        """Where the time is, and the series and the group if there are any."""
         keys = {name: called for name, called in self.long.headers.items() if name in ("series", GROUP)}
         if "t" in self.renamed:
             keys["t"] = self.long.headers["t"]
         required = [name for name in keys if name in self.long.required]
         places = dict(Layout(keys, required, ()).select(where, header).places)
+        if "t" in places:
+            return places
+        if not (free := sorted(set(range(len(header))) - {*taken, *places.values()})):
+            raise InputError(f"{where}: there is no time column; add one before the others")
+        return places | _time_places([cell.strip() for cell in header], free)
+
+    def _wide(
+        self, where: str, header: Sequence[str], wanted: Mapping[str, Channel | None] | None
+    ) -> Selection:
+        if not header or (_is_reading(header[0]) and wanted is None):
+            raise OtherColumns(f"{where}: there is no header; name the time column and each other column")
         names = [cell.strip() for cell in header]
-        if "t" not in places:
-            free = [
-                at
-                for at, name in enumerate(names)
-                if at not in places.values() and name not in (wanted or ())
-            ]
-            if not free:
-                raise InputError(f"{where}: there is no time column; add one before the others")
-            places |= _time_places(names, free)
+        places = self._key_places(where, header, [at for at, n in enumerate(names) if n in (wanted or ())])
         numeric, fields, counts = set(), {}, Counter(names)
         taken = set(places.values())
         for at, name in enumerate(names):
@@ -109,12 +136,12 @@ class RecordingLayout:
                     raise InputError(f"{where}: {counts[name]} columns are called {name!r}; keep one")
                 places[cell_name(name)] = at
                 channel = wanted[name] if wanted else None
-                if wanted is None or (channel and channel.field != "action"):
+                if wanted is None or (channel and channel.field not in ("action", *FLAGS)):
                     numeric.add(cell_name(name))
                 if channel and abs(channel.scale) == 1:
                     fields[cell_name(name)] = channel.field
         if wanted is None and not numeric:
-            raise InputError(
+            raise OtherColumns(
                 f"{where}: the columns are {listed(header)}; give a time column and a column for each node, "
                 f"or the columns t, node and {self.options.model.fields[0]}"
             )

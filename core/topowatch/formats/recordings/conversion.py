@@ -1,0 +1,114 @@
+"""A channel map's cells as readings, once files are joined: one may hold another's status or phases."""
+
+from collections import Counter
+
+import numpy as np
+
+from topowatch.arrays import Floats, Ints
+from topowatch.errors import InputError
+from topowatch.formats.recordings.channel_map import FIELDS, ChannelMap
+from topowatch.formats.recordings.joining import Labelled
+from topowatch.formats.recordings.rows import Columns
+from topowatch.formats.recordings.spool import Series, Spool
+from topowatch.formats.recordings.status import may_mean_good
+from topowatch.frames import FLAGS, LARGEST, RANGES
+
+_HOW = "in the channel map's column `good`"
+
+
+class Conversion:
+    def __init__(self, channels: ChannelMap, columns: Columns, spool: Spool) -> None:
+        self._map, self._columns, self._spool = channels, columns, spool
+        rows = channels.channels
+        try:
+            numbers = columns.number([channel.target for channel in rows])
+        except InputError as error:
+            raise InputError(f"{channels.name}: {error}") from None
+        self._channel = np.array([columns.channels(n, c.field) for n, c in zip(numbers, rows, strict=True)])
+        self._low, self._high = np.array([RANGES.get(c.field, (-LARGEST, LARGEST)) for c in rows]).T
+        self._is_flag = np.array([FIELDS[channel.field] in FLAGS for channel in rows])
+        self._unit = np.full(len(rows), np.nan)  # found at a row's first reading, as a bus may lack its base
+
+    def convert(self, joined: Labelled, left_out: Counter[str]) -> Labelled:
+        """What is left out is added to `left_out`."""
+        flagged: Counter[tuple[int, float]] = Counter()  # readings, by the map's row and their status
+        converted, total = [], 0
+        for label, series in joined:
+            parts = []
+            for batch in series.batches():
+                frame, row, cell = self._unflagged(*series.read(batch), flagged)
+                total += len(row)
+                frame, row, value = self._checked(
+                    series.t[batch], *self._map.convert(frame, row, cell), left_out
+                )
+                if len(row):
+                    frames, frame = np.unique(frame, return_inverse=True)
+                    value = value * self._units(row)
+                    parts.append(self._spool.keep(series.t[batch][frames], frame, self._channel[row], value))
+            if parts:
+                t = np.concatenate([part.t for part in parts])
+                converted.append((label, Series(t, tuple(part.pieces[0] for part in parts), series.exact)))
+        self._account(flagged, total, left_out)
+        if joined and not converted:
+            reasons = "; ".join(f"{count:,} because {reason}" for reason, count in left_out.items())
+            raise InputError(f"no reading is left to use ({reasons}); check {self._map.name}")
+        return converted
+
+    def _unflagged(
+        self, frame: Ints, channel: Ints, cell: Floats, flagged: Counter[tuple[int, float]]
+    ) -> tuple[Ints, Ints, Floats]:
+        row, is_status = channel // 2, channel % 2 == 1
+        key = frame * len(self._unit) + row
+        bad = ~is_status & np.isin(key, key[is_status])
+        keys, first = np.unique(key[is_status], return_index=True)
+        status = cell[is_status][first[keys.searchsorted(key[bad])]]
+        flagged.update(zip(row[bad].tolist(), status.tolist(), strict=True))
+        kept = ~is_status & ~bad
+        return frame[kept], row[kept], cell[kept]
+
+    def _checked(
+        self, t: Floats, frame: Ints, row: Ints, value: Floats, left_out: Counter[str]
+    ) -> tuple[Ints, Ints, Floats]:
+        for at in np.flatnonzero(~((value >= self._low[row]) & (value <= self._high[row]))):
+            raise InputError(
+                f"{self._map.name}: column {self._map.channels[row[at]].column!r} gives {value[at]:g} at "
+                f"t={t[frame[at]]:.15g}; give a number from {self._low[row[at]]:g} to {self._high[row[at]]:g}"
+            )
+        # A double-point status has two more states, for a breaker that is moving or faulty.
+        kept = ~self._is_flag[row] | (value == 0) | (value == 1)
+        left_out["a breaker's status was neither 1 nor 0 after the map's scale and offset"] += int(
+            (~kept).sum()
+        )
+        return frame[kept], row[kept], value[kept]
+
+    def _units(self, row: Ints) -> Floats:
+        rows, new = self._map.channels, np.unique(row[np.isnan(self._unit[row])]).tolist()
+        for name in {rows[at].field for at in new}:
+            own = [at for at in new if rows[at].field == name]
+            targets = list(dict.fromkeys(rows[at].target for at in own))
+            try:
+                unit = dict(zip(targets, self._columns.units(name, targets), strict=True))
+            except InputError as error:
+                raise InputError(f"{self._map.name}: {error}") from None
+            self._unit[own] = [unit[rows[at].target] for at in own]
+        return self._unit[row]
+
+    def _account(self, flagged: Counter[tuple[int, float]], kept: int, left_out: Counter[str]) -> None:
+        """Refuse a status that rejects most readings with a code that may as well mean good."""
+        doubtful: Counter[tuple[str, float]] = Counter()
+        for (row, status), count in flagged.items():
+            channel = self._map.channels[row]
+            column = f"column {channel.status!r}" if channel.status else "the quality column"
+            if may_mean_good(status) and not channel.good:
+                doubtful[column, status] += count
+                reason = f"of a status such as {status:g} in {column} (if that means good, say so {_HOW})"
+            else:
+                reason = f"they are marked as bad by a status such as {column}"
+            left_out[reason] += count
+        if 2 * doubtful.total() > kept + flagged.total():
+            column, status = doubtful.most_common(1)[0][0]
+            raise InputError(
+                f"{self._map.name}: the status in {column} is mostly {status:g}, which would leave out "
+                f"{doubtful.total():,} of {kept + flagged.total():,} readings; if {status:g} means good, "
+                f"write {status:g} {_HOW}, and if it means bad, write 0 there"
+            )
