@@ -6,7 +6,7 @@ from topowatch.models import MODELS
 from topowatch.options import Options
 from topowatch.tracking.estimator import Estimator
 
-_PAIRWISE = {"auto": "pairwise.joint:Joint", "ep": "pairwise.node_by_node:NodeByNode"}
+_PAIRWISE = {"auto": "pairwise.joint:JointEstimator", "ep": "pairwise.node_by_node:NodeByNode"}
 _ESTIMATORS = {
     **{
         (model, method): home
@@ -16,7 +16,7 @@ _ESTIMATORS = {
     **{("narx", method): "narx.estimator:Narx" for method in MODELS["narx"].methods},
     ("ac", "auto"): "grid.watch:GridWatch",
 }
-_WITHOUT_NETWORK = {"ac": "admittance.estimator:BlindGrid"}
+_WITHOUT_NETWORK = {"ac": "admittance.estimator:AdmittanceEstimator"}
 
 
 def estimator_for(options: Options) -> Estimator:

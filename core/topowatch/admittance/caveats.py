@@ -6,13 +6,13 @@ import numpy as np
 
 from topowatch.admittance.circuits import Circuits
 from topowatch.admittance.injections import Injections
-from topowatch.admittance.stretch import LEAST_FRAMES, MAX_BUSES
+from topowatch.admittance.segment import LEAST_FRAMES, MAX_BUSES
 from topowatch.arrays import Ints
 from topowatch.posterior import Caveat
 from topowatch.tracking.estimator import Readings
 
 _MODEL = "give the grid's model as the network"
-_DOUBTS = {
+_REFUSALS = {
     "few_frames": f"the links cannot be told from fewer than {LEAST_FRAMES} frames with the voltage and "
     f"injection of most buses; give more, or {_MODEL}",
     "constant_states": "the grid hardly moves, or moves in only a few ways, so its links cannot be told; "
@@ -36,9 +36,9 @@ def caveats(injections: Injections, circuits: Circuits, readings: Readings) -> I
             f"the grid moves too little; give a circuit the same id at both ends, or {_MODEL}",
         )
     if (latest := injections.latest) is None:
-        code = injections.doubt or "few_frames"
+        code = injections.refusal or "few_frames"
         if code != "few_frames" or not any(column.branch for column in readings.columns):
-            yield Caveat(code=code, message=_DOUBTS[code])
+            yield Caveat(code=code, message=_REFUSALS[code])
         else:
             yield Caveat(
                 code="circuits_only",

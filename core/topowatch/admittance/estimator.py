@@ -10,7 +10,7 @@ from topowatch.admittance.caveats import caveats
 from topowatch.admittance.circuits import Circuits, total
 from topowatch.admittance.injections import Injections
 from topowatch.admittance.phasors import Phasors, mean
-from topowatch.admittance.stretch import LEAST_FRAMES, link_odds
+from topowatch.admittance.segment import LEAST_FRAMES, link_odds
 from topowatch.arrays import Floats
 from topowatch.options import Options
 from topowatch.posterior import Posterior
@@ -20,7 +20,7 @@ _CIRCUIT_FRAMES = 30  # between looks at the circuits, which are cheap
 _LEAST_LISTED = 1e-3
 
 
-class BlindGrid:
+class AdmittanceEstimator:
     """Finds links from the injections at varied operating points, and from per-circuit currents."""
 
     stepwise = True
@@ -51,7 +51,7 @@ class BlindGrid:
 
     def preview(self, readings: Readings, rng: np.random.Generator) -> Posterior:
         """The last solve's answer; a fit takes too long to repeat for every frame."""
-        if self._injections.doubt is None and self._injections.latest is None and len(readings):
+        if self._injections.refusal is None and self._injections.latest is None and len(readings):
             return deepcopy(self).solve(readings, rng)[0]
         return self._posterior(readings)
 

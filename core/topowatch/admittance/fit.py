@@ -7,10 +7,10 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 from scipy.special import expit, logsumexp
 
+from topowatch.admittance.gauss_newton import fit_admittances
+from topowatch.admittance.graph import Graph, Observations
 from topowatch.admittance.laplace import Laplace
-from topowatch.admittance.problem import Graph, Problem
 from topowatch.admittance.search import candidates, from_scratch, refine
-from topowatch.admittance.steps import settle
 from topowatch.arrays import Bools, Floats
 
 _EFFORT = 15_000  # buses squared, times climbs
@@ -19,7 +19,7 @@ _PATIENCE = 2  # climbs in a row that change nothing
 _CAUTION = 1.3  # divides the log odds, which are those of a Gaussian about one graph
 
 
-class Fit(NamedTuple):
+class LinkPosterior(NamedTuple):
     graph: Graph
     # Each (buses, buses), above the diagonal.
     probability: Floats
@@ -27,29 +27,29 @@ class Fit(NamedTuple):
     weight_sd: Floats
 
 
-def fit(problem: Problem, start: Graph, rng: np.random.Generator, *, afresh: bool) -> Fit:
+def fit(data: Observations, start: Graph, rng: np.random.Generator, *, afresh: bool) -> LinkPosterior:
     """Climbs go wrong in different places, so each region is taken from the climb that did best there."""
-    best = refine(problem, start)
+    best = refine(data, start)
     rivals: list[tuple[Graph, Bools, float]] = []
     fruitless = 0
-    for _ in range(afresh * min(max(round(_EFFORT / problem.buses**2), 1), _MOST_CLIMBS)):
-        linked, other = best.graph.linked, refine(problem, from_scratch(problem, rng))
+    for _ in range(afresh * min(max(round(_EFFORT / data.buses**2), 1), _MOST_CLIMBS)):
+        linked, other = best.graph.linked, refine(data, from_scratch(data, rng))
         if other.merit > best.merit:
             best, other = other, best
-        best = first = settle(problem, best.graph)
+        best = first = fit_admittances(data, best.graph)
         for region in _regions(best.graph, other.graph):
-            tried = settle(problem, _spliced(best.graph, other.graph, region))
+            tried = fit_admittances(data, _spliced(best.graph, other.graph, region))
             if tried.evidence > best.evidence:
                 best, tried = tried, best
             rivals.append(
                 (tried.graph, tried.graph.linked ^ best.graph.linked, tried.evidence - best.evidence)
             )
         if best is not first:
-            best = refine(problem, best.graph)
+            best = refine(data, best.graph)
         fruitless = fruitless + 1 if np.array_equal(best.graph.linked, linked) else 0
         if fruitless == _PATIENCE:
             break
-    return _described(best, rivals)
+    return _link_posterior(best, rivals)
 
 
 def _regions(one: Graph, other: Graph) -> Iterator[Bools]:
@@ -67,9 +67,9 @@ def _spliced(graph: Graph, donor: Graph, region: Bools) -> Graph:
     return spliced._replace(shunt=np.where(region, donor.shunt, graph.shunt))
 
 
-def _described(near: Laplace, rivals: list[tuple[Graph, Bools, float]]) -> Fit:
+def _link_posterior(near: Laplace, rivals: list[tuple[Graph, Bools, float]]) -> LinkPosterior:
     graph, moves = near.graph, near.moves(candidates(near))
-    probability, weight, weight_sd = np.zeros((3, *near.problem.prior.shape))
+    probability, weight, weight_sd = np.zeros((3, *near.data.prior.shape))
     # A link stays, goes, or gives way to a rival.
     fates = np.c_[np.zeros(len(moves.drop)), moves.drop, moves.swap].clip(max=0) / _CAUTION
     fates = np.exp(fates - logsumexp(fates, axis=1, keepdims=True))
@@ -89,14 +89,14 @@ def _described(near: Laplace, rivals: list[tuple[Graph, Bools, float]]) -> Fit:
             rival.series[unweighed]
         )
     _doubt_islands(near, probability, weight, weight_sd)
-    return Fit(graph, probability, weight, weight_sd)
+    return LinkPosterior(graph, probability, weight, weight_sd)
 
 
 def _doubt_islands(near: Laplace, probability: Floats, weight: Floats, weight_sd: Floats) -> None:
     """A part that trades only steady power with the rest shows no link to it, but most likely has one."""
     labels = connected_components(near.graph.linked, directed=False)[1]
     for label in np.unique(labels[labels != np.bincount(labels).argmax()]):
-        across = np.where((labels == label)[:, None] & (labels != label), near.problem.distance, np.inf)
+        across = np.where((labels == label)[:, None] & (labels != label), near.data.distance, np.inf)
         pair = tuple(sorted(np.unravel_index(across.argmin(), across.shape)))
         probability[pair] = max(probability[pair], 0.4)
         weight[pair] = weight_sd[pair] = abs(near.usual)

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from topowatch.admittance.graph import Graph, Observations, compressed
 from topowatch.admittance.phasors import Phasors, independent_share, mean
-from topowatch.admittance.problem import Graph, Problem, compressed
 from topowatch.arrays import Bools, Complexes, Floats, Ints
 
 _WILD = 8  # times the deviation that nine in ten of a channel's readings stay within
@@ -66,20 +66,20 @@ class Sample:
             scaled = filled(self.cells / scale, np.linalg.inv(covariance))
         return scaled * scale
 
-    def problem(self, prior: Floats, graph: Graph | None) -> Problem:
+    def observations(self, prior: Floats, graph: Graph | None) -> Observations:
         """A graph's equations fill the gaps better, and its residual shows what a frame is worth."""
         cells, share, buses = self.guessed, 1.0, len(self.buses)
         if graph is not None:
-            cells = filled(self.cells, strain(graph), self.guessed, self.variance)
+            cells = filled(self.cells, energy_form(graph), self.guessed, self.variance)
             share = independent_share(graph.residual(cells[:buses], cells[buses:]).weighted, cells[buses:])
         power = np.abs(self.centre[buses:]) ** 2 + self.variance[buses:]
         # A filled gap uses up one of its frame's equations.
         frames = max(self.frames - 1 - np.isnan(self.cells).sum() / self.metered.sum(), 1)
         voltage, current = np.split(cells * np.sqrt(share), 2)
-        return compressed(Problem(voltage, current, frames * share, power, self.metered, prior))
+        return compressed(Observations(voltage, current, frames * share, power, self.metered, prior))
 
 
-def strain(graph: Graph) -> Complexes:
+def energy_form(graph: Graph) -> Complexes:
     """The quadratic form that gives a frame's energy from its voltages and currents."""
     equations, nothing = np.c_[-graph.matrix, np.diag(graph.gain)], np.zeros((len(graph.gain), 0), complex)
     return np.asarray(equations.conj().T @ graph.residual(nothing, nothing).precision @ equations)

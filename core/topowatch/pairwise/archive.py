@@ -34,7 +34,7 @@ class Archive:
         own = diagonal(incidence, gram)
         return np.stack([pull - times_weights(incidence, gram, weight) + own * weight[incidence.pair], own])
 
-    def leaning(self, keys: Ints, nodes: int, enough: float) -> Floats:
+    def odds_factor(self, keys: Ints, nodes: int, enough: float) -> Floats:
         """A factor on each pair's odds, for the evidence against it that was too bulky to keep.
 
         It holds where either end has had `enough` responses, and those left no room for the pair.

@@ -6,27 +6,27 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from topowatch.arrays import Bools, Floats, Ints
+from topowatch.pairwise.dataset import frames_needed
 from topowatch.pairwise.engines.incidence import pair_ends
-from topowatch.pairwise.fit import Fit
-from topowatch.pairwise.problem import frames_needed
+from topowatch.pairwise.fit import GraphFit
 from topowatch.posterior import Caveat
 
 _ODD = 25.0  # times the usual noise variance
 _FAINT_Z = 4.0  # the standard errors at which a link is as often missed as found
 
 
-def caveats(fit: Fit, probability: Floats, states: Floats, nodes: Sequence[str]) -> Iterator[Caveat]:
-    problem, links = fit.problem, float(fit.probability.sum())
-    brief = problem.brief
+def caveats(fit: GraphFit, probability: Floats, states: Floats, nodes: Sequence[str]) -> Iterator[Caveat]:
+    dataset, links = fit.dataset, float(fit.probability.sum())
+    brief = dataset.brief
     if brief:
-        yield few_frames(problem.span, len(nodes))
-    if len(apart := _out_of_step(problem.observed.kernel.known)):
+        yield few_frames(dataset.span, len(nodes))
+    if len(apart := _out_of_step(dataset.observed.kernel.known)):
         yield Caveat(
             code="unaligned_nodes",
             message=f"the times of {_some(nodes, apart)} are over a quarter of a frame from the others', so "
             "they make frames of their own, and links there may be missed; set the clocks",
         )
-    if problem.monotonous:
+    if dataset.monotonous:
         yield Caveat(
             code="constant_states",
             message="the states hardly vary, or all vary together, so no neighbour can be told from another "
@@ -34,7 +34,7 @@ def caveats(fit: Fit, probability: Floats, states: Floats, nodes: Sequence[str])
         )
         return
     if not brief and len(
-        dark := np.flatnonzero(~problem.observed.kernel.known[:, -problem.needed // 2 :].any(axis=1))
+        dark := np.flatnonzero(~dataset.observed.kernel.known[:, -dataset.needed // 2 :].any(axis=1))
     ):
         yield Caveat(
             code="missing_states",
@@ -51,19 +51,19 @@ def caveats(fit: Fit, probability: Floats, states: Floats, nodes: Sequence[str])
     if (hidden := fit.hidden_links.sum() / 2) >= 1 + 0.01 * links:
         yield Caveat(
             code="few_responses",
-            message=f"{np.count_nonzero(~problem.informed)} nodes have too few responses, "
+            message=f"{np.count_nonzero(~dataset.informed)} nodes have too few responses, "
             f"and about {hidden:.0f} links among them are not yet found",
         )
-    counts, response = problem.counts[problem.informed], problem.observed.response[problem.informed]
+    counts, response = dataset.counts[dataset.informed], dataset.observed.response[dataset.informed]
     spread = np.einsum("nt,nt->", response, response) - (response.sum(axis=1) ** 2 / counts.clip(1)).sum()
-    if counts @ fit.noise[problem.informed] > 0.6 * spread > 0:
+    if counts @ fit.noise[dataset.informed] > 0.6 * spread > 0:
         yield Caveat(
             code="poor_fit",
             message="links explain little of the responses: they are very noisy, "
             "or the model does not fit them",
         )
-    elif not brief and links >= 1 and not problem.observed.kernel.equal_weights:
-        energy = 2 * problem.responses_per_node * problem.observed.kernel.variance
+    elif not brief and links >= 1 and not dataset.observed.kernel.equal_weights:
+        energy = 2 * dataset.responses_per_node * dataset.observed.kernel.variance
         if (faint := _FAINT_Z * math.sqrt(fit.usual_noise / max(energy, 1e-300))) > 0.35 * fit.median_weight:
             yield Caveat(
                 code="faint_links",
@@ -71,9 +71,9 @@ def caveats(fit: Fit, probability: Floats, states: Floats, nodes: Sequence[str])
                 "more frames would show them",
             )
     odd = (
-        problem.informed
-        & (problem.counts > 0)
-        & (fit.noise > _ODD * fit.usual_noise + (0.01 * problem.scale) ** 2)
+        dataset.informed
+        & (dataset.counts > 0)
+        & (fit.noise > _ODD * fit.usual_noise + (0.01 * dataset.scale) ** 2)
     )
     odd[np.concatenate(pair_ends(fit.keys[(fit.probability > 0.9) & (probability < 0.1)]))] = True
     if not brief and odd.any():

@@ -7,11 +7,11 @@ import numpy as np
 
 from topowatch.arrays import Floats, Ints
 from topowatch.pairwise.archive import Archive
+from topowatch.pairwise.dataset import Dataset
 from topowatch.pairwise.engines.hierarchy import DENSITY, MEDIAN, OFFSET_SHARE
 from topowatch.pairwise.engines.incidence import distinct, pair_ends
 from topowatch.pairwise.engines.regression import summarise, whiten
 from topowatch.pairwise.observed import Candidates, Observed
-from topowatch.pairwise.problem import Problem
 from topowatch.pairwise.search import Search
 
 _SWEEPS = 4  # per chain, at first
@@ -22,8 +22,8 @@ _MAX_ROUNDS = 12
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
-    problem: Problem
+class GraphFit:
+    dataset: Dataset
     keys: Ints
     probability: Floats
     weight: Floats  # given that the link exists
@@ -40,18 +40,18 @@ class Fit:
     @property
     def link_variance(self) -> float:
         """What a median link adds to the variance of a response."""
-        return self.median_weight**2 * self.problem.observed.kernel.variance
+        return self.median_weight**2 * self.dataset.observed.kernel.variance
 
     @cached_property
     def links(self) -> tuple[Candidates, Floats]:
         """The pairs that are likelier than not, and their weights."""
         likely = self.probability >= 0.5
-        return self.problem.observed.candidates(self.keys[likely]), self.weight[likely]
+        return self.dataset.observed.candidates(self.keys[likely]), self.weight[likely]
 
     @cached_property
     def offset(self) -> Floats:
         """Each node's coefficient of the background."""
-        observed = self.problem.observed
+        observed = self.dataset.observed
         residual, trust = observed.trust(*self.links, self.noise, self.usual_noise**0.5)
         weighted = trust * observed.kernel.background
         offset: Floats = (weighted * residual).sum(axis=1) / (
@@ -63,7 +63,7 @@ class Fit:
         """The archive, with the evidence of these frames added."""
         # A fit that leaves an end unexplained may have lost a link. To drop it would bias the rest for good.
         links, background = self.links[0].incidence.keys, observed.kernel.background
-        earlier, loud = self.problem.archive.plausible, self.noise > _LOUD * self.usual_noise
+        earlier, loud = self.dataset.archive.plausible, self.noise > _LOUD * self.usual_noise
         source, target = pair_ends(earlier)
         undecided = earlier[loud[source] | loud[target]]
         keys = np.union1d(self.keys[self.probability > _ARCHIVED_ABOVE], undecided)
@@ -81,44 +81,44 @@ class Fit:
         plausible = self.keys[self.probability > 0.05]
         if len(undecided) <= 2 * observed.nodes:  # they must not pile up at nodes that stay unexplained
             plausible = np.union1d(plausible, undecided)
-        return self.problem.archive.plus(incidence, evidence, responses, plausible, memory)
+        return self.dataset.archive.plus(incidence, evidence, responses, plausible, memory)
 
     def residual(self, observed: Observed, candidates: Candidates, weight: Floats) -> tuple[Floats, Floats]:
         """What `links` leave unexplained in these frames or later ones, and each reading's precision."""
         return observed.unexplained(candidates, weight, self.offset, self.noise)
 
 
-def fit(problem: Problem, rng: np.random.Generator, *, thorough: bool = True) -> Fit:
+def fit(dataset: Dataset, rng: np.random.Generator, *, thorough: bool = True) -> GraphFit:
     """Unless `thorough`, chains that disagree are not followed by more."""
-    first = _find(problem, rng, convex=True, patience=1)
+    first = _find(dataset, rng, convex=True, patience=1)
     chains = [first, first.fork()]
     chains[1].sample(np.array([0.7, 1.0]))
     for chain in chains:
-        chain.sample(np.ones(_SWEEPS if problem.informed.all() else 3 * _SWEEPS))
-    found = _pool(problem, chains)
+        chain.sample(np.ones(_SWEEPS if dataset.informed.all() else 3 * _SWEEPS))
+    found = _pool(dataset, chains)
     # Two forks of one search share its mistakes. Few frames or a steady design make those likely, and a node
     # far noisier than the rest is how one looks.
-    scarce = problem.responses_per_node < 0.5 * problem.needed
-    unexplained = (found.noise[problem.informed] > 50 * found.usual_noise).any()
+    scarce = dataset.responses_per_node < 0.5 * dataset.needed
+    unexplained = (found.noise[dataset.informed] > 50 * found.usual_noise).any()
     # In a dense game, offsets can stand in for whole neighbourhoods.
-    crowded = problem.observed.kernel.equal_weights and first.chain.shared[OFFSET_SHARE] > 0.25
-    suspect = crowded or (thorough and (scarce or problem.steady or unexplained))
+    crowded = dataset.observed.kernel.equal_weights and first.chain.shared[OFFSET_SHARE] > 0.25
+    suspect = crowded or (thorough and (scarce or dataset.steady or unexplained))
     if suspect or (thorough and found.disputed):
         starts, patience = ((False, True, False), 4) if suspect else ((False, True), 2)
-        chains = [first, *(_find(problem, rng, convex=convex, patience=patience) for convex in starts)]
+        chains = [first, *(_find(dataset, rng, convex=convex, patience=patience) for convex in starts)]
         if crowded:
-            chains.append(_find(problem, rng, convex=True, patience=patience, offsets=False))
+            chains.append(_find(dataset, rng, convex=True, patience=patience, offsets=False))
         for chain in chains:
             chain.sample(np.ones(2 * patience * _SWEEPS))
-        found = _pool(problem, chains)
-    problem.screen.forget()  # a fit outlives its solve
+        found = _pool(dataset, chains)
+    dataset.screen.forget()  # a fit outlives its solve
     return found
 
 
 def _find(
-    problem: Problem, rng: np.random.Generator, *, convex: bool, patience: int, offsets: bool = True
+    dataset: Dataset, rng: np.random.Generator, *, convex: bool, patience: int, offsets: bool = True
 ) -> Search:
-    search = Search(problem, rng, offsets=offsets)
+    search = Search(dataset, rng, offsets=offsets)
     for _ in range(convex * (2 if offsets else _MAX_ROUNDS)):
         search.widen(least=0.0)
         search.descend()
@@ -134,7 +134,7 @@ def _find(
     return search
 
 
-def _pool(problem: Problem, chains: list[Search]) -> Fit:
+def _pool(dataset: Dataset, chains: list[Search]) -> GraphFit:
     keys = chains[0].keys
     if any(chain.keys is not keys for chain in chains):
         keys = distinct(np.concatenate([chain.keys for chain in chains]))
@@ -143,17 +143,17 @@ def _pool(problem: Problem, chains: list[Search]) -> Fit:
         tally[:, keys.searchsorted(chain.keys)] = chain.tally
     # A chain that fits a pair's two ends far worse than another does is stuck there, and has no say.
     noise, (source, target) = np.array([chain.mean_noise for chain in chains]), pair_ends(keys)
-    misfit = np.log(noise) * problem.informed
+    misfit = np.log(noise) * dataset.informed
     misfit = misfit[:, source] + misfit[:, target]
-    heard = misfit <= misfit.min(axis=0) + 2 + 60 / max(problem.responses_per_node, 1)
+    heard = misfit <= misfit.min(axis=0) + 2 + 60 / max(dataset.responses_per_node, 1)
     probability, total, squares = (tallies * heard[:, None]).sum(axis=0) / heard.sum(axis=0)
     apart = np.where(heard, tallies[:, 0], 0).max(axis=0) - np.where(heard, tallies[:, 0], 1).min(axis=0)
     weight = total / np.maximum(probability, 1e-300)
     variance = np.maximum(squares / np.maximum(probability, 1e-300) - weight**2, 0)
     disputed = int(np.count_nonzero(apart > _APART))
     shared = np.mean([chain.chain.shared for chain in chains], axis=0)
-    return Fit(
-        problem,
+    return GraphFit(
+        dataset,
         keys,
         probability,
         weight,

@@ -14,7 +14,7 @@ from topowatch.pairwise.engines.incidence import pair_ends
 from topowatch.pairwise.observed import Observed
 
 
-class Past(NamedTuple):
+class FormerWeight(NamedTuple):
     key: int
     weight: float
     until: float  # the position at which the link may first have changed
@@ -23,14 +23,14 @@ class Past(NamedTuple):
 
 
 @dataclass(frozen=True)
-class History:
-    entries: tuple[Past, ...] = ()  # oldest first
+class LinkHistory:
+    entries: tuple[FormerWeight, ...] = ()  # oldest first
 
-    def plus(self, entries: list[Past]) -> "History":
-        return History((*self.entries, *entries))
+    def plus(self, entries: list[FormerWeight]) -> "LinkHistory":
+        return LinkHistory((*self.entries, *entries))
 
-    def since(self, position: float) -> "History":
-        return History(tuple(past for past in self.entries if past.settled > position))
+    def since(self, position: float) -> "LinkHistory":
+        return LinkHistory(tuple(past for past in self.entries if past.settled > position))
 
     def incidents(self, position: Floats) -> Counter[int]:
         """How many links changed at each frame. One whose time is vague joins a sharper one that it spans."""

@@ -5,10 +5,10 @@ import scipy
 
 from topowatch.acquisition import decision_improvement
 from topowatch.arrays import Bools, Floats
+from topowatch.pairwise.change_scan import ChangeScan
 from topowatch.pairwise.engines.changepoints import AFTER, BEFORE, FRAME, LOG_ODDS, LONE_LOG_ODDS
 from topowatch.pairwise.engines.incidence import pair_ends
-from topowatch.pairwise.fit import Fit
-from topowatch.pairwise.review import Review
+from topowatch.pairwise.fit import GraphFit
 
 # A missed change costs far more than a question, so one is looked into long before it would be announced.
 _SUSPICION = np.log(300.0)
@@ -17,31 +17,31 @@ _UNWATCHED = 0.3  # the doubt about a link when neither end has given a response
 _WATCH = 3  # that while, in multiples of the frames needed
 
 
-def improvement(fit: Fit, review: Review | None, unseen: Bools) -> Floats:
+def improvement(fit: GraphFit, scan: ChangeScan | None, unseen: Bools) -> Floats:
     """`unseen` marks the (nodes, frames) whose responses a reply would bring."""
-    problem, nodes = fit.problem, len(unseen)
+    dataset, nodes = fit.dataset, len(unseen)
     if not unseen.any():
         return np.zeros(nodes)
     precision = (
-        unseen / np.where(problem.informed, fit.noise, np.minimum(fit.noise, fit.usual_noise))[:, None]
+        unseen / np.where(dataset.informed, fit.noise, np.minimum(fit.noise, fit.usual_noise))[:, None]
     )
-    enough = np.minimum(unseen.sum(axis=1) / (0.6 * min(problem.needed, unseen.shape[1])), 1)
+    enough = np.minimum(unseen.sum(axis=1) / (0.6 * min(dataset.needed, unseen.shape[1])), 1)
     gain: Floats = fit.hidden_links * enough * _attraction(fit)
 
-    incidence, design = problem.observed.candidates(fit.keys)
+    incidence, design = dataset.observed.candidates(fit.keys)
     separation = np.abs(fit.weight[incidence.pair]) * np.sqrt(
         (design**2 * precision[incidence.node]).sum(axis=1)
     )
     settles = decision_improvement(fit.probability[incidence.pair], separation)
-    watched = problem.observed.seen[:, -_WATCH * problem.needed :].sum(axis=1) > 0
+    watched = dataset.observed.seen[:, -_WATCH * dataset.needed :].sum(axis=1) > 0
     unwatched = ~(watched[incidence.node] | watched[incidence.neighbour]) * enough[incidence.node]
     gain += np.bincount(
         incidence.node, settles + _UNWATCHED * unwatched * fit.probability[incidence.pair], nodes
     )
 
-    if review is not None:
-        incidence, design = review.candidates
-        found = review.found[:, incidence.pair]
+    if scan is not None:
+        incidence, design = scan.candidates
+        found = scan.found[:, incidence.pair]
         after = np.arange(unseen.shape[1]) >= found[FRAME, :, None]
         energy = (design**2 * after * precision[incidence.node]).sum(axis=1)
         # A change that is likely but not yet sure enough to announce is as open as any question can be.
@@ -53,12 +53,12 @@ def improvement(fit: Fit, review: Review | None, unseen: Bools) -> Floats:
     return gain
 
 
-def _attraction(fit: Fit) -> Floats:
+def _attraction(fit: GraphFit) -> Floats:
     """What a node's known links say of its unknown ones, where it has few responses to say more.
 
     Where degrees vary widely, many known links mark a hub. In a mesh they mean that few are left.
     """
-    informed, nodes = fit.problem.informed, len(fit.noise)
+    informed, nodes = fit.dataset.informed, len(fit.noise)
     if informed.sum() < 3 or informed.all():
         return np.ones(nodes)
     degree = np.bincount(np.concatenate(pair_ends(fit.keys)), np.tile(fit.probability >= 0.5, 2), nodes)
@@ -78,5 +78,5 @@ def _attraction(fit: Fit) -> Floats:
     ]
     # Links cluster, so those of a neighbour are the likelier to be shown by later replies anyway.
     left *= np.where(known > 0, 0.75, 1.0)
-    attraction: Floats = (left / left[~informed].mean()) ** (1 / (1 + fit.problem.counts))
+    attraction: Floats = (left / left[~informed].mean()) ** (1 / (1 + fit.dataset.counts))
     return attraction

@@ -11,17 +11,17 @@ from topowatch.options import Options
 from topowatch.pairwise.archive import Archive
 from topowatch.pairwise.belief import belief
 from topowatch.pairwise.caveats import few_frames
-from topowatch.pairwise.detector import Detector
+from topowatch.pairwise.change_scan import ChangeScan, scan_for_changes
+from topowatch.pairwise.cusum import Cusum
+from topowatch.pairwise.dataset import Dataset, frames_needed
 from topowatch.pairwise.engines.changepoints import BEFORE, BEFORE_SD, EARLIEST, FRAME, LATEST, PROBABILITY
 from topowatch.pairwise.engines.incidence import Evidence, arrange, pair_ends
-from topowatch.pairwise.fit import Fit, fit
-from topowatch.pairwise.frozen import has_moved, without_frozen
-from topowatch.pairwise.history import History, Past
+from topowatch.pairwise.fit import GraphFit, fit
+from topowatch.pairwise.history import FormerWeight, LinkHistory
 from topowatch.pairwise.kernels import kernel_for
 from topowatch.pairwise.misfit import misfit
 from topowatch.pairwise.observed import Observed
-from topowatch.pairwise.problem import Problem, frames_needed
-from topowatch.pairwise.review import Review, review
+from topowatch.pairwise.phases import has_moved, without_frozen
 from topowatch.posterior import Posterior
 from topowatch.tracking.estimator import Readings, Shift
 
@@ -34,17 +34,17 @@ _LARGE = 1000
 _NODES_PER_FRAME = 100  # of rest after such a solve: among so many links, some alarm is always ringing
 
 
-class Joint:
+class JointEstimator:
     """One weight per pair, fitted against both ends' responses at once."""
 
     stepwise = False
 
     def __init__(self, options: Options) -> None:
         self._options = options
-        self._archive, self._history = Archive(), History()
-        self._detector = Detector()
+        self._archive, self._history = Archive(), LinkHistory()
+        self._cusum = Cusum()
         self._phasors, self._moved = options.model.state == ("angle_rad",), np.zeros(0, bool)
-        self._fit: Fit | None = None
+        self._fit: GraphFit | None = None
         self._block: list[Floats] = []
         self._retired = 0
         self._since_solve = 0
@@ -61,11 +61,11 @@ class Joint:
         values = np.concatenate(self._block, axis=2)
         self._block.clear()
         nodes = len(frame.nodes)
-        if nodes > _LARGE and not self._detector.nodes:
+        if nodes > _LARGE and not self._cusum.nodes:
             return self._since_solve >= frames_needed(nodes)
-        if self._detector.nodes != nodes:
+        if self._cusum.nodes != nodes:
             return True
-        alarmed = self._detector.alarmed(self._as_read(values))
+        alarmed = self._cusum.alarmed(self._as_read(values))
         if nodes > _LARGE and self._since_solve < nodes / _NODES_PER_FRAME:
             return False
         due = self._since_news / (2 if nodes > _LARGE else 6)
@@ -77,19 +77,19 @@ class Joint:
         if self._phasors:
             self._moved = has_moved(readings.values[0], self._moved)
         # A solve that only guides the next request is soon followed by another, so it may be quick.
-        thorough, shifts = not self._detector.nodes, list[Shift]()
-        found, reviewed = self._examine(readings, rng, thorough)
-        if not thorough and _sure(reviewed).any():
+        thorough, shifts = not self._cusum.nodes, list[Shift]()
+        found, scan = self._examine(readings, rng, thorough)
+        if not thorough and _sure(scan).any():
             # A chain that is stuck on a wrong link sees that link drift. Rule this out before announcing.
             thorough = True
-            found, reviewed = self._examine(readings, rng, thorough)
+            found, scan = self._examine(readings, rng, thorough)
         for _ in range(_MAX_PASSES):
-            if reviewed is not None and _sure(reviewed).any():
-                shifts += self._commit(reviewed, readings)
-                found, reviewed = self._examine(readings, rng, thorough)
+            if scan is not None and _sure(scan).any():
+                shifts += self._commit(scan, readings)
+                found, scan = self._examine(readings, rng, thorough)
         self._fit, self._since_solve = found, 0
-        self._detector.expect(found)
-        return replace(self._posterior(found, reviewed, readings), provisional=not thorough), shifts
+        self._cusum.expect(found)
+        return replace(self._posterior(found, scan, readings), provisional=not thorough), shifts
 
     def preview(self, readings: Readings, rng: np.random.Generator) -> Posterior:
         nodes, frames = len(readings.nodes), len(readings) + self._retired
@@ -98,12 +98,12 @@ class Joint:
         early = nodes > _LARGE and frames < frames_needed(nodes)
         if early and frames < frames_needed(nodes) / 2:
             return replace(Posterior.blank(nodes), warnings=[few_frames(frames, nodes)])
-        return self._posterior(fit(self._problem(readings), rng, thorough=not early), None, readings)
+        return self._posterior(fit(self._dataset(readings), rng, thorough=not early), None, readings)
 
     def retire(self, readings: Readings) -> None:
         self._retired += len(readings)
-        if self._fit is not None and not self._fit.problem.monotonous:
-            observed = self._observed(readings, self._fit.problem.observed.ceiling)
+        if self._fit is not None and not self._fit.dataset.monotonous:
+            observed = self._observed(readings, self._fit.dataset.observed.ceiling)
             self._archive = self._fit.fold(observed, _MEMORY * self._options.held)
         self._history = self._history.since(readings.position[-1])
 
@@ -116,7 +116,7 @@ class Joint:
         return {
             "archive": [archive.keys, *archive.evidence, archive.responses, archive.plausible],
             "history": self._history.entries,
-            "detector": self._detector.memory(),
+            "detector": self._cusum.memory(),
             "moved": self._moved,
             "block": self._block,
             "counts": [self._retired, self._since_solve, self._since_news],
@@ -125,8 +125,8 @@ class Joint:
     def recall(self, memory: dict[str, Any], readings: Readings) -> None:
         keys, gram, pull, responses, plausible = memory["archive"]
         self._archive = Archive(arrange(keys, len(responses)), Evidence(gram, pull), responses, plausible)
-        self._history = History(tuple(Past(*past) for past in memory["history"]))
-        self._detector.recall(memory["detector"])
+        self._history = LinkHistory(tuple(FormerWeight(*past) for past in memory["history"]))
+        self._cusum.recall(memory["detector"])
         self._moved, self._block = memory["moved"], memory["block"]
         self._retired, self._since_solve, self._since_news = memory["counts"]
 
@@ -151,30 +151,30 @@ class Joint:
     def _observed(self, readings: Readings, ceiling: Floats | None = None) -> Observed:
         return self._history.correct(self._as_read(readings.values, ceiling), readings.position)
 
-    def _problem(self, readings: Readings) -> Problem:
-        return Problem.of(self._observed(readings), self._archive, self._options.executor)
+    def _dataset(self, readings: Readings) -> Dataset:
+        return Dataset.of(self._observed(readings), self._archive, self._options.executor)
 
     def _examine(
         self, readings: Readings, rng: np.random.Generator, thorough: bool
-    ) -> tuple[Fit, Review | None]:
-        found = fit(self._problem(readings), rng, thorough=thorough)
-        return found, review(found, self._history.incidents(readings.position))
+    ) -> tuple[GraphFit, ChangeScan | None]:
+        found = fit(self._dataset(readings), rng, thorough=thorough)
+        return found, scan_for_changes(found, self._history.incidents(readings.position))
 
-    def _commit(self, reviewed: Review, readings: Readings) -> list[Shift]:
+    def _commit(self, scan: ChangeScan, readings: Readings) -> list[Shift]:
         """Forget the past of each link that has surely changed."""
-        sure = _sure(reviewed)
-        keys, found = reviewed.candidates.incidence.keys[sure], reviewed.found[:, sure]
+        sure = _sure(scan)
+        keys, found = scan.candidates.incidence.keys[sure], scan.found[:, sure]
         frames = found[[EARLIEST, FRAME, LATEST]].astype(int)
-        pasts = map(Past, keys.tolist(), found[BEFORE].tolist(), *readings.position[frames].tolist())
+        pasts = map(FormerWeight, keys.tolist(), found[BEFORE].tolist(), *readings.position[frames].tolist())
         self._history = self._history.plus(list(pasts))
         self._archive = self._archive.without(keys, keys[found[BEFORE] != 0])
         self._since_news = 0
         columns = *pair_ends(keys), readings.t[frames[1]], found[BEFORE], found[BEFORE_SD]
         return list(map(Shift, *(column.tolist() for column in columns)))
 
-    def _posterior(self, found: Fit, reviewed: Review | None, readings: Readings) -> Posterior:
-        return belief(found, reviewed, readings, ripe=len(readings) + self._retired >= found.problem.needed)
+    def _posterior(self, found: GraphFit, scan: ChangeScan | None, readings: Readings) -> Posterior:
+        return belief(found, scan, readings, ripe=len(readings) + self._retired >= found.dataset.needed)
 
 
-def _sure(reviewed: Review | None) -> Bools:
-    return np.zeros(0, bool) if reviewed is None else reviewed.found[PROBABILITY] >= _SURE
+def _sure(scan: ChangeScan | None) -> Bools:
+    return np.zeros(0, bool) if scan is None else scan.found[PROBABILITY] >= _SURE

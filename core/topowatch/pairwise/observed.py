@@ -79,7 +79,7 @@ class Observed:
         residual = self.residual(candidates, weight)
         if not self._complete:
             noise = _own_noise(residual, self._unknown(candidates.incidence, weight), self.seen, noise, floor)
-        return residual, _tame(residual, self.coverage(candidates.incidence, weight, noise), floor)
+        return residual, _winsorise(residual, self.coverage(candidates.incidence, weight, noise), floor)
 
     @cached_property
     def _complete(self) -> bool:
@@ -148,7 +148,7 @@ def _own_noise(residual: Floats, unknown: Floats, seen: Bools, noise: Floats, fl
 
 
 @compiled
-def _tame(residual: Floats, trust: Floats, floor: float) -> Floats:
+def _winsorise(residual: Floats, trust: Floats, floor: float) -> Floats:
     """Judged against the node's own bulk, so that a link that is not yet found does not look wild."""
     squares = np.empty(residual.shape[1])
     for i in range(len(residual)):

@@ -11,8 +11,8 @@ import numpy as np
 from topowatch.arrays import Bools, Floats, Ints
 from topowatch.inference.compiled import compiled
 from topowatch.pairwise.engines.incidence import pair_keys
+from topowatch.pairwise.engines.ranking import rank_pairs, rank_rows
 from topowatch.pairwise.kernels import Kernel
-from topowatch.pairwise.ranking import rank_pairs, rank_rows
 
 TILE = 1000  # nodes. A tile is also read down its columns, which a power of two would make slow.
 KEPT_BYTES = 2**30  # enough for the norms of all pairs of 11,000 nodes

@@ -6,16 +6,16 @@ from copy import copy
 import numpy as np
 
 from topowatch.arrays import Floats, Ints
+from topowatch.pairwise.dataset import Dataset
 from topowatch.pairwise.engines import hierarchy
 from topowatch.pairwise.engines.descent import lasso, refit
 from topowatch.pairwise.engines.edge_sampler import DECISIVE
 from topowatch.pairwise.engines.exchange import exchange
 from topowatch.pairwise.engines.hierarchy import DENSITY, MEDIAN, SPREAD, Chain, Hyperprior
 from topowatch.pairwise.engines.incidence import Evidence, diagonal, distinct, pair_keys
+from topowatch.pairwise.engines.noise import LEVELS, NoisePrior, learn_noise
 from topowatch.pairwise.engines.regression import summarise, whiten
 from topowatch.pairwise.engines.slab import LOG_NORMAL_SHARES
-from topowatch.pairwise.noise import LEVELS, NoisePrior, learn_noise
-from topowatch.pairwise.problem import Problem
 from topowatch.pairwise.screening import TILE, Probe
 
 _NEW_PER_NODE = 6
@@ -25,28 +25,28 @@ _PENALTY = 2.0  # of the lasso, in standard errors
 
 
 class Search:
-    def __init__(self, problem: Problem, rng: np.random.Generator, *, offsets: bool = True) -> None:
+    def __init__(self, dataset: Dataset, rng: np.random.Generator, *, offsets: bool = True) -> None:
         """Without `offsets`, the links must account for the mean response."""
-        self.problem, self._rng, self._offsets = problem, rng, offsets
-        observed, nodes = problem.observed, problem.observed.nodes
-        self._kernel, self._levels = observed.kernel, LEVELS * problem.scale**2
-        spread = np.einsum("nt,nt->n", observed.response, observed.response) / np.maximum(problem.counts, 1)
-        noise = np.where(problem.counts > 0, spread, problem.scale**2).clip(
-            self._levels[0], 100 * problem.scale**2
+        self.dataset, self._rng, self._offsets = dataset, rng, offsets
+        observed, nodes = dataset.observed, dataset.observed.nodes
+        self._kernel, self._levels = observed.kernel, LEVELS * dataset.scale**2
+        spread = np.einsum("nt,nt->n", observed.response, observed.response) / np.maximum(dataset.counts, 1)
+        noise = np.where(dataset.counts > 0, spread, dataset.scale**2).clip(
+            self._levels[0], 100 * dataset.scale**2
         )
-        ridge = noise / self._offset_variance(problem.typical_weight)
+        ridge = noise / self._offset_variance(dataset.typical_weight)
         shared = np.array(
-            [problem.typical_weight, 0.6, hierarchy.prior_density(nodes), 0.01, *LOG_NORMAL_SHARES]
+            [dataset.typical_weight, 0.6, hierarchy.prior_density(nodes), 0.01, *LOG_NORMAL_SHARES]
         )
         self.chain = Chain(np.empty(0), noise, ridge, shared)
         self.candidates = observed.candidates(np.empty(0, np.int64))
         self.tally: Floats = np.zeros((3, 0))
         self.mean_noise, self.hidden_links = (
             noise,
-            np.full(nodes, shared[DENSITY] * np.count_nonzero(~problem.informed)),
+            np.full(nodes, shared[DENSITY] * np.count_nonzero(~dataset.informed)),
         )
         every = pair_keys(*np.triu_indices(nodes if nodes <= _SMALL else 0, 1))
-        self._always = np.concatenate([every, problem.archive.keys, observed.changed])
+        self._always = np.concatenate([every, dataset.archive.keys, observed.changed])
         self._noise_prior: NoisePrior | None = None
         self._rivalled = np.empty(
             0, np.int64
@@ -74,13 +74,13 @@ class Search:
 
     def widen(self, *, least: float | None = None, with_rivals: bool = False) -> bool:
         """Choose the candidates anew, and say whether a pair that was not among them looks like a link."""
-        observed, chain, old, slab = self.problem.observed, self.chain, self.keys, self.slab
+        observed, chain, old, slab = self.dataset.observed, self.chain, self.keys, self.slab
         residual, trust = observed.trust(
             self.candidates, chain.weight, chain.noise, self.noise_prior.usual**0.5
         )
         probe = Probe.of(residual, trust, self._kernel.background, chain.noise, chain.ridge)
         least = min(math.log(_KEPT_ABOVE / chain.shared[DENSITY]), 0.0) if least is None else least
-        screened = self.problem.screen.pairs(probe, slab, _NEW_PER_NODE, least)
+        screened = self.dataset.screen.pairs(probe, slab, _NEW_PER_NODE, least)
         linked = chain.weight != 0
         parts = [old[linked | (self.tally[0] > _KEPT_ABOVE)], screened.keys, self._always]
         if with_rivals:
@@ -92,7 +92,7 @@ class Search:
         del self.candidates  # first, so that its memory serves the next
         self.candidates = observed.candidates(keys)
         self._sums = summarise(*self.candidates, self._kernel.background, observed.response, trust)
-        self._folded = self.problem.archive.evidence_for(self.candidates.incidence)
+        self._folded = self.dataset.archive.evidence_for(self.candidates.incidence)
         return screened.best + math.log(chain.shared[DENSITY]) > DECISIVE / 3
 
     def descend(self) -> None:
@@ -108,7 +108,7 @@ class Search:
             _PENALTY,
         )
         self.tally = np.zeros((3, len(weight)))
-        if self._kernel.equal_weights and weight.any() and not self.problem.brief:
+        if self._kernel.equal_weights and weight.any() and not self.dataset.brief:
             # The first guess was for three links a node. Weighting by size passes over small errors.
             order = np.sort(weight)
             self.chain.shared[MEDIAN] = order[order.cumsum().searchsorted(order.sum() / 2)]
@@ -126,14 +126,14 @@ class Search:
         )
 
     def sample(self, stiffness: Floats) -> None:
-        problem, equal = self.problem, self._kernel.equal_weights
+        dataset, equal = self.dataset, self._kernel.equal_weights
         hyperprior = Hyperprior(
             self._levels,
             self.noise_prior.log_prior,
             self.noise_prior.hidden_links,
-            problem.informed,
-            problem.archive.leaning(self.keys, len(problem.counts), 0.3 * problem.needed),
-            problem.typical_weight,
+            dataset.informed,
+            dataset.archive.odds_factor(self.keys, len(dataset.counts), 0.3 * dataset.needed),
+            dataset.typical_weight,
             self._offset_variance(self.chain.shared[MEDIAN]),
             # A game's mean payoff counts a node's links. Held exactly, it would freeze the chain.
             0.007 if equal else 1e-6,
@@ -148,21 +148,21 @@ class Search:
         return whiten(self.candidates.incidence, self._sums, self.chain.noise, self.chain.ridge, self._folded)
 
     def _offset_variance(self, weight: float) -> float:
-        variance = (3 * weight) ** 2 if self._kernel.equal_weights else self.problem.scale**2
+        variance = (3 * weight) ** 2 if self._kernel.equal_weights else self.dataset.scale**2
         return float(variance if self._offsets else 1e-4 * variance)
 
     def _learn_noise(self) -> NoisePrior:
-        problem, shared, kernel = self.problem, self.chain.shared, self._kernel
-        uninformed = np.count_nonzero(~problem.informed)
+        dataset, shared, kernel = self.dataset, self.chain.shared, self._kernel
+        uninformed = np.count_nonzero(~dataset.informed)
         by_chance = shared[DENSITY] * max(uninformed - 1, 0)
         return learn_noise(
             self._levels,
             self.chain.noise,
-            problem.counts,
-            problem.informed,
+            dataset.counts,
+            dataset.informed,
             shared[MEDIAN] ** 2 * kernel.variance,
             0.0 if kernel.equal_weights else shared[SPREAD],
-            max((self.hidden_links[~problem.informed].sum() + 10 * by_chance) / (uninformed + 10), 0.01),
+            max((self.hidden_links[~dataset.informed].sum() + 10 * by_chance) / (uninformed + 10), 0.01),
         )
 
     def _rivals(self, residual: Floats, trust: Floats, slab: Floats) -> Ints:
@@ -185,7 +185,7 @@ class Search:
         probe = Probe.of(
             without, trust[nodes], kernel.background[nodes], chain.noise[nodes], chain.ridge[nodes]
         )
-        found = self.problem.screen.rivals(nodes, probe, slab, np.maximum(0.7 * strength[ends] - 4, 2.0))
+        found = self.dataset.screen.rivals(nodes, probe, slab, np.maximum(0.7 * strength[ends] - 4, 2.0))
         kept = self._known_rivals if size > TILE else found[:0]
         self._known_rivals = distinct(np.concatenate([kept, found]))
         return self._known_rivals

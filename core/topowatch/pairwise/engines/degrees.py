@@ -25,9 +25,9 @@ class Degrees(NamedTuple):
 
 @compiled
 def count_degrees(
-    incidence: Incidence, weight: Floats, density: float, leaning: Floats, counted: Bools
+    incidence: Incidence, weight: Floats, density: float, odds_factor: Floats, counted: Bools
 ) -> Degrees:
-    """`leaning` is a factor on each pair's odds."""
+    """`odds_factor` is a factor on each pair's odds."""
     mean = max(density * (len(counted) - 1), 0.5)
     counts, of_node = np.empty(len(counted) + 1), np.zeros(len(counted), np.int64)
     expected = _STRENGTH * (_SHAPE / (_SHAPE + mean)) ** _SHAPE
@@ -38,7 +38,7 @@ def count_degrees(
         of_node[i] += weight[incidence.pair[end]] != 0
     for node in range(len(counted)):
         counts[of_node[node]] += counted[node]
-    return Degrees(leaning * density / (1 - density), mean, counted, of_node, counts)
+    return Degrees(odds_factor * density / (1 - density), mean, counted, of_node, counts)
 
 
 @compiled_step

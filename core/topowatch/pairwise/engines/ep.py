@@ -47,14 +47,14 @@ class SpikeSlab(NamedTuple):
         return SpikeSlab(self.log_odds + log_bayes_factor, self.mean + gain * surprise, gain * variance)
 
 
-class Fit(NamedTuple):
+class EpFit(NamedTuple):
     posterior: SpikeSlab
     noise_sd: float
 
 
 def expectation_propagation(
     design: Floats, response: Floats, prior: SpikeSlab, noise_sd: float | None = None
-) -> Fit:
+) -> EpFit:
     """Fit `response` (samples,) by `design` (coefficients, samples). With no `noise_sd`, estimate it."""
     samples, count = len(response), len(design)
     size = float(np.sqrt(np.mean(response**2))) or 1.0
@@ -96,7 +96,7 @@ def expectation_propagation(
         shift = step * new_shift + (1 - step) * site_mean / site_variance
         site_variance = 1 / (step * new_precision + (1 - step) / site_variance)
         site_mean = shift * site_variance
-    return Fit(posterior, size * float(np.sqrt(noise)))
+    return EpFit(posterior, size * float(np.sqrt(noise)))
 
 
 def _project(system: Floats, site_variance: Floats, noise: float) -> tuple[Floats, Floats]:

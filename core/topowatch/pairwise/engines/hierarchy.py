@@ -42,7 +42,7 @@ class Hyperprior(NamedTuple):
         Floats  # (levels,) how many unseen links that noise stands for, at a node with few responses
     )
     informed: Bools  # per node: whether it has enough responses to show all of its links
-    leaning: Floats  # per pair: a factor on its prior odds
+    odds_factor: Floats  # per pair: a factor on its prior odds
     typical_weight: float
     offset_variance: float  # of the background's coefficient, where there is one
     usual_offset: float  # the share of that variance that every node is allowed
@@ -87,7 +87,9 @@ def run(
         noise += chain.noise
         evidence = whiten(incidence, sums, chain.noise, chain.ridge, folded)
         counted = hyperprior.informed if stiff > 0.5 else np.zeros(nodes, np.bool_)
-        degrees = count_degrees(incidence, chain.weight, chain.shared[DENSITY], hyperprior.leaning, counted)
+        degrees = count_degrees(
+            incidence, chain.weight, chain.shared[DENSITY], hyperprior.odds_factor, counted
+        )
         sweep(
             incidence,
             evidence,

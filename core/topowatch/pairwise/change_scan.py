@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from topowatch.arrays import Floats
+from topowatch.pairwise.corroboration import corroborate_change
+from topowatch.pairwise.dataset import Dataset
 from topowatch.pairwise.engines.changepoints import (
     AFTER,
     BEFORE,
@@ -17,11 +19,9 @@ from topowatch.pairwise.engines.changepoints import (
     find_changes,
 )
 from topowatch.pairwise.engines.incidence import distinct
-from topowatch.pairwise.fit import Fit
+from topowatch.pairwise.fit import GraphFit
 from topowatch.pairwise.observed import WILD, Candidates
-from topowatch.pairwise.problem import Problem
 from topowatch.pairwise.screening import Probe, Screen
-from topowatch.pairwise.witness import bear_out_change
 
 # A control room turns off a tool that cries wolf, so a change out of the blue needs about 23 nats.
 _INCIDENTS_PER_FRAME = 1e-7
@@ -30,24 +30,24 @@ _MIN_FRAMES_AFTER = 4
 _SUSPECT = 5.0  # the log Bayes factor, on the newest frames alone, at which a pair is tested as an addition
 
 
-class Review(NamedTuple):
+class ChangeScan(NamedTuple):
     candidates: Candidates
     found: Floats  # by the rows of `changepoints`
 
 
-def testable_frames(problem: Problem) -> range:
+def testable_frames(dataset: Dataset) -> range:
     """Where a change can be told. Until the links are known, a difference may be a mere correction."""
-    frames = 0 if problem.monotonous else problem.observed.seen.shape[1]
+    frames = 0 if dataset.monotonous else dataset.observed.seen.shape[1]
     return range(
-        max(1, math.ceil(0.4 * problem.needed - problem.span + frames)), frames - _MIN_FRAMES_AFTER + 1
+        max(1, math.ceil(0.4 * dataset.needed - dataset.span + frames)), frames - _MIN_FRAMES_AFTER + 1
     )
 
 
-def review(fit: Fit, incidents: Mapping[int, int]) -> Review | None:
+def scan_for_changes(fit: GraphFit, incidents: Mapping[int, int]) -> ChangeScan | None:
     """`incidents` counts the changes already found at each frame. None if the window is too short to tell."""
-    problem, frames = fit.problem, fit.problem.observed.seen.shape[1]
-    observed, nodes = problem.observed, problem.observed.nodes
-    if not (testable := testable_frames(problem)):
+    dataset, frames = fit.dataset, fit.dataset.observed.seen.shape[1]
+    observed, nodes = dataset.observed, dataset.observed.nodes
+    if not (testable := testable_frames(dataset)):
         return None
     first, last = testable.start, testable.stop
     candidates, weight = fit.links
@@ -75,7 +75,7 @@ def review(fit: Fit, incidents: Mapping[int, int]) -> Review | None:
     piecewise = np.zeros((3, len(incidence.keys)))
     piecewise[1:, incidence.keys.searchsorted(candidates.incidence.keys)] = weight
 
-    by_end = problem.archive.on_each_end(incidence, piecewise[1])
+    by_end = dataset.archive.on_each_end(incidence, piecewise[1])
     earlier = np.array([np.bincount(incidence.pair, part, len(incidence.keys)) for part in by_end], float)
 
     links = max(len(weight), nodes / 2)
@@ -90,5 +90,5 @@ def review(fit: Fit, incidents: Mapping[int, int]) -> Review | None:
     found[BEFORE, (found[AFTER] != 0) & (np.abs(found[BEFORE]) < 5 * found[BEFORE_SD])] = 0
     for pair in np.flatnonzero(found[PROBABILITY]):
         ends = np.flatnonzero(incidence.pair == pair)
-        found[PROBABILITY, pair] *= bear_out_change(fit, series, ends, found[:, pair], by_end[:, ends])
-    return Review(tested, found)
+        found[PROBABILITY, pair] *= corroborate_change(fit, series, ends, found[:, pair], by_end[:, ends])
+    return ChangeScan(tested, found)

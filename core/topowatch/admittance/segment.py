@@ -1,4 +1,4 @@
-"""What the injections over one stretch of time say of the links, or why they say nothing."""
+"""What the injections over one segment of time say of the links, or why they say nothing."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logit
 
-from topowatch.admittance.fit import Fit, fit
+from topowatch.admittance.fit import LinkPosterior, fit
+from topowatch.admittance.graph import Graph, Observations
 from topowatch.admittance.likelihood import Noise, Residual, inverse, root
 from topowatch.admittance.phasors import Phasors
-from topowatch.admittance.problem import Graph, Problem
-from topowatch.admittance.sample import Sample, filled, strain
+from topowatch.admittance.sample import Sample, energy_form, filled
 from topowatch.admittance.search import from_scratch, refine
 from topowatch.arrays import Bools, Complexes, Floats
 
@@ -31,37 +31,37 @@ class CannotTell(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class Stretch:
+class Segment:
     """Indices are among `sample.buses`."""
 
     sample: Sample  # only its buses and centre are kept
-    fit: Fit
+    fit: LinkPosterior
     frames: int
     variance: Floats  # of each voltage, then of each current
     loud: Bools
 
     @cached_property
-    def _strain(self) -> Complexes:
-        return strain(self.fit.graph)
+    def _energy_form(self) -> Complexes:
+        return energy_form(self.fit.graph)
 
     def reference(self) -> Complexes:
         voltage = np.zeros(self.sample.buses[-1] + 1, complex)
         voltage[self.sample.buses] = self.sample.centre[: len(self.sample.buses)]
         return voltage
 
-    def surprise(self, phasors: Phasors) -> float:
+    def misfit(self, phasors: Phasors) -> float:
         """One frame's energy against what noise alone gives. It must be turned to `reference`."""
         cells = self._cells(phasors)
         if (equations := self.sample.metered.sum() - np.isnan(cells).sum()) < self.sample.metered.sum() / 3:
             return np.nan
-        frame = filled(cells, self._strain, None, 100 * self.variance)[:, 0]
-        return float(np.vdot(frame, self._strain @ frame).real / equations)
+        frame = filled(cells, self._energy_form, None, 100 * self.variance)[:, 0]
+        return float(np.vdot(frame, self._energy_form @ frame).real / equations)
 
     def residual(self, phasors: Phasors) -> Residual:
-        cells = filled(self._cells(phasors), self._strain, None, 100 * self.variance)
+        cells = filled(self._cells(phasors), self._energy_form, None, 100 * self.variance)
         return self.fit.graph.residual(*np.split(cells, 2))
 
-    def blame(self, phasors: Phasors, ends: np.ndarray) -> Floats:
+    def unexplained_flow(self, phasors: Phasors, ends: np.ndarray) -> Floats:
         """How much the unexplained current varies that only this pair of these can carry, against noise."""
         residual = self.residual(phasors)
         incidence = np.eye(len(residual.matrix))[ends[0]] - np.eye(len(residual.matrix))[ends[1]]
@@ -89,13 +89,19 @@ class Stretch:
         }
 
     @classmethod
-    def recall(cls, memory: dict[str, Any]) -> "Stretch":
+    def recall(cls, memory: dict[str, Any]) -> "Segment":
         centre, series, shunt, gain = (
             memory[name][0] + 1j * memory[name][1] for name in ("centre", "series", "shunt", "gain")
         )
         graph = Graph(memory["ends"], series, shunt, gain, Noise(*memory["noise"]))
         sample = Sample(memory["buses"], memory["metered"], centre, np.zeros((len(centre), 0), complex))
-        return cls(sample, Fit(graph, *memory["links"]), memory["frames"], memory["variance"], memory["loud"])
+        return cls(
+            sample,
+            LinkPosterior(graph, *memory["links"]),
+            memory["frames"],
+            memory["variance"],
+            memory["loud"],
+        )
 
     def _cells(self, phasors: Phasors) -> Complexes:
         buses, metered = self.sample.buses, self.sample.metered[:, None]
@@ -104,31 +110,31 @@ class Stretch:
 
 
 def learn(
-    sample: Sample, last: Stretch | None, before: Stretch | None, rng: np.random.Generator, *, afresh: bool
-) -> Stretch:
-    """`last` is a place to start from, and `before` the grid as it was until this stretch began."""
+    sample: Sample, last: Segment | None, before: Segment | None, rng: np.random.Generator, *, afresh: bool
+) -> Segment:
+    """`last` is a place to start from, and `before` the grid as it was until this segment began."""
     buses = len(sample.buses)
     if buses > MAX_BUSES:
         raise CannotTell("too_many_buses")
     if sample.frames < LEAST_FRAMES or sample.metered.sum() < 3:
         raise CannotTell("few_frames")
-    prior, was = _carried(sample, before)
-    problem = sample.problem(prior, None)
-    if _patterns(problem) < min(8, buses / 4):
+    prior, was = _prior_from(sample, before)
+    data = sample.observations(prior, None)
+    if _patterns(data) < min(8, buses / 4):
         raise CannotTell("constant_states")
     same = last and all(
         np.array_equal(*pair) for pair in zip(_layout(last.sample), _layout(sample), strict=True)
     )
-    graph = last.fit.graph if last and same else from_scratch(problem, rng)
+    graph = last.fit.graph if last and same else from_scratch(data, rng)
     for _ in range(2 * bool(np.isnan(sample.cells).mean() > 1e-4)):
-        graph = refine(sample.problem(prior, graph), graph).graph
-    if (problem := sample.problem(prior, graph)).frames < _LEAST_WORTH:
+        graph = refine(sample.observations(prior, graph), graph).graph
+    if (data := sample.observations(prior, graph)).frames < _LEAST_WORTH:
         raise CannotTell("constant_states")
-    found = fit(problem, graph, rng, afresh=afresh if same else buses <= _QUICK_BUSES)
+    found = fit(data, graph, rng, afresh=afresh if same else buses <= _QUICK_BUSES)
     # A link's past speaks for it only while it may still have the weight that it had.
     gone = (prior > 0) & (found.weight + 3 * found.weight_sd < was / 2)
     found.probability[gone] = expit(logit(found.probability[gone]) + link_odds(buses) - prior[gone])
-    return Stretch(sample, found, sample.frames, sample.variance, _judged(problem, found))
+    return Segment(sample, found, sample.frames, sample.variance, _check_fit(data, found))
 
 
 def link_odds(nodes: int) -> float:
@@ -139,7 +145,7 @@ def _layout(sample: Sample) -> tuple[np.ndarray, ...]:
     return sample.buses, sample.metered
 
 
-def _carried(sample: Sample, before: Stretch | None) -> tuple[Floats, Floats]:
+def _prior_from(sample: Sample, before: Segment | None) -> tuple[Floats, Floats]:
     """Each pair's prior log odds, and its former weight."""
     prior = np.full((len(sample.buses),) * 2, link_odds(len(sample.buses)))
     weight = np.zeros_like(prior)
@@ -151,34 +157,32 @@ def _carried(sample: Sample, before: Stretch | None) -> tuple[Floats, Floats]:
     return prior, weight
 
 
-def _patterns(problem: Problem) -> int:
+def _patterns(data: Observations) -> int:
     """In how many independent ways the injections vary."""
-    if not np.median(problem.distance.min(axis=1)) > 1e-18 or not np.median(problem.variance) > 1e-18:
+    if not np.median(data.distance.min(axis=1)) > 1e-18 or not np.median(data.variance) > 1e-18:
         return 0
-    moving = problem.metered & ~problem.idle
-    scaled = problem.current[moving] / np.sqrt(problem.variance[moving, None] * problem.frames)
+    moving = data.metered & ~data.idle
+    scaled = data.current[moving] / np.sqrt(data.variance[moving, None] * data.frames)
     return int(np.count_nonzero(np.linalg.svd(scaled, compute_uv=False) ** 2 > 0.05))
 
 
-def _judged(problem: Problem, found: Fit) -> Bools:
+def _check_fit(data: Observations, found: LinkPosterior) -> Bools:
     """Refuse a fit that the data hardly support. Doubt the links among the buses that it fits badly."""
-    graph, moving = found.graph, problem.metered & ~problem.idle
+    graph, moving = found.graph, data.metered & ~data.idle
     firm = (found.probability > 0.9) & (found.weight_sd < 0.25 * found.weight)
-    unexplained = graph.noise.current[moving] / problem.variance[moving]
-    noise = np.median(graph.noise.voltage) * (1 + np.sqrt(problem.buses / problem.frames)) ** 2
-    modes = np.count_nonzero(
-        np.linalg.svd(problem.voltage, compute_uv=False) ** 2 > 1.5 * noise * problem.frames
-    )
+    unexplained = graph.noise.current[moving] / data.variance[moving]
+    noise = np.median(graph.noise.voltage) * (1 + np.sqrt(data.buses / data.frames)) ** 2
+    modes = np.count_nonzero(np.linalg.svd(data.voltage, compute_uv=False) ** 2 > 1.5 * noise * data.frames)
     # Current noise is judged beside the quieter sensors', and only where it outweighs the voltages'.
-    relative = graph.noise.current / (problem.power + np.median(problem.power))
+    relative = graph.noise.current / (data.power + np.median(data.power))
     loud = moving & (relative > _LOUD * np.quantile(relative[moving], 0.3))
     loud &= graph.noise.current > np.abs(graph.matrix) ** 2 @ graph.noise.voltage
     loud |= graph.noise.voltage > _LOUD * np.quantile(graph.noise.voltage, 0.3)
-    if firm.sum() < 0.7 * (problem.metered.sum() - 1) or modes < min(problem.buses / 6, 8):
+    if firm.sum() < 0.7 * (data.metered.sum() - 1) or modes < min(data.buses / 6, 8):
         raise CannotTell("faint_links")
     if np.median(unexplained) > 0.3 or loud.mean() > 1 / 3:
         raise CannotTell("poor_fit")
-    doubted = loud | ~problem.metered
+    doubted = loud | ~data.metered
     np.minimum(found.probability, _UNSURE, out=found.probability, where=doubted & doubted[:, None])
     np.minimum(found.probability, _DOUBTED, out=found.probability, where=loud | loud[:, None])
     return np.asarray(loud)

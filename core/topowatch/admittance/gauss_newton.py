@@ -2,26 +2,26 @@
 
 import numpy as np
 
+from topowatch.admittance.graph import Graph, Observations
 from topowatch.admittance.laplace import Laplace
-from topowatch.admittance.problem import Graph, Problem
 from topowatch.arrays import Bools, Complexes, Ints
 
 _GAIN_SD = 0.01
 
 
-def settle(problem: Problem, graph: Graph, steps: int = 4) -> Laplace:
+def fit_admittances(data: Observations, graph: Graph, steps: int = 4) -> Laplace:
     """Fit the admittances of these links."""
-    near = Laplace(problem, graph)
+    near = Laplace(data, graph)
     for _ in range(steps):
-        if near.promised < 1:
+        if near.expected_gain < 1:
             break
-        near = Laplace(problem, _line_search(near, near.graph, near.step, 3))
+        near = Laplace(data, _line_search(near, near.graph, near.step, 3))
     return near
 
 
 def with_gains(near: Laplace) -> Graph:
     """One step in the current sensors' steady errors too. Those of the voltages pass into the admittances."""
-    graph, residual, current = near.graph, near.residual, near.problem.current
+    graph, residual, current = near.graph, near.residual, near.data.current
     one, other = graph.elements
     precision, products = (
         np.pad(m, ((0, 1), (0, 0))) for m in (residual.precision, residual.denoised.conj() @ current.T)
@@ -34,7 +34,7 @@ def with_gains(near: Laplace) -> Graph:
         curvature + np.eye(len(slope)) / _GAIN_SD**2, slope + (1 - graph.gain) / _GAIN_SD**2
     )
     tried = graph.moved(near.step - moved @ step)._replace(gain=graph.gain + step)
-    better = tried.residual(near.problem.voltage, current).energy.sum() < residual.energy.sum()
+    better = tried.residual(near.data.voltage, current).energy.sum() < residual.energy.sum()
     # A wrong graph can ask for far more than any sensor is off by.
     return tried if better and np.median(np.abs(tried.gain - 1)) < 3 * _GAIN_SD else graph
 
@@ -44,7 +44,7 @@ def advance(near: Laplace, added: Ints, dropped: Ints, least: float | None) -> G
 
     No link falls below `least` times the usual size, and none of an idle bus below ten times that.
     """
-    graph, buses, usual, residual = near.graph, near.problem.buses, near.usual, near.residual
+    graph, buses, usual, residual = near.graph, near.data.buses, near.usual, near.residual
     cross = residual.gram(graph.elements, added)
     moved = near.covariance @ cross
     curvature = residual.gram(added, added) - cross.conj().T @ moved
@@ -54,7 +54,7 @@ def advance(near: Laplace, added: Ints, dropped: Ints, least: float | None) -> G
     step = free = np.r_[near.step, 0 * slope] + through @ (inverse @ slope)
 
     grown = graph.edited(np.ones(len(graph.series), bool), added, 0 * slope)
-    floor = (least or 0) * np.where(near.problem.idle[grown.ends].any(axis=0), 10, 1)
+    floor = (least or 0) * np.where(near.data.idle[grown.ends].any(axis=0), 10, 1)
     gone = np.isin(np.arange(len(floor)), dropped)
     pinned = gone.copy()
     for turn in range(4 if least else 1):
@@ -71,11 +71,11 @@ def advance(near: Laplace, added: Ints, dropped: Ints, least: float | None) -> G
 def _line_search(
     near: Laplace, graph: Graph, step: Complexes, slack: float, gone: Bools | None = None
 ) -> Graph:
-    problem, tried = near.problem, []
+    data, tried = near.data, []
     for length in (1, 0.5, 0.2):
         moved = graph.moved(length * step)
         moved = moved if gone is None else moved.edited(~gone, graph.ends[:, :0], step[:0])
-        tried.append((float(moved.residual(problem.voltage, problem.current).energy.sum()), moved))
+        tried.append((float(moved.residual(data.voltage, data.current).energy.sum()), moved))
         if tried[-1][0] < near.residual.energy.sum() + slack:
             break
     return min(tried, key=lambda pair: pair[0])[1]

@@ -9,7 +9,7 @@ import scipy
 
 from topowatch.arrays import Bools, Floats, Ints
 from topowatch.pairwise.engines.changepoints import AFTER, BEFORE, FRAME, Series
-from topowatch.pairwise.fit import Fit
+from topowatch.pairwise.fit import GraphFit
 
 _LOUD = 3.0  # times the noise variance of a quiet node
 _UNSETTLED = 6.0  # times a node's earlier variance
@@ -17,32 +17,32 @@ _ATTESTS, _DENIES = 2.0, 4.0  # nats
 _SPARE_FRAMES = 10  # beyond one for each link, to tell the noise by
 
 
-def bear_out_links(fit: Fit) -> Floats:
+def corroborate_links(fit: GraphFit) -> Floats:
     """The probabilities, with a link at a loud node held to what its other end supports."""
-    problem = fit.problem
-    levels = np.sort(fit.noise[problem.informed & (problem.counts > 0)])
+    dataset = fit.dataset
+    levels = np.sort(fit.noise[dataset.informed & (dataset.counts > 0)])
     if (
         not len(levels)
-        or not (loud := problem.informed & (fit.noise > _LOUD * levels[len(levels) // 4])).any()
+        or not (loud := dataset.informed & (fit.noise > _LOUD * levels[len(levels) // 4])).any()
     ):
         return fit.probability
     (incidence, design), weight = fit.links
-    residual, precision = fit.residual(problem.observed, *fit.links)
+    residual, precision = fit.residual(dataset.observed, *fit.links)
     support = support_for(
         weight[incidence.pair, None] * design, residual[incidence.node], precision[incidence.node]
     )
-    pull, own = problem.archive.on_each_end(incidence, weight)
+    pull, own = dataset.archive.on_each_end(incidence, weight)
     support += weight[incidence.pair] * (pull - weight[incidence.pair] * own / 2)
     # A loud end need not support the link, but it must not deny it.
     odds = support + np.where(loud[incidence.node], _DENIES, np.log(50 * fit.density))
-    judges = loud[incidence.neighbour] & problem.informed[incidence.node]
+    judges = loud[incidence.neighbour] & dataset.informed[incidence.node]
     probability = fit.probability.copy()
     np.minimum.at(
         probability,
         fit.keys.searchsorted(incidence.keys[incidence.pair[judges]]),
         scipy.special.expit(odds[judges]),
     )
-    if not problem.observed.kernel.equal_weights:
+    if not dataset.observed.kernel.equal_weights:
         for node in np.flatnonzero(loud):
             ends = slice(incidence.start[node], incidence.start[node + 1])
             pairs = incidence.pair[ends]
@@ -74,9 +74,9 @@ def _disowned(effects: Floats, residual: Floats, precision: Floats) -> Bools:
     return disowned
 
 
-def bear_out_change(fit: Fit, series: Series, ends: Ints, change: Floats, earlier: Floats) -> bool:
+def corroborate_change(fit: GraphFit, series: Series, ends: Ints, change: Floats, earlier: Floats) -> bool:
     """Whether a change can be believed. `earlier` is the archive's pull and precision at `ends`."""
-    problem, nodes, frame = fit.problem, series.incidence.node[ends], int(change[FRAME])
+    dataset, nodes, frame = fit.dataset, series.incidence.node[ends], int(change[FRAME])
     residual, precision = series.residual[nodes], series.precision[nodes]
     squares = np.minimum(residual**2 * precision * (fit.noise[nodes, None] / fit.usual_noise), 1e4)
     counts, before, after = precision > 0, slice(frame), slice(frame, None)
@@ -94,14 +94,14 @@ def bear_out_change(fit: Fit, series: Series, ends: Ints, change: Floats, earlie
     support += change[BEFORE] * (earlier[0] - change[BEFORE] * earlier[1] / 2)
     if (
         counts[:, after].sum(axis=1).min() >= 8
-        and counts[:, before].sum(axis=1).min() >= 0.4 * problem.needed
+        and counts[:, before].sum(axis=1).min() >= 0.4 * dataset.needed
     ):
         return bool(support.min() > 0)
 
     # An end has few readings. A wrong link that drifts out of step then looks like a change: it leaves
     # something unexplained at the other end, and often has a negative weight.
-    clean = (variance(slice(None)) <= 2) | ~problem.informed[nodes]
-    long_seen = counts[:, linked].sum(axis=1).max() >= 3 * problem.needed and support.min() > -_ATTESTS
+    clean = (variance(slice(None)) <= 2) | ~dataset.informed[nodes]
+    long_seen = counts[:, linked].sum(axis=1).max() >= 3 * dataset.needed and support.min() > -_ATTESTS
     positive = min(change[BEFORE], change[AFTER]) >= 0
     return bool(clean.all() and positive and (support.min() > _ATTESTS or long_seen))
 

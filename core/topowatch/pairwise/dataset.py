@@ -19,7 +19,7 @@ def frames_needed(nodes: int) -> int:
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class Dataset:
     observed: Observed
     archive: Archive
     screen: Screen
@@ -33,7 +33,7 @@ class Problem:
     typical_weight: float
 
     @classmethod
-    def of(cls, observed: Observed, archive: Archive, executor: Executor | None = None) -> "Problem":
+    def of(cls, observed: Observed, archive: Archive, executor: Executor | None = None) -> "Dataset":
         kernel, (nodes, frames), needed = observed.kernel, observed.seen.shape, frames_needed(observed.nodes)
         sizes = np.abs(observed.response[observed.response != 0])
         scale = float(np.partition(sizes, len(sizes) * 3 // 4)[len(sizes) * 3 // 4]) if len(sizes) else 1.0

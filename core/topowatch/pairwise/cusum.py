@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from topowatch.arrays import Floats, Ints
-from topowatch.pairwise.fit import Fit
+from topowatch.pairwise.corroboration import support_for
+from topowatch.pairwise.fit import GraphFit
 from topowatch.pairwise.observed import Observed
-from topowatch.pairwise.witness import support_for
 
 _ALARM = 11.0  # nats
 _MOST_PER_READING = 3.0
 
 
-class Detector:
+class Cusum:
     def __init__(self) -> None:
         self._keys: Ints = np.empty(0, np.int64)
         self._weight: Floats = np.empty(0)
@@ -30,7 +30,7 @@ class Detector:
         """How many the last fit had."""
         return len(self._noise)
 
-    def expect(self, fit: Fit) -> None:
+    def expect(self, fit: GraphFit) -> None:
         keys = fit.links[0].incidence.keys
         _, old, new = np.intersect1d(self._keys, keys, assume_unique=True, return_indices=True)
         links = np.zeros(len(keys))

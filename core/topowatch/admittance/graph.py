@@ -13,7 +13,7 @@ _IDLE = 0.01  # of the median bus's variance of current
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class Observations:
     """Phasors are (buses, columns) about their means: the frames, or fewer columns with the same products."""
 
     voltage: Complexes
@@ -91,9 +91,9 @@ class Graph(NamedTuple):
         return self._replace(ends=np.c_[self.ends[:, kept], ends], series=np.r_[self.series[kept], series])
 
 
-def compressed(problem: Problem) -> Problem:
-    buses, columns = problem.voltage.shape
+def compressed(data: Observations) -> Observations:
+    buses, columns = data.voltage.shape
     if columns <= 2 * buses:
-        return problem
-    both = np.conj(np.linalg.qr(np.r_[problem.voltage, problem.current].conj().T, mode="r")).T
-    return replace(problem, voltage=both[:buses], current=both[buses:])
+        return data
+    both = np.conj(np.linalg.qr(np.r_[data.voltage, data.current].conj().T, mode="r")).T
+    return replace(data, voltage=both[:buses], current=both[buses:])
