@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import topowatch
 from topowatch import InputError
 from topowatch.formats.recordings.channels import read_channel_map
-from topowatch.formats.recordings.reader import read_recording
 from topowatch.frames import Column
 from topowatch.models import MODELS
 from topowatch.parsing import parse_options
@@ -22,7 +21,7 @@ def channel_map(rows, model="ac"):
 
 
 @pytest.fixture
-def read(tmp_path):
+def read(read_recording, tmp_path):
     def save_and_read(rows, files, model="sine", **options):
         for name, text in files.items():
             (tmp_path / name).write_text(text)
@@ -139,7 +138,7 @@ def test_named_arrays_go_through_a_map():
     assert topowatch.infer(cells, model="sine", channels=channels).weight[0, 1] == pytest.approx(2, rel=0.01)
 
 
-def test_the_gridstage_export(shared_data):
+def test_the_gridstage_export(read_recording, shared_data):
     folder, rows = shared_data / "gridstage68", []
     for bus in range(1, 69):
         rows.append((f"voltage_magnitude_pu.csv:bus_{bus}", bus, "v_mag_pu", None))
@@ -163,7 +162,7 @@ def test_the_gridstage_export(shared_data):
     )
 
 
-def test_the_shelby_export(shared_data):
+def test_the_shelby_export(read_recording, shared_data):
     path = shared_data / "shelby" / "shelby.csv"
     size, angle = pd.read_csv(path, nrows=0).columns[1:3]
     channels = channel_map(f"{size},1,v_mag_pu,,{3**0.5 / 500e3}\n{angle},1,v_ang_deg\n")

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from topowatch import InputError
-from topowatch.formats.recordings.reader import open_recordings, read_recording
+from topowatch.formats.recordings.reader import open_recordings
 from topowatch.parsing import parse_options
 
 SINE = parse_options("sine")
@@ -50,7 +50,7 @@ def nodes_of(frames):
         "note,branch," + HEADER + "\n".join(f'"two\nlines",,{row}' for row in ROWS),
     ],
 )
-def test_files_as_people_save_them_read_alike(save, text):
+def test_files_as_people_save_them_read_alike(read_recording, save, text):
     frames = read_recording(save(text), SINE)
     assert nodes_of(frames) == ["007", "NA"]
     assert_array_equal(frames.t, [0, 0.5])
@@ -85,17 +85,17 @@ def test_files_as_people_save_them_read_alike(save, text):
         (HEADER + "0.01,a,1,1\n0.02,b,1,1", "no two nodes share a time"),
     ],
 )
-def test_a_bad_file_is_refused_with_its_place_and_cause(save, text, message):
+def test_a_bad_file_is_refused_with_its_place_and_cause(read_recording, save, text, message):
     with pytest.raises(InputError, match=message):
         read_recording(save(text), SINE)
 
 
-def test_a_missing_file_is_named(tmp_path):
+def test_a_missing_file_is_named(read_recording, tmp_path):
     with pytest.raises(InputError, match=r"absent\.csv: No such file"):
         read_recording([tmp_path / "absent.csv"], SINE)
 
 
-def test_the_models_own_checks_name_the_line(save):
+def test_the_models_own_checks_name_the_line(read_recording, save):
     with pytest.raises(InputError, match=r"line 3: offer is 140\.0; give a number from 0 to 100"):
         read_recording(save("t,node,offer,accept,payoff\n0,a,1,2,3\n0,b,140,2,3"), parse_options("ultimatum"))
     with pytest.raises(InputError, match="line 3: action is 'A'; the actions are C, D"):
@@ -103,19 +103,19 @@ def test_the_models_own_checks_name_the_line(save):
 
 
 @pytest.mark.parametrize("columns", ["time", "when=t", "t=a,node=a", 5])
-def test_bad_renames_are_refused(save, columns):
+def test_bad_renames_are_refused(read_recording, save, columns):
     with pytest.raises(InputError, match="NAME=HEADER"):
         read_recording(save(CLEAN), SINE, columns=columns)
 
 
-def test_iso_times_and_degrees(save):
+def test_iso_times_and_degrees(read_recording, save):
     text = "t,node,angle_deg,p_pu\n2024-01-01T01:00:00+01:00,a,90,1\n2024-01-01 00:00:00.25,a,-180,1"
     frames = read_recording(save(text), SINE)
     assert_array_equal(frames.t, [1704067200, 1704067200.25])
     assert_allclose(frames.values[0], [[np.pi / 2, -np.pi]])
 
 
-def test_a_dataframe_with_an_index_and_whole_number_ids():
+def test_a_dataframe_with_an_index_and_whole_number_ids(read_recording):
     when = pd.to_datetime([0, 0, 2, 2], unit="s")
     table = pd.DataFrame({"when": when, "node": [10, 9, 10, 9], "action": ["C", "D", None, "C"], "payoff": 5})
     frames = read_recording([table.set_index(["when", "node"])], GAME, columns={"t": "when"})
@@ -125,7 +125,7 @@ def test_a_dataframe_with_an_index_and_whole_number_ids():
 
 
 @pytest.mark.parametrize("order", [["run", "t"], ["run", "node"], ["t", "node"], ["node", "run"]])
-def test_a_time_that_comes_again_starts_a_series(order):
+def test_a_time_that_comes_again_starts_a_series(read_recording, order):
     rows = [(run, t, node, 0.0, 10.0 * run + t) for run in range(3) for t in range(2) for node in "ab"]
     table = pd.DataFrame(rows, columns=["run", "t", "node", "angle_rad", "p_pu"])
     frames = read_recording([table.sort_values(order, kind="stable")], SINE)
@@ -133,27 +133,27 @@ def test_a_time_that_comes_again_starts_a_series(order):
     assert_array_equal(frames.values[1], [[0, 1, 10, 11, 20, 21]] * 2)
 
 
-def test_a_new_series_keeps_first_rows_that_equal_the_old(save):
+def test_a_new_series_keeps_first_rows_that_equal_the_old(read_recording, save):
     text = "t,node,action,payoff\n0,a,C,0\n0,b,C,0\n1,a,D,0\n1,b,D,0\n0,a,C,0\n0,b,D,0\n1,a,C,0\n2,a,C,0\n"
     frames = read_recording(save(text), GAME)
     assert_array_equal(frames.series, [0, 0, 1, 1, 1])
     assert_array_equal(frames.values[0], [[0, 1, 0, 0, 0], [0, 1, 1, np.nan, np.nan]])
 
 
-def test_within_a_named_series_the_first_value_stands(save):
+def test_within_a_named_series_the_first_value_stands(read_recording, save):
     frames = read_recording(save("series," + HEADER + "10,0,a,3,3\n9,0,a,1,\n9,0,a,2,2"), SINE)
     assert_array_equal(frames.series, [0, 1])
     assert_array_equal(frames.values[:, 0], [[1, 3], [2, 3]])
 
 
-def test_files_join_within_a_quarter_of_a_frame(save):
+def test_files_join_within_a_quarter_of_a_frame(read_recording, save):
     angles, power = "t,node,angle_rad\n0,a,1\n1,a,2\n2,a,3", "t,node,p_pu\n0.2,a,4\n0.9,a,5\n2.4,a,6"
     frames = read_recording(save(angles, power), SINE)
     assert_array_equal(frames.t, [0, 1, 2, 2.4])
     assert_array_equal(frames.values[:, 0], [[1, 2, 3, np.nan], [4, 5, np.nan, 6]])
 
 
-def test_files_that_disagree_are_separate_series(save):
+def test_files_that_disagree_are_separate_series(read_recording, save):
     angles, power = "t,node,angle_rad\n0,a,{}", "t,node,p_pu\n0,a,{}"
     frames = read_recording(save(angles.format(1), angles.format(2), power.format(3), power.format(4)), SINE)
     assert_array_equal(frames.series, [0, 1])

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 import topowatch
 from topowatch import InputError, recorded
 from topowatch.formats.recordings import reader, spool
-from topowatch.formats.recordings.reader import open_recordings, read_recording
+from topowatch.formats.recordings.reader import open_recordings
 from topowatch.parsing import parse_options
 
 SINE = parse_options("sine")
@@ -52,7 +52,7 @@ ORDERS = {
 
 @pytest.mark.parametrize("order", ORDERS)
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
-def test_runs_make_the_same_frames(tmp_path, order, suffix):
+def test_runs_make_the_same_frames(read_recording, tmp_path, order, suffix):
     table, path = ORDERS[order](ring()), tmp_path / f"ring.{suffix}"
     getattr(table, f"to_{suffix}")(path, index=False)
     found, whole = read_recording([path], SINE), read_recording([table], SINE)
@@ -75,7 +75,7 @@ def test_blocks_give_the_same_estimate(tmp_path, monkeypatch, options):
     assert dict(stages)["Reading"] == 1
 
 
-def test_a_bad_cell_far_down_has_its_line(tmp_path):
+def test_a_bad_cell_far_down_has_its_line(read_recording, tmp_path):
     lines = ring().to_csv(index=False).splitlines()
     lines[799] += "x"
     (tmp_path / "ring.csv").write_text("\n".join(lines))
@@ -83,7 +83,7 @@ def test_a_bad_cell_far_down_has_its_line(tmp_path):
         read_recording([tmp_path / "ring.csv"], SINE)
 
 
-def test_a_file_cut_inside_any_line_is_refused(tmp_path):
+def test_a_file_cut_inside_any_line_is_refused(read_recording, tmp_path):
     text, path = ring(12, 3).to_csv(index=False, float_format="%.3e"), tmp_path / "ring.csv"
     last = text.rindex("\n", 0, -1) + 1
     for end in [*range(last - 12, last), *range(last + 1, last + 25, 4)]:

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from topowatch import InputError
-from topowatch.formats.recordings.reader import open_recordings, read_recording
+from topowatch.formats.recordings.reader import open_recordings
 from topowatch.frames import Column
 from topowatch.parsing import parse_options
 
@@ -22,7 +22,7 @@ NOON = 1704110400
 
 
 @pytest.fixture
-def read(tmp_path):
+def read(read_recording, tmp_path):
     def save_and_read(content, options=NARX, **keywords):
         if not isinstance(content, pd.DataFrame):
             (tmp_path / "a").write_bytes(content if isinstance(content, bytes) else content.encode())

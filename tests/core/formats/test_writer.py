@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from topowatch import InputError
-from topowatch.formats.recordings.reader import read_recording
+from topowatch.formats.recordings.reader import open_recordings
 from topowatch.formats.recordings.spool import column_order
 from topowatch.formats.recordings.writer import RecordingWriter
 from topowatch.frames import Column, Frames
@@ -39,7 +39,7 @@ def write(path, *blocks, options=AC):
     with RecordingWriter(path, options.model.fields, options.actions) as writer:
         for block in blocks:
             writer.write(block)
-    return read_recording([path], options)
+    return open_recordings([path], options)[""].select(slice(None))
 
 
 def assert_same(found, frames):
@@ -62,7 +62,9 @@ def frames_of(columns):
 @given(ids=st.lists(IDS, min_size=1, max_size=6, unique=True))
 @example(ids=AWKWARD)
 def test_what_is_written_reads_back_exactly(tmp_path_factory, suffix, ids):
-    frames = frames_of([Column(node, branch) for node in ids for branch in (None, node)])
+    frames = frames_of(
+        [Column(n, branch, device) for n in ids for branch in (None, n) for device in (None, n + "!")]
+    )
     path = tmp_path_factory.mktemp("written") / f"feed.{suffix}"
     assert_same(write(path, frames.select(slice(0, 3)), frames.select(slice(3, None))), frames)
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from topowatch.formats.recordings.reader import read_recording
+from topowatch.formats.recordings.reader import open_recordings
 from topowatch.options import Options
 from topowatch_daemon.cli.main import main
 from topowatch_sim import pmu
@@ -171,7 +171,9 @@ def test_the_simulated_device_gives_back_its_scenario(bridge, tmp_path, form):
     starter = bridge("grid.bin --print-map").stdout
     (tmp_path / "map.csv").write_text(starter.replace(",BUS ", ",").replace(",LINE ", ","))
     bridge("grid.bin --channels map.csv --output out.csv")
-    found = read_recording([tmp_path / "out.csv"], Options.parse("ac", network="ieee39"))
+    found = open_recordings([tmp_path / "out.csv"], Options.parse("ac", network="ieee39"))[""].select(
+        slice(None)
+    )
     grid = simulate("ieee39", seed=3, frames=20, metered=["2"], response="circuits")
     own = [list(zip(grid.nodes, grid.branches, strict=True)).index(column) for column in found.columns]
     wanted = [grid.fields[name][:, own].T for name in ("v_mag_pu", "v_ang_rad", "i_mag_pu", "i_ang_rad")]

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from topowatch import infer
-from topowatch.formats.recordings.reader import read_recording
+from topowatch.formats.recordings.reader import open_recordings
 from topowatch.frames import Frames, as_frames
 from topowatch.options import Options
 from topowatch_daemon.cli.main import main
@@ -79,11 +79,11 @@ def test_a_recorded_feed_replays_to_the_same_changes(
     recording.send_signal(signal.SIGINT)
     assert "Wrote 260 frames" in recording.communicate(timeout=30)[1] and recording.returncode == 0
 
-    kept = read_recording([tmp_path / "feed.csv.gz"], Options.parse("ultimatum"))
+    kept = open_recordings([tmp_path / "feed.csv.gz"], Options.parse("ultimatum"))[""].select(slice(None))
     assert np.isfinite(kept.values[2, :, 1::3]).any()  # these came only in replies
     assert changes(infer(tmp_path / "feed.csv.gz", model="ultimatum").to_dict()) == wanted
     run(f"record --state-dir {tmp_path}/state --output {tmp_path}/journal.csv")
-    journal = read_recording([tmp_path / "journal.csv"], Options.parse("ultimatum"))
+    journal = open_recordings([tmp_path / "journal.csv"], Options.parse("ultimatum"))[""].select(slice(None))
     np.testing.assert_equal(journal.values, kept.values)
     monkeypatch.setattr(replay, "_LINGER_S", 0)  # a feed with every response is asked nothing
     assert play(tmp_path / "feed.csv.gz", "--name again").exit_code == 0

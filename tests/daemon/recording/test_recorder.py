@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from topowatch.formats.recordings.reader import read_recording
+from topowatch.formats.recordings.reader import open_recordings
 from topowatch.options import Options
 from topowatch_daemon.mqtt.messages import Message
 from topowatch_daemon.recording.frame_writer import Recorder
@@ -19,7 +19,7 @@ def recorder(tmp_path):
 def written(recorder, tmp_path):
     def read():
         recorder.close()
-        return read_recording([tmp_path / "feed.csv"], Options.parse("sine"))
+        return open_recordings([tmp_path / "feed.csv"], Options.parse("sine"))[""].select(slice(None))
 
     return read
 
@@ -76,5 +76,5 @@ def test_the_feed_shows_its_model_and_its_actions(tmp_path, first, second, names
         tape.write()
     tape.close()
     options = Options.parse("matrix-game", payoffs="1,2;3,4", actions=names)
-    frames = read_recording([tmp_path / "game.csv"], options)
+    frames = open_recordings([tmp_path / "game.csv"], options)[""].select(slice(None))
     assert (len(frames), frames.values[0, :, -1].tolist(), tape.refused.total()) == (20, [1, 0], 1)

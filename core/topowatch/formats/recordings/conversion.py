@@ -6,7 +6,7 @@ import numpy as np
 
 from topowatch.arrays import Floats, Ints
 from topowatch.errors import InputError
-from topowatch.formats.recordings.channel_map import FIELDS, ChannelMap
+from topowatch.formats.recordings.channel_map import ANGLE_OF, FIELDS, ChannelMap
 from topowatch.formats.recordings.joining import Labelled
 from topowatch.formats.recordings.rows import Columns
 from topowatch.formats.recordings.spool import Series, Spool
@@ -27,6 +27,7 @@ class Conversion:
         self._channel = np.array([columns.channels(n, c.field) for n, c in zip(numbers, rows, strict=True)])
         self._low, self._high = np.array([RANGES.get(c.field, (-LARGEST, LARGEST)) for c in rows]).T
         self._is_flag = np.array([FIELDS[channel.field] in FLAGS for channel in rows])
+        self._is_size = np.array([FIELDS[channel.field] in ANGLE_OF for channel in rows])
         self._unit = np.full(len(rows), np.nan)  # found at a row's first reading, as a bus may lack its base
 
     def convert(self, joined: Labelled, left_out: Counter[str]) -> Labelled:
@@ -38,6 +39,7 @@ class Conversion:
             for batch in series.batches():
                 frame, row, cell = self._unflagged(*series.read(batch), flagged)
                 total += len(row)
+                self._refuse_waveforms(row, cell)
                 frame, row, value = self._checked(
                     series.t[batch], *self._map.convert(frame, row, cell), left_out
                 )
@@ -65,6 +67,19 @@ class Conversion:
         flagged.update(zip(row[bad].tolist(), status.tolist(), strict=True))
         kept = ~is_status & ~bad
         return frame[kept], row[kept], cell[kept]
+
+    def _refuse_waveforms(self, row: Ints, cell: Floats) -> None:
+        """A fault recorder's samples of a sine wave have a mean near 0, and change sign only now and then."""
+        negative = np.bincount(row, cell < 0, len(self._unit)) / np.bincount(row, None, len(self._unit)).clip(
+            32
+        )
+        for at in np.flatnonzero(self._is_size & (np.abs(negative - 0.5) < 0.1)):
+            wave = cell[row == at]
+            if wave[1:] @ wave[:-1] > 0.7 * wave @ wave and abs(wave.mean()) < 0.2 * wave.std():
+                raise InputError(
+                    f"{self._map.name}: column {self._map.channels[at].column!r} swings to both sides of "
+                    "zero, so it is a waveform and no magnitude; export the record's phasors"
+                )
 
     def _checked(
         self, t: Floats, frame: Ints, row: Ints, value: Floats, left_out: Counter[str]

@@ -19,7 +19,7 @@ from topowatch.formats.recordings.series import Readings, settle_jitter, tell_ap
 from topowatch.formats.recordings.spool import Recording, Series, Spool
 from topowatch.formats.tables.cells import alike, natural_order
 from topowatch.formats.tables.table import Source, name_of, read_tables
-from topowatch.frames import MAX_NODES, Column, Frames
+from topowatch.frames import MAX_NODES, Column
 from topowatch.options import Options
 from topowatch.posterior import Caveat
 from topowatch.recorded import Progress
@@ -219,7 +219,3 @@ def _check_usable(names: str, recording: Recording, options: Options) -> None:
         heard |= set(node[column].tolist())
     if len(heard) > 1:
         raise InputError(f"{names}: no two nodes share a time; give the readings of one frame the same t")
-
-
-def read_recording(sources: Sequence[Source], options: Options, *, columns: Renames = None) -> Frames:
-    return open_recordings(sources, options, columns=columns)[""].select(slice(None))

@@ -166,7 +166,7 @@ class Rows:
             self._add(self._columns.channels(number, field), self._checked(name, field))
 
     def _read_mapped(self, channels: ChannelMap, file: str) -> None:
-        """A name in the map is a column of the table, or else a tag, whose cells are in the column `value`."""
+        """A name in the map is a column of the table, or else a tag, with its cells under `value`."""
         table, everywhere = self.table, np.arange(len(self.table.cells))
         self._owner, tags = labels(table, "tag") if "tag" in table.cells else Labels(self._owner, [])
         rows_of = {
@@ -284,8 +284,8 @@ def is_part(label: str) -> bool:
 
 def _has_scans(columns: Iterable[Column], with_angle: Iterable[Column]) -> bool:
     """Whether some device has no angle. Where none has one or a name, the angles may be in another file."""
-    phasors = {column.device or column.node for column in with_angle}
-    return any((c.device or c.node) not in phasors and bool(phasors or c.device) for c in columns)
+    phasors = {(column.node, column.device) for column in with_angle}
+    return any((c.node, c.device) not in phasors and bool(phasors or c.device) for c in columns)
 
 
 def _together(members: Sequence[tuple[int, Ints]]) -> tuple[Ints, Ints]:

@@ -69,7 +69,8 @@ def _rows(message: Any) -> list[Row]:
     if not isinstance(circuits, dict) or not all(isinstance(part, dict) for part in circuits.values()):
         raise InputError("branches must map each circuit's id to its fields")
     shared = {key: message[key] for key in ("t", "node", "device", "series") if key in message}
-    parts = [message, *(shared | fields | {"branch": branch} for branch, fields in circuits.items())]
+    own = [message] if message.keys() - {*shared, "id"} or not circuits else []
+    parts = [*own, *(shared | fields | {"branch": branch} for branch, fields in circuits.items())]
     return (
         [row for part in parts for row in _spread(part, "t")] if isinstance(shared.get("t"), list) else parts
     )

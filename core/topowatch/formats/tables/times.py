@@ -68,8 +68,6 @@ def _by_pattern(text: "pd.Series[str]", form: str) -> "pd.Series[pd.Timestamp]":
     """Many programs write a fraction of a second only where there is one."""
     whole = re.sub("%S[.,]%f", "%S", form)
     try:
-        if "%" not in form:
-            raise ValueError("it has no directive")
         exact, *others = (
             pd.to_datetime(text, format=pattern, utc=True, errors="coerce").dt.as_unit("us")
             for pattern in (form, whole, whole.replace("%S", "%S.%f"))

@@ -16,7 +16,10 @@ def read_workbook(path: str, file: IO[bytes], layout: Selector) -> Iterator[Tabl
 
     try:
         book = CalamineWorkbook.from_filelike(file)
-        sheets = {name: book.get_sheet_by_name(name).to_python(False) for name in book.sheet_names}
+        sheets = {
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+            for name in book.sheet_names
+        }
     except CalamineError:
         raise InputError(
             f"{path}: this is a zip archive, or a workbook that is damaged or locked; "

@@ -6,33 +6,30 @@ from typing import Any
 
 import click
 import msgspec
-import numpy as np
 
+from topowatch.errors import InputError
 from topowatch.network import Network
 from topowatch.options import Options, id_list
+from topowatch.parsing import parse_options
+from topowatch.recorded import Progress
 from topowatch_daemon.cli.estimate_table import Terminal, some
-
-_FRAMES = 60  # from the start of the recording
+from topowatch_daemon.cli.progress import meter
 
 
 def run(
     files: Sequence[Path], model: str, columns: str | None, metered: str | None, as_json: bool, **given: Any
-) -> None:
-    options = Options.parse(model, **given)
+) -> dict[str, Any]:
+    options = parse_options(model, **given)
     assert options.network
     report = _ids(options.network)
     if files or metered:
-        from topowatch.formats.recordings.reader import open_recordings
-        from topowatch.grid.check import check
-
-        first = None
-        if files:
-            recording = open_recordings(files, options, columns=columns)[""]
-            first = recording.select(np.flatnonzero(recording.series == recording.series[0])[:_FRAMES])
-        report |= check(options.network, first, id_list("metered", metered) if metered else None)
+        with meter(files, compiling=not as_json) as progress:
+            report |= _findings(
+                files, options, columns, id_list("metered", metered) if metered else None, progress
+            )
     if as_json:
         click.echo(msgspec.json.encode(report))
-        return
+        return report
     terminal = Terminal()
     if "problems" not in report:
         terminal.table(report["nodes"], {"id": "s", "name": "s", "base_kv": "g"})
@@ -40,6 +37,34 @@ def run(
     terminal.say(f"{len(report['nodes'])} buses and {len(report['branches'])} branches")
     if "problems" in report:
         _print_findings(terminal, report, recorded=bool(files))
+    return report
+
+
+def _findings(
+    files: Sequence[Path],
+    options: Options,
+    columns: str | None,
+    metered: Sequence[str] | None,
+    progress: Progress | None,
+) -> dict[str, Any]:
+    from topowatch.formats.recordings.reader import open_recordings
+    from topowatch.formats.recordings.timing import Timing
+    from topowatch.grid.check import check
+
+    assert options.network
+    if not files:
+        return check(options.network, None, metered)
+    recording = open_recordings(files, options, columns=columns, progress=progress)[""]
+    timing = Timing(recording, metered)
+    if not len(sample := timing.sample()):
+        raise InputError("the recording has no reading from the buses in --metered; check their ids")
+    found = check(options.network, sample, metered)
+    messages = [
+        ("left_out", f"{n:,} readings were left out because {why}") for why, n in recording.left_out.items()
+    ]
+    messages += [(warning["code"], warning["message"]) for warning in recording.warnings]
+    of_file = [{"code": code, "node": None, "branch": None, "message": text} for code, text in messages]
+    return found | {"problems": [*timing.problems(), *of_file, *found["problems"]]}
 
 
 def _ids(network: Network) -> dict[str, Any]:
@@ -68,11 +93,11 @@ def _print_findings(terminal: Terminal, report: dict[str, Any], *, recorded: boo
     for problem in report["problems"]:
         terminal.say(f"Problem ({problem['code']}): {problem['message']}", "yellow")
     if recorded and not report["problems"]:
-        terminal.say("No problem found with units, signs, ratios or clocks.")
+        terminal.say("No problem found with units, signs, ratios, clocks or losses.")
     for change in report["changes"]:
-        terminal.say(
-            f"Not as modelled: the branch from {change['source']} to {change['target']} is {change['kind']}"
-        )
+        source, target, kind = change["source"], change["target"], change["kind"]
+        what = f"bus {source}" if kind == "split" else f"the branch from {source} to {target}"
+        terminal.say(f"Not as modelled: {what} is {kind}")
     unseen = [entry["branch"] for entry in report["unobservable"]]
     seen = len(report["branches"]) - len(unseen)
     terminal.say(f"{len(report['metered'])} buses are metered, and show the status of {seen} branches.")
@@ -85,3 +110,14 @@ def _print_findings(terminal: Terminal, report: dict[str, Any], *, recorded: boo
             for site in report["measure_next"]
         ]
         terminal.table(rows, {"bus": "s", "branches revealed": "s"})
+    if hideable := report.get("hideable"):
+        terminal.say(f"One false device could hide a trip of {len(hideable)} circuits.", "bold")
+        by_device: dict[str, list[str]] = {}
+        for circuit in hideable:
+            by_device.setdefault(circuit["device"], []).append(circuit["branch"])
+        rows = [{"device": device, "could hide": some(branches)} for device, branches in by_device.items()]
+        terminal.table(rows, {"device": "s", "could hide": "s"})
+    if sites := report.get("protect_next"):
+        terminal.say("Where an independent device would expose the most of those trips, in turn", "bold")
+        rows = [{"bus": site["node"], "branches protected": some(site["protects"])} for site in sites]
+        terminal.table(rows, {"bus": "s", "branches protected": "s"})
