@@ -95,6 +95,7 @@ def test_an_events_time_twice_is_one_run(read, runs):
     recording = read(stamped(np.tile(np.sort(np.r_[0:40, 5:40:10]), runs)))
     assert_array_equal(recording.t, np.tile(np.arange(40), runs))
     assert_array_equal(recording.series, np.repeat(range(runs), 40))
+    assert values(recording)[0, 0, 4:7].tolist() == [4, 6, 7]
     assert recording.left_out.total() == 2 * 4 * runs
 
 

@@ -17,7 +17,7 @@ _STAMP_UNITS = {1.0: "second", 60.0: "minute"}
 
 
 class Readings(NamedTuple):
-    """A table's readings, in the order of its rows."""
+    """A table's readings. Of two for one channel and time, the first stands."""
 
     t: Floats  # per row
     owner: Ints  # per row: the node or the tag that it is about. A wide table has one owner
@@ -66,11 +66,16 @@ def tell_apart(readings: Readings, *, grid: bool, labelled: bool) -> tuple[list[
     few = len(later) < _FEW * len(readings.row)
     runs = _runs(readings, later, earlier, _previous(stamp), step)
     restarted = len(np.unique(readings.owner[step < 0])) > 0.75 * len(np.unique(readings.owner))
+    # An event's time comes twice, and the state after it stands. Not so a whole second that comes twice.
+    first = readings.row[earlier]
+    lone = (step[readings.row[later]] == 0) & ((step[first] == 0) | (turn[before[first]] == 0))
+    order = np.argsort(np.isin(np.arange(len(readings.row)), earlier[lone & (not labelled)]), kind="stable")
+    events = Readings(t, readings.owner, *(part[order] for part in readings[2:]))
     if not labelled and 0 < runs[-1] <= turn[np.isfinite(t)].max() and (restarted or not few):
         many = f"time starts again {runs[-1]:,} times, so the rows were read as that many separate series"
-        return [part for _, part in readings.split(runs)], many * bool(runs[-1] >= _MANY_SERIES)
+        return [part for _, part in events.split(runs)], many * bool(runs[-1] >= _MANY_SERIES)
     if few:
-        return [readings], ""
+        return [events], ""
 
     stamps, most = np.unique(t[readings.row]), int(turn[readings.row].max()) + 1
     unit = _STAMP_UNITS.get(np.diff(stamps).min(initial=np.inf)) if not (stamps % 1).any() else None

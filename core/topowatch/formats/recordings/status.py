@@ -19,7 +19,7 @@ STATE_TEXT = (
     r"|missing|unknown|unavailable|(in.)?transit|intermediate)\b[^0-9]*"
 )
 # A channel map has said that the column holds numbers, so there any word is such a state.
-ANY_STATE_TEXT = rf"{STATE_TEXT}|[^0-9]+"
+ANY_STATE_TEXT = f"{STATE_TEXT}|[^0-9\N{FULLWIDTH DIGIT ZERO}-\N{FULLWIDTH DIGIT NINE}]+"
 
 _C37_118 = "c37.118"
 _STAT = "perhaps c37.118"  # no map can list it, since spaces separate what it lists
