@@ -11,13 +11,16 @@ import numpy as np
 
 from topowatch.errors import InputError
 from topowatch.formats.recordings.channel_map import ChannelMap
-from topowatch.formats.recordings.conversion import Conversion
+from topowatch.formats.recordings.columns import Columns
 from topowatch.formats.recordings.headers import RecordingLayout, Renames
 from topowatch.formats.recordings.joining import Labelled, continued, join_files, overlay
-from topowatch.formats.recordings.rows import Columns, Rows, is_part
+from topowatch.formats.recordings.mapped_rows import Conversion, MappedRows
+from topowatch.formats.recordings.plain_rows import LongRows, WideRows
+from topowatch.formats.recordings.rows import Rows, is_part
 from topowatch.formats.recordings.series import Readings, settle_jitter, tell_apart
 from topowatch.formats.recordings.spool import Recording, Series, Spool
 from topowatch.formats.tables.cells import alike, natural_order
+from topowatch.formats.tables.layout import blamed_on
 from topowatch.formats.tables.table import Source, name_of, read_tables
 from topowatch.frames import MAX_NODES, Column
 from topowatch.options import Options
@@ -135,10 +138,8 @@ class _File:
         return True
 
     def _tell_apart(self, rows: Rows, readings: Readings, *, grid: bool, labelled: bool) -> list[Readings]:
-        try:
+        with blamed_on(f"{rows.table.name}, column {rows.table.called('t')!r}"):
             runs, warning = tell_apart(readings, grid=grid, labelled=labelled)
-        except InputError as error:
-            raise InputError(f"{rows.table.name}, column {rows.table.called('t')!r}: {error}") from None
         self._warn(rows, warning)
         return runs
 
@@ -158,14 +159,15 @@ def _read(
     """A file in runs of `size` bytes, or whole for -1. Nothing if it must be read whole."""
     options, files = layout.options, dict[str, _File]()
     for table in read_tables(source, layout, size, on_read, options.delimiter):
-        rows = Rows(table, columns, layout)
-        file = files.setdefault(table.name, _File(rows.is_mapped))
-        if size < 0:
+        form = LongRows if "node" in table.cells else MappedRows if options.channels else WideRows
+        rows = form(table, columns, layout)
+        file = files.setdefault(table.name, _File(form is MappedRows))
+        if size < 0 and isinstance(rows, LongRows):
             rows.check_spelling()
         if not file.add(rows, spool, whole=size < 0, grid=options.model.electrical and bool(options.network)):
             return []
         nodes = {column.node for own in file.columns.values() for column in own}
-        if size > 0 and "node" in table.cells and not rows.as_written and any(alike(nodes)):
+        if size > 0 and form is LongRows and not rows.as_written and any(alike(nodes)):
             return []
     if not any(file.names or file.is_mapped for file in files.values()):
         raise InputError(

@@ -2,13 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
 import pandas as pd
 
-from topowatch.arrays import Bools
+from topowatch.arrays import Bools, Ints
 from topowatch.errors import InputError
 
 _ABSENT = ("NA", "N/A", "#N/A", "<NA>", "NaN", "-NaN", "Null", "None")
@@ -102,12 +103,28 @@ class Table:
         if bad.any():
             row = int(bad.argmax())
             if column is not None:
-                cause = f"{column} is {str(self.cells[column].iloc[row]).strip()[:40]!r}; {cause}"
+                cause = f"{column} is {self.quoted(column, row)}; {cause}"
             raise self.error(row, cause)
+
+    def quoted(self, column: str, row: int) -> str:
+        return repr(str(self.cells[column].iloc[row]).strip()[:40])
+
+    def taken(self, rows: Ints | None) -> "Table":
+        """Some of the rows, which keep their places in messages; all for None."""
+        return self if rows is None else replace(self, cells=self.cells.iloc[rows])
 
     def called(self, column: str) -> str:
         """A column's own header."""
         return self.header[self.places[column]].strip()
+
+
+@contextmanager
+def blamed_on(place: str) -> Iterator[None]:
+    """Put the place before the message of an `InputError`."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
 
 
 def folded(name: str) -> str:

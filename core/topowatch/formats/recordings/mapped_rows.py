@@ -1,29 +1,96 @@
-"""A channel map's cells as readings, once files are joined: one may hold another's status or phases."""
+"""Tables that are read through a channel map.
 
-from collections import Counter
+One file may hold another's status or phases, so the cells are kept raw until the files have been joined.
+A raw channel is twice the number of the map's row for a value, and one more for a status that marks the
+value as bad.
+"""
+
+from collections import Counter, defaultdict
 
 import numpy as np
+import pandas as pd
 
 from topowatch.arrays import Floats, Ints
 from topowatch.errors import InputError
-from topowatch.formats.recordings.channel_map import ANGLE_OF, FIELDS, ChannelMap
+from topowatch.formats.recordings.channel_map import ANGLE_OF, FIELDS, ChannelMap, is_angle
+from topowatch.formats.recordings.columns import Columns
+from topowatch.formats.recordings.headers import RecordingLayout, cell_name, own_columns
 from topowatch.formats.recordings.joining import Labelled
-from topowatch.formats.recordings.rows import Columns
+from topowatch.formats.recordings.rows import Rows, has_scans
 from topowatch.formats.recordings.spool import Series, Spool
-from topowatch.formats.recordings.status import may_mean_good
+from topowatch.formats.recordings.status import (
+    ANY_STATE_TEXT,
+    good_values,
+    is_bad,
+    may_mean_good,
+    status_numbers,
+)
+from topowatch.formats.tables.cells import labels
+from topowatch.formats.tables.layout import blamed_on
 from topowatch.frames import FLAGS, LARGEST, RANGES
 
 _HOW = "in the channel map's column `good`"
 
 
+class MappedRows(Rows):
+    """A name in the map is a column of the table, or else a tag, whose cells are in the column `value`."""
+
+    def _read(self, layout: RecordingLayout) -> None:
+        table, channels = self.table, self._options.channels
+        everywhere, rows_of = np.arange(len(table.cells)), dict[str, Ints]()
+        if tagged := "tag" in table.cells:
+            self._owner, tags = labels(table, "tag")
+            rows_of = {
+                tags[at]: rows for at, rows in pd.Series(everywhere).groupby(self._owner).indices.items()
+            }
+        located = channels.locate([*map(table.called, own_columns(table)), *rows_of], layout.file)
+        only_status = not any(own for own, _ in located)
+
+        def find(name: str, rows: Ints) -> tuple[str, Ints]:
+            return ("value", rows_of[name]) if name in rows_of else (cell_name(name), rows)
+
+        # The raw channels and their rows, by how the cells are read, so that many tags take few steps.
+        values: dict[tuple[str, str], dict[int, Ints]] = defaultdict(dict)
+        states: dict[tuple[str, tuple[str, ...]], dict[int, Ints]] = defaultdict(dict)
+        for at, (channel, (own, status)) in enumerate(zip(channels.channels, located, strict=True)):
+            rows, good = everywhere, good_values(channel.status, channel.good)
+            if own is not None:
+                self.names.add(channel.column)
+                column, rows = find(own, rows)
+                values[column, channel.field if channel.field in ("action", *FLAGS) else ""][2 * at] = rows
+                if "quality" in table.cells and not channel.status:
+                    states["quality", good][2 * at + 1] = rows
+            # Every device's file may have a STAT of its own, which says nothing of the other files.
+            if status is not None and (own or only_status or ":" in channel.status or status in rows_of):
+                self.names.add(channel.status)
+                column, rows = find(status, rows)
+                states[column, good][2 * at + 1] = rows
+        for (column, kind), members in values.items():
+            raw, rows = _together(members)
+            cells = self._cells(column, kind, ANY_STATE_TEXT, rows if tagged else None)
+            self._add(raw, cells if tagged else cells[rows], rows)
+        for (column, good), members in states.items():
+            raw, rows = _together(members)
+            status = status_numbers(table.taken(rows if tagged else None), column, good)
+            status = np.where(is_bad(status, good), status, np.nan)
+            self._add(raw, status if tagged else status[rows], rows)
+        self.named = {group: set(channels.targets) for group in self.group.names}
+        with_angle = (channel.target for channel in channels.channels if is_angle(channel.field))
+        self.has_scans = self._options.model.electrical and has_scans(channels.targets, with_angle)
+
+
+def _together(members: dict[int, Ints]) -> tuple[Ints, Ints]:
+    return np.repeat(list(members), list(map(len, members.values()))), np.concatenate(list(members.values()))
+
+
 class Conversion:
+    """From raw cells to readings."""
+
     def __init__(self, channels: ChannelMap, columns: Columns, spool: Spool) -> None:
         self._map, self._columns, self._spool = channels, columns, spool
         rows = channels.channels
-        try:
+        with blamed_on(channels.name):
             numbers = columns.number([channel.target for channel in rows])
-        except InputError as error:
-            raise InputError(f"{channels.name}: {error}") from None
         self._channel = np.array([columns.channels(n, c.field) for n, c in zip(numbers, rows, strict=True)])
         self._low, self._high = np.array([RANGES.get(c.field, (-LARGEST, LARGEST)) for c in rows]).T
         self._is_flag = np.array([FIELDS[channel.field] in FLAGS for channel in rows])
@@ -101,10 +168,8 @@ class Conversion:
         for name in {rows[at].field for at in new}:
             own = [at for at in new if rows[at].field == name]
             targets = list(dict.fromkeys(rows[at].target for at in own))
-            try:
+            with blamed_on(self._map.name):
                 unit = dict(zip(targets, self._columns.units(name, targets), strict=True))
-            except InputError as error:
-                raise InputError(f"{self._map.name}: {error}") from None
             self._unit[own] = [unit[rows[at].target] for at in own]
         return self._unit[row]
 
