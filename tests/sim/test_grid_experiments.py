@@ -1,6 +1,6 @@
 import pytest
 
-from topowatch_sim.experiments.grid_trials import BEFORE, Tally, Trial, score
+from topowatch_sim.experiments.grid.trials import BEFORE, Tally, Trial, score
 
 
 def opened(*branches, probability=0.95):
@@ -34,9 +34,9 @@ def test_a_tally_pools_its_trials():
 
 @pytest.mark.extras
 def test_the_peers_find_a_plain_trip():
-    pytest.importorskip("power_grid_model", reason="needs the benchmark extra: pip install '.[benchmark]'")
     from topowatch_sim.ac import Settings
-    from topowatch_sim.experiments import grid_peers, least_squares
+    from topowatch_sim.experiments import grid_peers
+    from topowatch_sim.experiments.grid import least_squares
 
     scenario = Trial().draw(1)
     line = int(scenario.changes[0]["branch"]) - 1

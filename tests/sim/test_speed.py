@@ -22,7 +22,7 @@ def test_the_state_estimator_agrees_with_the_readings():
 
 
 @pytest.mark.parametrize(
-    ("line", "message"), [("speed --rows fast", "no row 'fast'"), ("accuracy --rows obs", "for speed alone")]
+    ("line", "message"), [("speed --rows fast", "no row 'fast'"), ("accuracy --rows obs", "for grid and speed alone")]
 )
 def test_rows_are_checked(tmp_path, line, message):
     result = CliRunner().invoke(main, [*line.split(), "--output", str(tmp_path)])

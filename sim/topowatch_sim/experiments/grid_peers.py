@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from topowatch_sim.ac import AcScenario
-from topowatch_sim.experiments.grid_trials import BEFORE, Score, Tally, Trial, attempt, score
-from topowatch_sim.experiments.least_squares import residual_test
+from topowatch_sim.experiments.grid.least_squares import residual_test
+from topowatch_sim.experiments.grid.trials import BEFORE, Score, Tally, Trial, attempt, score
 from topowatch_sim.experiments.markdown import figure, table
 from topowatch_sim.experiments.plan import Plan
 

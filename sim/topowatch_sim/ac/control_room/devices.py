@@ -183,7 +183,7 @@ class Rtus:
         self._sent = self._measure(self._exact(true, 0 * every, every), every)
 
     def scan(self, first: int, true: Exact, lies: Sequence[Lie], status: Floats) -> Scans:
-        """The scans in these frames, which span less than a period. `status` overrides an end's, or is NaN."""
+        """The scans in frames that span less than a period. `status` overrides an end's, or is NaN."""
         frame = np.floor(self._next_s * self._rate).astype(int) - first
         due = frame < len(true.voltage)
         column = np.flatnonzero(due[self.columns.bus])

@@ -93,7 +93,7 @@ class ControlRoom:
             for events in steps:
                 plant.happen(self.frame, list(events))
                 plant.fork().run(np.array([self.frame]))  # the swing's first peak
-                if not within_band(plant, _EMERGENCY_PU):
+                if not within_band(plant, self.model, _EMERGENCY_PU):
                     return False
         except Collapse:
             return False

@@ -1,6 +1,9 @@
 """Today's grid, drawn from a planning case."""
 
 from contextlib import suppress
+from copy import deepcopy
+from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +21,7 @@ _LOSSES = 0.02  # of the load
 _SWITCH_PU_PER_MVA = 1e-7  # a closed switch's true reactance: 1e-5 pu on 100 MVA
 _VOLTAGE_BAND = (0.88, 1.12)
 _OUTSIDE_BAND = 0.005  # the share of the buses that may be
+_BINDING = (1.0, 0.5, 0.2)  # shares of the units that are beyond a reactive limit
 _FULL_DRAWS, _MILDER_DRAWS, _MILDER = 6, 14, 0.8
 
 
@@ -32,20 +36,46 @@ def draw_today(model: Grid, conditions: Conditions, rng: np.random.Generator) ->
     for attempt in range(_FULL_DRAWS + _MILDER_DRAWS):
         severity = _MILDER ** max(attempt + 1 - _FULL_DRAWS, 0)
         with suppress(Collapse):
-            grid = _stale(model, conditions, severity, rng).with_spares(_SPARE_BUSES)
-            plant = Plant(grid, conditions.settings, rng, dispatched=True)
+            plant = _started(_stale(model, conditions, severity, rng), conditions, severity, rng)
             flows = plant.circuit_flows()
             if out := _lines_out(model, conditions.lines_out, rng):
                 plant.happen(0, [Open(0, branch) for branch in out])
-            if within_band(plant):
+            if within_band(plant, model):
                 return Today(plant, flows, severity)
     raise Collapse("the case has no steady state near its own dispatch; give one that a power flow solves")
 
 
-def within_band(plant: Plant, margin: float = 0.0) -> bool:
-    size = np.abs(plant.voltage[plant.flow.live])
-    outside = (size < _VOLTAGE_BAND[0] - margin) | (size > _VOLTAGE_BAND[1] + margin)
-    return bool(outside.mean() <= _OUTSIDE_BAND)
+def within_band(plant: Plant, model: Grid, margin: float = 0.0) -> bool:
+    size, (low, high) = np.abs(plant.voltage[plant.flow.live]), _band(model)
+    return bool(np.mean((size < low - margin) | (size > high + margin)) <= _OUTSIDE_BAND)
+
+
+@lru_cache(maxsize=8)
+def _band(model: Grid) -> tuple[float, float]:
+    """The usual one, widened for a case that itself lies outside it."""
+    conditions, rng = Conditions(q_limits=False, model_error=0), np.random.default_rng(0)
+    try:
+        plant = _started(_stale(model, conditions, 0.0, rng), conditions, 0.0, rng)
+    except Collapse:
+        return _VOLTAGE_BAND
+    low, high = np.quantile(np.abs(plant.voltage[plant.flow.live]), [_OUTSIDE_BAND, 1 - _OUTSIDE_BAND])
+    return min(_VOLTAGE_BAND[0], low - 0.03), max(_VOLTAGE_BAND[1], high + 0.03)
+
+
+def _started(grid: Grid, conditions: Conditions, severity: float, rng: np.random.Generator) -> Plant:
+    """Where the case's reactive limits leave no steady state, the units furthest beyond theirs get room."""
+    grid, settings = grid.with_spares(_SPARE_BUSES), conditions.settings
+    unlimited = Plant(grid, replace(settings, q_limits=False), deepcopy(rng), dispatched=True)
+    given = (unlimited.flow.power(unlimited.voltage) + grid.load).imag
+    excess = np.abs(given - given.clip(*grid.q_range.T)) * unlimited.flow.held
+    for binding in _BINDING:
+        with suppress(Collapse):
+            grid.q_range[excess > np.quantile(np.r_[0.0, excess[excess > 0]], severity * binding)] = (
+                -np.inf,
+                np.inf,
+            )
+            return Plant(grid, settings, rng, dispatched=True)
+    raise Collapse("the units' reactive limits leave no steady state")
 
 
 def _stale(model: Grid, conditions: Conditions, severity: float, rng: np.random.Generator) -> Grid:

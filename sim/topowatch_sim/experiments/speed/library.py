@@ -33,7 +33,7 @@ def sine_feed(nodes: int, frames: int, seed: int) -> Scenario:
 
 
 def against_state_estimation(buses: int, frames: int, seed: int) -> Row:
-    from topowatch_sim.experiments.least_squares import linear_estimation_s
+    from topowatch_sim.experiments.grid.least_squares import linear_estimation_s
 
     scenario = ac.simulate(grid(buses), seed=seed, frames=_SETTLING + frames, events=[], rate=60, drift=0)
     watching, fields = topowatch.Tracker("ac", network=grid(buses)), scenario.fields

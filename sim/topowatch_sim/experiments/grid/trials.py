@@ -144,6 +144,12 @@ class Tally:
         return sum(getattr(score, part) for score in self.scores) / total if total else math.nan
 
 
+def verdict(value: float, must: float, aim: float) -> str:
+    """The better figure is the one that `aim` lies towards; where the two are equal, 1 is best, or else 0."""
+    sign = 1 if aim > must or aim == must == 1 else -1
+    return "aim" if sign * value >= sign * aim else "must" if sign * value >= sign * must else "neither"
+
+
 def measure(trial: Trial, seeds: range, **changes: Any) -> Tally:
     """`changes` are to the trial's fields, or to its settings."""
     own = {name: changes.pop(name) for name in vars(trial) if name in changes}

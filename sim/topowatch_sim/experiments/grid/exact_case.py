@@ -1,4 +1,4 @@
-"""Finding opened lines on AC grids, against the project's targets.
+"""Finding opened lines where the case is nearly today's grid, and PMUs give each bus's injection.
 
 Each row can be run alone, as in `one_line(range(50), metered=0.25, case="ieee39", lag_one=0.85)`.
 """
@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import topowatch
 from topowatch_sim import ac
 from topowatch_sim.ac import Settings
-from topowatch_sim.experiments.grid_trials import AFTER, BEFORE, Tally, Trial, attempt, measure
+from topowatch_sim.experiments.grid.trials import AFTER, BEFORE, Tally, Trial, attempt, measure, verdict
 from topowatch_sim.experiments.markdown import figure, table
 from topowatch_sim.experiments.plan import Plan
 
-NORDIC_44 = Path(__file__).parents[4] / "shared" / "data" / "models" / "N44_BC.raw"
+NORDIC_44 = Path(__file__).parents[5] / "shared" / "data" / "models" / "N44_BC.raw"
 _NORMAL_S_PER_SEED = 18  # so that 200 seeds make an hour
 
 ONE, FIVE = Trial(), Trial(lines=5)
@@ -127,12 +127,10 @@ def run(plan: Plan) -> str:
     rows = []
     for title, trial, name, must, aim in TARGETS:
         value = getattr(tallies[trial], name)
-        rows.append([title, figure(value, ".1%"), f"{must:.1%}", f"{aim:.1%}", _verdict(value, must, aim)])
+        rows.append([title, figure(value, ".1%"), f"{must:.1%}", f"{aim:.1%}", verdict(value, must, aim)])
     chosen, random = tallies[ASKED].missed, tallies[at_random].missed
-    verdict = _verdict(chosen / random, 1 / 3, 0.1) if random else "-"
-    rows.append(
-        ["lines missed after 10 asked, against random", f"{chosen} / {random}", "1/3", "1/10", verdict]
-    )
+    met = verdict(chosen / random, 1 / 3, 0.1) if random else "-"
+    rows.append(["lines missed after 10 asked, against random", f"{chosen} / {random}", "1/3", "1/10", met])
 
     figures = ("recall", "precision", "confidently_wrong")
     others = [
@@ -167,8 +165,3 @@ def run(plan: Plan) -> str:
 
 def _watch(seconds: float, metered: float, seed: int) -> Watch:
     return normal_operation(seed, seconds, metered)
-
-
-def _verdict(value: float, must: float, aim: float) -> str:
-    sign = 1 if aim > must else -1
-    return "aim" if sign * value >= sign * aim else "must" if sign * value >= sign * must else "neither"
