@@ -3,12 +3,14 @@
 import logging
 import time
 import warnings
+from dataclasses import replace
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import pandapower
 import pandas as pd
-from pandapower.estimation import remove_bad_data
+from pandapower.estimation import state_estimation
 
 from topowatch.arrays import Bools, Floats
 from topowatch_sim.ac import Grid
@@ -16,6 +18,7 @@ from topowatch_sim.ac.control_room import Telemetry
 from topowatch_sim.experiments.grid.counts import Counts
 from topowatch_sim.experiments.grid.snapshot import Snapshot
 
+_SILENT = logging.Logger("pandapower", logging.CRITICAL)
 _KV, _HZ = 100.0, 50.0  # any bases will do, since everything is per unit
 _THRESHOLD = (
     4.0  # of the normalised residual. With its default of 3, sound readings are removed in most scans
@@ -41,21 +44,34 @@ def counts(telemetry: Telemetry) -> Counts:
     }
 
 
-def estimate(grid: Grid, scan: Snapshot) -> Removal:
-    """Building the net is not timed."""
+def estimate(grid: Grid, scan: Snapshot, *, removing: bool = True) -> Removal:
+    """Building the net is not timed. Without `removing`, it estimates once and tests nothing."""
     tapped = grid.tap != 1
     net = _net(grid, scan.closed, tapped)
     net.measurement = given = _measurements(grid, scan, tapped)
-    logging.getLogger("pandapower").setLevel(logging.CRITICAL)
-    began = time.process_time()
-    with warnings.catch_warnings(action="ignore"):
-        passed = bool(remove_bad_data(net, rn_max_threshold=_THRESHOLD))
+    solver, began = state_estimation.StateEstimation(net, logger=_SILENT), time.process_time()
+    # The last pandapower that installs beside pandas 3 calls numpy's isin by its old name, and cannot write
+    # its result tables. The voltages are taken from its solver instead.
+    with (
+        warnings.catch_warnings(action="ignore"),
+        patch.object(logging, "basicConfig"),  # it would turn on every library's debugging
+        patch.object(np, "in1d", np.isin, create=True),
+        patch.object(state_estimation, "eppci2pp", return_value=net) as written,
+    ):
+        if removing:
+            passed = solver.perform_rn_max_test("flat", "flat", rn_max_threshold=_THRESHOLD)
+        else:
+            passed = solver.estimate("flat", "flat")["success"]
     cpu_s, p_mw = time.process_time() - began, np.full(len(tapped), np.nan)
-    if len(net.get("res_line_est", ())):
-        p_mw[~tapped], p_mw[tapped] = net.res_line_est.p_from_mw, net.res_trafo_est.p_hv_mw
-        p_mw[~scan.closed] = 0.0
+    if solver.solver.successful:
+        solved = written.call_args.args[2]
+        voltage = np.r_[solved.v * np.exp(1j * solved.delta), np.zeros(len(grid.buses))]  # the dead come last
+        voltage = voltage[net._pd2ppc_lookups["bus"]]
+        ends = voltage[np.stack([grid.source, grid.target], axis=1)]
+        current = (replace(grid, closed=scan.closed).two_ports()[:, 0] * ends).sum(axis=1)
+        p_mw = (ends[:, 0] * current.conj()).real * grid.base_mva
     gone = given.drop(net.measurement.index)
-    return Removal(p_mw, np.where(gone.element_type == "bus", -1, gone.element).tolist(), passed, cpu_s)
+    return Removal(p_mw, np.where(gone.element_type == "bus", -1, gone.element).tolist(), bool(passed), cpu_s)
 
 
 def _net(grid: Grid, closed: Bools, tapped: Bools) -> Any:
