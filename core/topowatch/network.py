@@ -61,6 +61,9 @@ class Network:
     weight: Floats  # as an edge list gives it; otherwise NaN
     electrical: Electrical | None  # None for an edge list
     coordinates: Floats | None = None  # (nodes, 2): x east and y north; NaN for a node that has none
+    # Of a node-breaker model.
+    feeder_at: Ints | None = None  # per branch: the busbar whose injection includes its flow, or else -1
+    merged: list[str] | None = None  # the file's switches that are no branches; their readings do not count
 
     @cached_property
     def node_index(self) -> dict[str, int]:
@@ -69,6 +72,30 @@ class Network:
     @cached_property
     def branch_index(self) -> dict[str, int]:
         return {branch: index for index, branch in enumerate(self.branches)}
+
+    def metered_end(self, node: int, branch: int) -> int | None:
+        """Which end of a branch a meter at this node reads: 0 for the source, and 1 for the target.
+
+        A meter may name the busbar, though its circuit ends behind a breaker. So this is the end that is
+        fewest switches away, and None if there is no such end.
+        """
+        ends, seen, reached = (self.source[branch], self.target[branch]), set[int](), {node}
+        while reached:
+            if found := [side for side, end in enumerate(ends) if end in reached]:
+                return found[0] if len(found) == 1 else None
+            seen |= reached
+            reached = {far for near in reached for far in self._across_switches.get(near, ())} - seen
+        return None
+
+    @cached_property
+    def _across_switches(self) -> dict[int, list[int]]:
+        found: dict[int, list[int]] = {}
+        # In a bus-branch model a reading at the wrong bus is a mistake, which must not pass unnoticed.
+        if self.merged is not None and self.electrical is not None:
+            for ends in np.c_[self.source, self.target][self.electrical.switch].tolist():
+                for near, far in (ends, ends[::-1]):
+                    found.setdefault(near, []).append(far)
+        return found
 
     @cached_property
     def circuits(self) -> list[tuple[str, str, int]]:

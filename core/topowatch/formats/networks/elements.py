@@ -1,6 +1,7 @@
 """A network built up one element at a time, as PSS/E, pandapower and CIM files list them."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -38,6 +39,10 @@ class Branch(NamedTuple):
     rating: float = math.nan
     switch: bool = False
 
+    @property
+    def ends(self) -> tuple[str, str]:
+        return self.source, self.target
+
 
 class Generator(NamedTuple):
     """In MW and Mvar."""
@@ -63,6 +68,23 @@ class Elements:
     def add_bus(self, id: str, bus: Bus) -> None:
         if self.buses.setdefault(id, bus) is not bus:
             raise InputError(f"{self.where}: bus {id} is listed twice; give each its own id")
+
+    def add_switched(self, branch: Branch, near: bool, far: bool) -> None:
+        """A branch that is open at one end is out, but still draws its charging current at the other."""
+        if branch.in_service and near != far:
+            own, other = (branch.shunt_source, branch.shunt_target)[:: 1 if near else -1]
+            drawn = own + other / (1 + other * branch.impedance)
+            self.buses[branch.source if near else branch.target].shunt += (
+                drawn / abs(branch.tap if near else 1) ** 2
+            )
+        self.branches.append(branch._replace(in_service=branch.in_service and near and far))
+
+    def locate(self, degrees: Mapping[str, tuple[float, float] | None]) -> None:
+        """Projects each bus's latitude and longitude, so that x and y have one scale."""
+        known = {id: place for id, place in degrees.items() if place and any(place)}
+        middle = sum(latitude for latitude, _ in known.values()) / max(len(known), 1)
+        for id, (latitude, longitude) in known.items():
+            self.buses[id].coordinates = longitude * math.cos(math.radians(middle)), latitude
 
     def network(self) -> Network:
         buses, branches = self.buses.values(), self.branches

@@ -60,15 +60,7 @@ class Case(Elements):
             self._open.add((f"{_SWITCHED[row['et']]}-{int(row['element'])}", source))
 
     def _switched(self, element: str, branch: Branch) -> None:
-        """A branch that is open at one end is out, but still draws its charging current at the other."""
-        near, far = ((element, end) not in self._open for end in (branch.source, branch.target))
-        if branch.in_service and near != far:
-            own, other = (branch.shunt_source, branch.shunt_target)[:: 1 if near else -1]
-            drawn = own + other / (1 + other * branch.impedance)
-            self.buses[branch.source if near else branch.target].shunt += (
-                drawn / abs(branch.tap if near else 1) ** 2
-            )
-        self.branches.append(branch._replace(in_service=branch.in_service and near and far))
+        self.add_switched(branch, *((element, end) not in self._open for end in branch.ends))
 
     def _line(self, id: str, row: Row) -> None:
         (source, bus), (target, _) = self._at(id, row, "from_bus"), self._at(id, row, "to_bus")

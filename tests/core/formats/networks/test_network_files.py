@@ -110,6 +110,16 @@ def test_a_bad_matlab_file(written, text, message):
         written("bad.m", text)
 
 
+def test_limits_count_every_unit_and_a_branch_with_no_impedance_is_a_switch(written):
+    text = M.replace("100 1; 7 5 0 9 9 1 100 0]", "100 1 50 0; 7 5 0 9 -4 1 100 0 25 0; 7 0 0 1 0 1 9 1 5 0]")
+    grid = written("three.m", text.replace("0 1e-1 0 0", "0 0 0 75").replace("0 -0.2", "0 1e-5")).electrical
+    np.testing.assert_equal([grid.capacity, grid.rating], [[1, 0.6, 0], [np.nan, np.nan, 1.5]])
+    assert grid.q_range.tolist() == [[-np.inf, np.inf], [-0.08, 0.2], [0, 0]]
+    assert grid.switch.tolist() == [False, False, True]  # the second joins two voltage levels
+    table = written("lines.csv", "from,to,x_pu,rating_mva\n1,2,0,\n2,3,1e-4,50\n3,4,2e-4,0").electrical
+    np.testing.assert_equal([table.switch, table.rating], [[True, True, False], [np.nan, 0.5, np.nan]])
+
+
 @pytest.mark.parametrize("wrap", [lambda case: {"mpc": case}, dict], ids=["structure", "variables"])
 def test_a_mat_file(tmp_path, wrap):
     savemat(path := tmp_path / "case.mat", wrap(case14()))
@@ -201,12 +211,123 @@ def test_three_windings_meet_at_a_star_point(written):
         (raw().replace("0.01,0.1", "0.01,x"), "line 15: field 5 is 'x'"),
         (raw().replace("3,'2',0", "8,'2',1"), "bus 8 is not in the bus data"),
         ("", "line 1"),
+        (raw().replace("'STEP',1", "'STEP,0"), "line 17: .* never closed"),
+        (raw().replace(", 33, 0, 1, 60", ""), "write the version as its third field"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_bad_raw_file(written, text, message):
     with pytest.raises(InputError, match=message):
         written("bad.raw", text)
+
+
+@pytest.mark.parametrize(
+    ("quoted", "name"),
+    [
+        ("'KING''S QUAY'", "KING'S QUAY"),
+        ("'FEEDER 10''", "FEEDER 10'"),
+        ("'O'HARE, N/S'", "O'HARE, N/S"),
+        ("'JOHNS' POND '", "JOHNS' POND"),
+        ("'JOHNS'' 2'", "JOHNS' 2"),
+        ("'JOHNS'/2'", "JOHNS'/2"),
+        ("''T HARDE'", "'T HARDE"),
+        ('"D\'ARC"', "D'ARC"),
+        ("O'HARE", "O'HARE"),
+    ],
+)
+def test_a_raw_name_with_an_apostrophe_is_whole_and_so_is_its_line(written, quoted, name):
+    transformer = f"2,3,0,'T',1,1,1,0,0,2,{quoted},0,1,1.0,'    ' / John's\n0,0.1\n1\n1"
+    network = written("case.raw", raw(transformer=transformer).replace("'E'", quoted))
+    assert (network.node_names[2], network.electrical.base_kv[2]) == (name, 115)
+    assert (network.branch_names[-1], network.in_service[-1]) == (name, False)
+
+
+def test_a_zero_that_cannot_be_meant_is_the_default(written):
+    text = raw(transformer="2,3,0,'T',0,0,0,0,0,2,'',1\n0,0.1,0\n1.05\n0").replace("'D' 230 1", "'D' 230 0")
+    grid = written("case.raw", text).electrical
+    assert (grid.series[-1], grid.tap[-1]) == (-10j, 1.05)
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "0, 100.00 / PSS/E-33.4    MON, MAR 03 2031  10:30",
+        "0 100.00 / PSS(R)E 33 RAW created by rawd33",
+        "0, 100, , 0, 1, 60 / PSS®E-35.3 RAW created by rawd33",
+        "0, 100, 0 / PSS(tm)E-33",
+        "\n0, 100 / raw data, version 33",
+        "0, 100, 33 / PSS/E-35",
+    ],
+)
+def test_a_raw_version_may_be_in_the_comment(written, head):
+    network = written("case.raw", head + "\n" + raw().partition("\n")[2])
+    assert network.branches == ["1-2-1", "2-3-T"] and network.electrical.bus_shunt[2] == 0.25j
+
+
+def test_the_shared_raw_files(shared_data):
+    cases = shared_data.parent / "cases"
+    doubled, trailing = (read_network(cases / "raw-apostrophe" / f"{n}.raw") for n in ("doubled", "trailing"))
+    assert (doubled.node_names[1], doubled.electrical.base_kv[1]) == ("KING'S QUAY", 132)
+    assert (trailing.branch_names[1], trailing.in_service.tolist()) == ("FEEDER 10'", [True, False])
+    assert read_network(cases / "raw-code-zero" / "case.raw").electrical.tap.tolist() == [1, 1.025]
+
+
+SUBSTATION = """'G','MODEL',1,2,1,0,0
+0,1,2
+0
+0 / END OF GNE
+0 / END OF INDUCTION MACHINES
+7,'YARD',60,18,0.1
+1,'EAST',3,1
+2,'WEST',3,1
+3,'',3,1
+4,'',3,1
+5,'',3,1
+6,'',3,1
+7,'',3,1
+8,'',3,1
+9,'',3,1
+0 / END OF NODES
+1,2,'1','COUPLER',2,1
+1,3,'1','',3,1
+2,3,'1','',3,0
+3,4,'1','INCOMER',2,1
+1,5,'1','',3,0
+2,5,'1','',3,1
+5,6,'1','FEEDER',2,1
+1,7,'1','',3,0
+2,7,'1','',3,0
+7,8,'1','CAPACITOR',2,1
+8,9,'1','',3,0
+0 / END OF SWITCHES
+3,4,'2',2,'T'
+3,6,'L','1'
+3,9,'S','1'
+0 / END OF TERMINALS
+0 / END OF SUBSTATIONS
+Q
+"""
+
+
+def test_a_substation_is_reduced_to_busbars_and_breakers(written):
+    network = written("case.raw", raw(35).removesuffix("Q\n") + SUBSTATION)
+    rows = zip(network.branches, network.source, network.target, network.in_service, strict=True)
+    assert [(id, network.nodes[one], network.nodes[other], on) for id, one, other, on in rows] == [
+        ("7-1-2-1", "3", "3-2", True),
+        ("7-3-4-1", "3", "3-4", True),
+        ("7-5-6-1", "3-2", "3-6", True),
+        ("7-7-8-1", "3", "3-8", False),  # closed, but its disconnectors are open
+        ("1-2-1", "1", "2", True),
+        ("1-2-@1", "1", "2", False),
+        ("2-3-T", "2", "3-4", True),
+    ]
+    grid, at = network.electrical, network.node_index
+    assert (grid.load[at["3-6"]], grid.bus_shunt[at["3-8"]], len(network.merged)) == (0.4 + 0.1j, 0.25j, 7)
+    assert network.coordinates[at["3-2"]] == pytest.approx([9, 60])
+    assert network.feeder_at.tolist() == [-1, -1, at["3-2"], -1, -1, -1, -1]
+    assert [network.metered_end(at[node], 6) for node in ("2", "3", "3-2", "4")] == [0, 1, 1, None]
+    with pytest.raises(InputError, match="within its substation data"):
+        written("case.raw", raw(35).removesuffix("Q\n") + SUBSTATION[:200])
 
 
 def net():
@@ -257,6 +378,24 @@ def test_a_pandapower_net_and_its_file(written):
             1.02,
             True,
         )
+
+
+def test_pandapower_ratings_infeeds_and_coordinates_on_a_base_of_one_mva():
+    given = net() | {"sn_mva": 1}
+    given["line"] = given["line"].assign(max_i_ka=0.5, length_km=1.0)
+    given["bus"]["geo"] = ['{"coordinates": [3, 4], "type": "Point"}', None, "nan", None]
+    given["bus_geodata"] = pd.DataFrame({"x": [1.0], "y": 2.0}, index=[6])
+    given["ext_grid"] = pd.DataFrame(
+        {"bus": [0, 1], "vm_pu": [1.02, 1.05], "va_degree": [0, 2], "in_service": True}
+    )
+    given["sgen"] = pd.DataFrame({"bus": 6, "p_mw": [2, 3], "q_mvar": 0, "in_service": [True, False]})
+    network = read_network(given)
+    grid = network.electrical
+    assert grid.switch.tolist() == [True, False, False, False]
+    assert grid.rating[1:] == pytest.approx([110 * 3**0.5, 55 * 3**0.5, 40])
+    assert grid.slack[:2].all() and grid.setpoint[1] == 1.05 and grid.slack_angle[1] == np.radians(2)
+    assert grid.capacity.tolist() == [np.inf, np.inf, 0, 5] and grid.generation[3] == 2
+    np.testing.assert_equal(network.coordinates, [[3, 4], [np.nan] * 2, [np.nan] * 2, [1, 2]])
 
 
 def test_a_pandapower_file_runs_nothing(written, tmp_path):
