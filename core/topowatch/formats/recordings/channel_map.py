@@ -88,9 +88,10 @@ class ChannelMap:
         for number, rule in enumerate(self._rules):
             bad[self._rule == number] = is_bad(status[self._rule == number], rule)
         row, frame = np.nonzero(~np.isnan(values) & ~bad)
-        frame, row, value = (part[::-1] for part in self.convert(frame, row, values[row, frame]))
+        frames, rows, value = self.convert(frame, row, values[row, frame])
         blocks = np.full((len(self._fields), count, len(self.targets)), np.nan)
-        blocks[self._field[row], frame, self._target[row]] = value  # in reverse, so that the first stands
+        # In reverse, so that the first value stands.
+        blocks[self._field[rows[::-1]], frames[::-1], self._target[rows[::-1]]] = value[::-1]
         fields = {
             n: b.astype(object) if n == "action" else b for n, b in zip(self._fields, blocks, strict=True)
         }

@@ -37,7 +37,8 @@ class MappedRows(Rows):
 
     def _read(self, layout: RecordingLayout) -> None:
         table, channels = self.table, self._options.channels
-        everywhere, rows_of = np.arange(len(table.cells)), dict[str, Ints]()
+        everywhere: Ints = np.arange(len(table.cells))
+        rows_of: dict[str, Ints] = {}
         if tagged := "tag" in table.cells:
             self._owner, tags = labels(table, "tag")
             rows_of = {

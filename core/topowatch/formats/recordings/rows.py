@@ -13,7 +13,7 @@ from topowatch.errors import InputError
 from topowatch.formats.recordings.columns import Columns
 from topowatch.formats.recordings.headers import GROUP, RecordingLayout, is_time_name
 from topowatch.formats.recordings.series import Readings
-from topowatch.formats.recordings.spool import PART
+from topowatch.formats.recordings.spool import NO_READINGS, PART
 from topowatch.formats.recordings.status import (
     STATE_TEXT,
 )
@@ -44,10 +44,9 @@ class Rows(ABC):
         self.left_out: Counter[tuple[str, str]] = Counter()  # by group and reason
         self.warning = ""
         self._found: list[tuple[Ints, Ints, Floats]] = []  # row, channel and value
-        self._owner = np.zeros(len(table.cells), np.intp)
+        self._owner: Ints = np.zeros(len(table.cells), np.intp)
         self._read(layout)
-        nothing = np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0)
-        row, channel, value = map(np.concatenate, zip(nothing, *self._found, strict=True))
+        row, channel, value = map(np.concatenate, zip(NO_READINGS, *self._found, strict=True))
         order, used = np.argsort(row, kind="stable"), np.bincount(row, minlength=len(table.cells)) > 0
         t = self._times(used)
         if "t" not in layout.renamed and not is_time_name(table.called("t")):

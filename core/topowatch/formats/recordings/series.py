@@ -70,7 +70,7 @@ def tell_apart(readings: Readings, *, grid: bool, labelled: bool) -> tuple[list[
     first = readings.row[earlier]
     lone = (step[readings.row[later]] == 0) & ((step[first] == 0) | (turn[before[first]] == 0))
     order = np.argsort(np.isin(np.arange(len(readings.row)), earlier[lone & (not labelled)]), kind="stable")
-    events = Readings(t, readings.owner, *(part[order] for part in readings[2:]))
+    events = Readings(t, readings.owner, readings.row[order], readings.channel[order], readings.value[order])
     if not labelled and 0 < runs[-1] <= turn[np.isfinite(t)].max() and (restarted or not few):
         many = f"time starts again {runs[-1]:,} times, so the rows were read as that many separate series"
         return [part for _, part in events.split(runs)], many * bool(runs[-1] >= _MANY_SERIES)

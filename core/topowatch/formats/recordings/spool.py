@@ -20,6 +20,7 @@ from topowatch.frames import Column, Frames
 from topowatch.posterior import Caveat
 
 PART = "part{}"  # the label of a series that the writer wrote, whose times and ids are to stay as they are
+NO_READINGS: tuple[Ints, Ints, Floats] = np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0)
 _IN_MEMORY = 32 << 20  # bytes
 _BATCH = 1 << 17  # readings
 _READING = np.dtype([("channel", "<i4"), ("value", "<f8")])
@@ -71,7 +72,7 @@ class Series:
 
     def read(self, frames: slice, channels: range = range(1 << 31)) -> tuple[Ints, Ints, Floats]:
         """The frame (from 0), channel and value of each reading, in the pieces that may hold `channels`."""
-        t, found = self.t[frames], [(np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0))]
+        t, found = self.t[frames], [NO_READINGS]
         for piece in self.pieces if len(t) else ():
             wanted = piece.channels.start < channels.stop and channels.start < piece.channels.stop
             if wanted and piece.t[0] <= t[-1] and t[0] <= piece.t[-1]:
@@ -134,7 +135,7 @@ class Recording:
     def _readings(self, frames: slice | Ints) -> tuple[Ints, Ints, Ints, Floats]:
         """Last first, so that of several writes to one cell the first value stands."""
         index = np.arange(*frames.indices(len(self))) if isinstance(frames, slice) else np.asarray(frames)
-        found = [(np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0))]
+        found = [NO_READINGS]
         for number in np.unique(self.series[index]).tolist():
             places = np.flatnonzero(self.series[index] == number)
             own = index[places] - self._starts[number]

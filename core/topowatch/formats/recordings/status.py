@@ -56,9 +56,9 @@ def is_bad(status: Floats, good: Collection[str]) -> Bools:
     return ~usable & ~np.isnan(status)
 
 
-def may_mean_good(status: Floats) -> Bools:
+def may_mean_good(status: float) -> bool:
     """Whether a status that counts as bad is a small code, to which each system gives its own meaning."""
-    return (status > 0) & (status < 0x1000)
+    return 0 < status < 0x1000
 
 
 def _number(word: str, good: Collection[str]) -> float | None:

@@ -105,7 +105,7 @@ class Timing:
                 last[number] = device.frames[: PHASOR_FRAMES if device.has_angles else SCANS][-1]
         if (pmus := self._has_angles & (last >= 0)).any():
             last[pmus] = np.median(last[pmus])  # one that loses frames must not stretch the sample
-        found = [(np.empty(0, np.intp), np.empty(0, np.intp), np.empty((len(_ANGLES), 0)))]
+        found = [recording.rows(slice(0))]
         for batch in (batch for batch in self._batches if batch.start <= last.max()):
             frame, column, values = recording.rows(batch)
             kept = batch.start + frame <= last[self._device[column]]

@@ -26,7 +26,7 @@ def read_workbook(path: str, file: IO[bytes], layout: Selector) -> Iterator[Tabl
             "unpack it, or save it again with no password"
         ) from None
     found: dict[bool, list[Table]] = {True: [], False: []}
-    errors = []
+    errors: list[tuple[bool, bool, int, OtherColumns]] = []  # the likeliest sheet sorts first
     for name, rows in sheets.items():
         text = io.StringIO(newline="")
         csv.writer(text).writerows(map(_as_text, row) for row in rows)
