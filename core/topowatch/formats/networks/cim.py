@@ -66,7 +66,7 @@ def _library(path: Path) -> Any:
 
 def _cgmes_files(path: Path) -> dict[str, bytes]:
     """By name. Each profile often has a .zip of its own, in a folder or in another .zip."""
-    files, room = {}, _LARGEST
+    files, room = dict[str, bytes](), _LARGEST
 
     def members(name: str, file: Any, depth: int) -> Iterator[tuple[str, Any]]:
         if name.lower().endswith(".xml") and not name.startswith("."):

@@ -29,7 +29,7 @@ _SAVE = "run it in MATLAB or Octave, and save the result with savecase('case.mat
 
 
 def read_m(path: Path) -> Network:
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    text = path.read_text(encoding="utf-8-sig", errors="replace").replace("\N{NO-BREAK SPACE}", " ")
     if "%{" in text:
         text = _BLOCK_COMMENT.sub(lambda block: "\n" * block[0].count("\n"), text)
     text = _COMMENT.sub(r"\1\2", text)

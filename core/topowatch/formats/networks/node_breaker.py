@@ -59,9 +59,9 @@ def _representatives(
         if not link.in_service:
             # In series with one breaker, the two are one open switch, which one change can close.
             bare = [groups[end] for end in link.ends if groups[end] not in occupied]
-            if (row := next((breakers[root][0] for root in bare if len(breakers[root]) == 1), None)) is None:
+            if not (rows := [breakers[root][0] for root in bare if len(breakers[root]) == 1]):
                 continue
-            case.branches[row] = case.branches[row]._replace(in_service=False)
+            case.branches[rows[0]] = case.branches[rows[0]]._replace(in_service=False)
         groups.merge(*link.ends)
         root = groups[link.source]
         breakers[root] = [row for old in roots for row in breakers[old]]

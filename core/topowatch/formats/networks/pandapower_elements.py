@@ -28,7 +28,7 @@ class Case(Elements):
         loads = ("load", "motor", "storage", "asymmetric_load", "ward", "xward", "shunt")
         sources = dict.fromkeys(("sgen", "asymmetric_sgen", "gen", "ext_grid"), self._source)
         first = {"bus": self._bus, "bus_geodata": self._place, "switch": self._switch}
-        return first | branches | dict.fromkeys(loads, self._load) | others | sources
+        return {**first, **branches, **dict.fromkeys(loads, self._load), **others, **sources}
 
     def _bus(self, id: str, row: Row) -> None:
         self.add_bus(id.removeprefix("bus-"), Bus(_name(row), float(row["vn_kv"]), bool(row["in_service"])))
@@ -164,10 +164,8 @@ class Case(Elements):
         # With no limits given, a static generator gives at most its rating, at the reactive power listed.
         static = kind.endswith("sgen")
         most = max(row.get("sn_mva") or (0 if static else math.inf), nominal.real, power.real)
-        p_range = (
-            row.get("min_p_mw", -most if kind == "ext_grid" else min(power.real, 0)),
-            row.get("max_p_mw", most),
-        )
+        least = -most if kind == "ext_grid" else min(power.real, 0)
+        p_range = float(row.get("min_p_mw", least)), float(row.get("max_p_mw", most))
         q_low, q_high = (min(power.imag, 0), max(power.imag, 0)) if static else (-math.inf, math.inf)
         q_range = row.get("min_q_mvar", q_low), row.get("max_q_mvar", q_high)
         self.generators.append(Generator(at, power, on, p_range, q_range))

@@ -76,8 +76,9 @@ mpc.bus_name = { 'North 5% }'; 'O''Hare'; '' };
 """
 
 
-def test_a_matlab_file(written):
-    network = written("three.m", M)
+@pytest.mark.parametrize("blank", [" ", "\xa0"], ids=["typed", "pasted from a page"])
+def test_a_matlab_file(written, blank):
+    network = written("three.m", M.replace(" ", blank))
     grid = network.electrical
     assert (network.nodes, network.branches) == (["30", "7", "9"], ["1", "2", "3"])
     assert network.node_names == ["North 5% }", "O'Hare", None]
@@ -458,6 +459,14 @@ def test_an_edge_list_as_people_save_it(written):
 def test_a_bad_table(written, text, message):
     with pytest.raises(InputError, match=message):
         written("bad.csv", text)
+
+
+def test_a_branch_table_in_a_workbook(tmp_path):
+    table = pd.DataFrame({"From_Bus": [1, 2], "To_Bus": [2, 3], "x_pu": [0.1, 0.2], "status": [1, 0]})
+    table.to_excel(tmp_path / "lines.xlsx", index=False)
+    network = read_network(tmp_path / "lines.xlsx")
+    assert (network.nodes, network.in_service.tolist()) == (["1", "2", "3"], [True, False])
+    assert network.electrical.series.tolist() == [-10j, -5j]
 
 
 def test_a_table_saved_from_floats_keeps_whole_ids(written):
