@@ -18,7 +18,7 @@ _READERS = {
     ".json": "pandapower:read_json",
     **dict.fromkeys((".zip", ".xiidm", ".iidm", ".jiidm", ".biidm", ".xml", ".xiidm.gz"), "cim:read_cim"),
 }
-_TABLES = (".csv", ".tsv", ".txt", ".gz", ".parquet", ".xlsx", ".xls", ".ods")
+_TABLES = (".csv", ".tsv", ".txt", ".gz", ".parquet", ".xlsx", ".xls", ".xlsb", ".ods")
 _CHOICES = (
     "give a MATPOWER .m or .mat, PSS/E .raw, pandapower .json or XIIDM file, a CGMES .zip or folder, "
     f"a branch table or edge list in .csv, or one of {', '.join(BUNDLED)}"

@@ -19,6 +19,7 @@ Entry = Mapping[str, Any]
 
 FORMATS = ("png", "svg", "pdf", "jpg", "jpeg", "webp")
 POSSIBLE, _SURE = 0.1, 0.9
+_LONG_ID = 20  # letters; a longer id, such as an mRID, gives way to the node's name
 _LISTED = 12  # changes, below the graph
 _GREY, _AMBER, _RED, _GREEN, _BLUE, _PURPLE = "#444444", "#b36b00", "#d01c1c", "#00805e", "#0067b1", "#a23f97"
 _KINDS = {
@@ -58,10 +59,11 @@ def draw(document: Entry, links: Sequence[Entry], path: str | os.PathLike[str] |
         document["directed"],
     )
     _draw_links(canvas, document, possible, {frozenset(_ends(one)) for one in candidates})
-    _draw_nodes(canvas, document, {end for one in candidates for end in _ends(one)})
+    labels = {node["id"]: (len(node["id"]) > _LONG_ID and node.get("name")) or node["id"] for node in nodes}
+    _draw_nodes(canvas, document, labels, {end for one in candidates for end in _ends(one)})
     _draw_changes(canvas, changes)
     when = "" if document["t"] is None else f", up to t = {round(document['t'], 3):.13g}"
-    notes = [_describe(change) for change in changes[:_LISTED]]
+    notes = [_describe(change, labels) for change in changes[:_LISTED]]
     notes += [f"and {len(changes) - _LISTED} more changes"] * (len(changes) > _LISTED)
     if codes := [warning["code"] for warning in document["warnings"]]:
         notes.append(f"Warnings: {', '.join(codes)}")
@@ -120,12 +122,13 @@ def _draw_links(
                 canvas.tag(_ends(edge), f"{edge['probability']:.2f}", _AMBER)
 
 
-def _draw_nodes(canvas: "Canvas", document: Entry, involved: Iterable[str]) -> None:
+def _draw_nodes(
+    canvas: "Canvas", document: Entry, labels: Mapping[str, str], involved: Iterable[str]
+) -> None:
     cut_off = {node: number for number, island in enumerate(document["islands"], 1) for node in island}
-    ids = [node["id"] for node in document["nodes"]]
     dead, stressed = dict.fromkeys(document["de_energised"]), set(involved)
     canvas.nodes(
-        [node for node in ids if node not in cut_off and node not in dead], "", _GREY, "o", 1.0, "white"
+        [node for node in labels if node not in cut_off and node not in dead], "", _GREY, "o", 1.0, "white"
     )
     canvas.nodes(
         [node for node in cut_off if node not in dead], "cut off, in an island", _PURPLE, "s", 1.4, _PURPLE
@@ -137,7 +140,8 @@ def _draw_nodes(canvas: "Canvas", document: Entry, involved: Iterable[str]) -> N
         stressed.update(doubted)
     several = len(document["islands"]) > 1
     names = {
-        node: f"{node} (island {cut_off[node]})" if several and node in cut_off else node for node in ids
+        node: f"{label} (island {cut_off[node]})" if several and node in cut_off else label
+        for node, label in labels.items()
     }
     canvas.names(names, stressed)
 
@@ -153,12 +157,13 @@ def _draw_changes(canvas: "Canvas", changes: Sequence[Entry]) -> None:
             )
 
 
-def _describe(change: Entry) -> str:
+def _describe(change: Entry, labels: Mapping[str, str]) -> str:
     def link(one: Entry) -> str:
+        source, target = (labels.get(end, end) for end in _ends(one))
         if one["source"] == one["target"]:
-            return one["source"] + "".join(f" ({', '.join(part)})" for part in one.get("sections", ()))
+            return source + "".join(f" ({', '.join(part)})" for part in one.get("sections", ()))
         circuit = one.get("name") or one.get("branch")
-        return f"{one['source']} to {one['target']}" + (f" ({circuit})" if circuit else "")
+        return f"{source} to {target}" + (f" ({circuit})" if circuit else "")
 
     group = [change, *change.get("alternatives", ())]
     links = " or ".join(map(link, group[:3])) + f" or {len(group) - 3} more" * (len(group) > 3)
