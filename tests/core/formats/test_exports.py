@@ -46,7 +46,10 @@ def stamped(stamps, header="time"):
     ("time", "form"),
     [
         *((f"{NOON}{half}", None) for half in (".5", "500", "500000", "500000000")),
-        *((f"{date} 12:00:00.5", None) for date in ("18-Mar-25", "18.03.25", "3/18/25", "Mar 18, 2025")),
+        *(
+            (f"{date} 12:00:00.5", None)
+            for date in ("18-Mar-25", "18.03.25", "3/18/25", "18/03/25", "Mar 18, 2025")
+        ),
         ("18-03-2025 12:00:00.5 pm", None),
         ("25/03/18 12:00:00.5", "%y/%m/%d %H:%M:%S"),
         ("2025077 13:00:00.5 +0100", "%Y%j %H:%M:%S.%f %z"),
@@ -97,6 +100,17 @@ def test_an_events_time_twice_is_one_run(read, runs):
     assert_array_equal(recording.series, np.repeat(range(runs), 40))
     assert values(recording)[0, 0, 4:7].tolist() == [4, 6, 7]
     assert recording.left_out.total() == 2 * 4 * runs
+
+
+def test_many_events_are_still_one_run(read):
+    recording = read(stamped([0, 0, 0, 1, 2, 2, 3, 4, 4, 5, 6, 6]))
+    assert (recording.series.max(), values(recording)[0, 0].tolist()[1:]) == (0, [3, 5, 6, 8, 9, 11])
+
+
+@pytest.mark.parametrize("dates", [["25-03-18"], ["25/03/18", "25/03/19"]])
+def test_a_year_that_may_come_first_is_not_guessed(read, dates):
+    with pytest.raises(InputError, match="or the year first"):
+        read(stamped(dates))
 
 
 def test_half_of_the_devices_repeating_a_second_is_one_run(read):

@@ -64,7 +64,9 @@ def open_recordings(
         conversion = Conversion(options.channels, known, spool)
         found |= {options.model.spellings[c.field] for c in options.channels.channels if c.column in found}
     if not any(file.series for file in files):
-        raise InputError(f"{names}: there are no readings; give a row for each time, or each node and time")
+        reasons = (f"{why}, so check the export" for f in files for own in f.left_out.values() for why in own)
+        advice = next(reasons, "give a row for each time, or each node and time")
+        raise InputError(f"{names}: there are no readings; {advice}")
     for name in (name for name in options.required if name not in found):
         advice = (
             f" to {options.channels.name}" if mapped else f", or say which it is with columns {name}=NAME"

@@ -63,21 +63,24 @@ def tell_apart(readings: Readings, *, grid: bool, labelled: bool) -> tuple[list[
     turn = pd.Series(stamp).groupby(stamp).cumcount().to_numpy()
     before = _previous(readings.owner)
     step = np.where(before < 0, np.nan, t - t[before])
-    few = len(later) < _FEW * len(readings.row)
+    # An event's time comes twice or thrice, and the time before it only once.
+    isolated = (turn[before] == 0) | (step == 0)
+    twice, most = before[(turn == 1) & (step == 0)], int(turn[readings.row].max()) + 1
+    events = most <= 3 and (isolated[twice] & (before[twice] >= 0)).sum() > len(twice) / 2
+    few = events or len(later) < _FEW * len(readings.row)
     runs = _runs(readings, later, earlier, _previous(stamp), step)
     restarted = len(np.unique(readings.owner[step < 0])) > 0.75 * len(np.unique(readings.owner))
-    # An event's time comes twice, and the state after it stands. Not so a whole second that comes twice.
-    first = readings.row[earlier]
-    lone = (step[readings.row[later]] == 0) & ((step[first] == 0) | (turn[before[first]] == 0))
-    order = np.argsort(np.isin(np.arange(len(readings.row)), earlier[lone & (not labelled)]), kind="stable")
-    events = Readings(t, readings.owner, readings.row[order], readings.channel[order], readings.value[order])
+    # The state after an event stands, so the one before goes last.
+    superseded = earlier[(step[readings.row[later]] == 0) & isolated[readings.row[earlier]] & (not labelled)]
+    order = np.argsort(np.isin(np.arange(len(readings.row)), superseded), kind="stable")
+    after = Readings(t, readings.owner, readings.row[order], readings.channel[order], readings.value[order])
     if not labelled and 0 < runs[-1] <= turn[np.isfinite(t)].max() and (restarted or not few):
         many = f"time starts again {runs[-1]:,} times, so the rows were read as that many separate series"
-        return [part for _, part in events.split(runs)], many * bool(runs[-1] >= _MANY_SERIES)
+        return [part for _, part in after.split(runs)], many * bool(runs[-1] >= _MANY_SERIES)
     if few:
-        return [events], ""
+        return [after], ""
 
-    stamps, most = np.unique(t[readings.row]), int(turn[readings.row].max()) + 1
+    stamps = np.unique(t[readings.row])
     unit = _STAMP_UNITS.get(np.diff(stamps).min(initial=np.inf)) if not (stamps % 1).any() else None
     coarse = not runs[-1] and (grid or (unit and CALENDAR[0] < stamps[0] < CALENDAR[1]))
     shared = f"up to {most} rows share each time stamp"
@@ -85,13 +88,13 @@ def tell_apart(readings: Readings, *, grid: bool, labelled: bool) -> tuple[list[
         return [readings._replace(t=spread)], f"{shared}, so they were spread evenly over its {unit}"
     if labelled and not coarse:
         return [readings], ""
-    if coarse or (not runs[-1] and most > _MOST_INTERLEAVED):
+    if coarse or ((grid or not runs[-1]) and most > _MOST_INTERLEAVED):
         raise InputError(
             f"{shared} and differ, so the stamps are too coarse to put them in order; export the times "
             "with their fractions, or tell the rows apart with a column called series" + " or device" * grid
         )
     guess = f"{shared}, so they were read as {most} separate series; a column called series would settle it"
-    return [part for _, part in readings.split(turn)], guess * (not runs[-1])
+    return [part for _, part in readings.split(turn)], guess
 
 
 def _previous(key: Ints) -> Ints:

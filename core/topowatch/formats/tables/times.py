@@ -52,8 +52,8 @@ def seconds(table: Table, column: str, form: str | None = None) -> Floats:
         return _from_numbers(table, column)
     else:
         iso, doubtful = _as_iso(text)
-        doubt = f"the day and the month could be either way round, so write it in ISO 8601, or {_SAY}"
-        table.refuse(doubtful.to_numpy(bool)[codes], doubt, column)
+        doubt = "the day and the month could be either way round, or the year first"
+        table.refuse(doubtful.to_numpy(bool)[codes], f"{doubt}; write it in ISO 8601, or {_SAY}", column)
         # Without the date's dashes pandas would take a stray number for a year.
         dated = iso.where(iso.str.match(r"[0-9]{4}[-/][0-9]|[0-9]{8}T"))
         times = pd.to_datetime(dated, format="ISO8601", utc=True, errors="coerce")
@@ -120,6 +120,10 @@ def _as_iso(text: "pd.Series[str]") -> tuple["pd.Series[str]", "pd.Series[bool]"
         year = " %Y" if date.str.contains("[0-9]{4}$").any() else " %y"
         days = [pd.to_datetime(date, format=order + year, errors="coerce") for order in orders]
         best = min(days, key=lambda day: day.isna().sum())
+        if year == " %y" and len(orders) > 1:
+            # The year may come first. That is usual with dashes, and likely if it puts the days closer.
+            rival = pd.to_datetime(date, format="%y %m %d", errors="coerce")
+            days += [rival] * ("-" in parts[0].iloc[0] or rival.std() < best.std())
         for other in (day for day in days if day.notna().all()):
             doubtful[found] |= other != best
         text[found] = best.dt.strftime("%Y-%m-%d").fillna("") + parts[1]
