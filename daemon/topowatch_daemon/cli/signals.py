@@ -9,13 +9,9 @@ from collections.abc import Callable, Coroutine
 from typing import Any, NoReturn
 
 from topowatch.errors import InputError
+from topowatch_daemon.logs import start_logging
 
 log = logging.getLogger(__name__)
-
-
-def start_logging(level: int) -> None:
-    logging.basicConfig(level=logging.ERROR, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger(__package__).setLevel(level)
 
 
 def run_and_exit(command: Callable[[asyncio.Event], Coroutine[Any, Any, None]], log_level: int) -> NoReturn:

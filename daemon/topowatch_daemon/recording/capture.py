@@ -1,7 +1,6 @@
 """What the commands that follow a feed have in common."""
 
 import asyncio
-import logging
 import os
 import signal
 from collections.abc import Coroutine, Iterable
@@ -29,11 +28,6 @@ def check_output(output: Path, overwrite: bool, inputs: Iterable[Path | None] = 
         raise InputError(f"--output is {output}, which is not a plain file; choose another")
     if output.stat().st_size and not overwrite:
         raise InputError(f"{output} already exists; choose another file, or add --overwrite")
-
-
-def start_log() -> None:
-    logging.basicConfig(level=logging.ERROR, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger(__package__).setLevel(logging.INFO)
 
 
 async def until_stopped(work: Coroutine[Any, Any, None], seconds: float | None) -> bool:

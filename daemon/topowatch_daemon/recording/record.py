@@ -15,10 +15,11 @@ from paho.mqtt.properties import Properties
 from topowatch.errors import InputError
 from topowatch.formats.recordings.writer import RecordingWriter
 from topowatch_daemon.journal import read_recorded
+from topowatch_daemon.logs import start_logging
 from topowatch_daemon.mqtt.broker import ADVICE, Broker
 from topowatch_daemon.mqtt.messages import Message
 from topowatch_daemon.mqtt.topics import READINGS
-from topowatch_daemon.recording.capture import start_log, until_stopped
+from topowatch_daemon.recording.capture import until_stopped
 from topowatch_daemon.recording.message_writer import MAX_CAUSES, Tape
 
 _KINDS = (*READINGS, "reply/+")
@@ -39,7 +40,7 @@ def from_journal(state_dir: Path, output: Path) -> None:
 
 
 def from_broker(broker: Broker, output: Path, model: str | None, seconds: float | None) -> None:
-    start_log()
+    start_logging()
     with closing(Tape(output, model)) as tape:
         asyncio.run(_listen(broker, tape, seconds))
     if not tape.recorder or not tape.recorder.frames:

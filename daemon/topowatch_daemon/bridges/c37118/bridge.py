@@ -19,10 +19,11 @@ from topowatch_daemon.bridges.c37118.sources import Capture, Device
 from topowatch_daemon.bridges.c37118.starter import starter_map
 from topowatch_daemon.bridges.c37118.stream import Block, Stream
 from topowatch_daemon.bridges.c37118.wide_csv import WideCsv
+from topowatch_daemon.logs import start_logging
 from topowatch_daemon.mqtt.broker import ADVICE, Broker
 from topowatch_daemon.mqtt.control import visit
 from topowatch_daemon.mqtt.publisher import Publisher
-from topowatch_daemon.recording.capture import check_output, start_log, until_stopped
+from topowatch_daemon.recording.capture import check_output, until_stopped
 
 _MAP_WAIT_S = 10.0
 _LONGEST_PAUSE_S = 1.0  # in playing a file, unless its frames are further apart
@@ -41,7 +42,7 @@ class Bridge:
         self._frames = 0  # that have reached the sink
         self._losses: Counter[str] = Counter()  # besides the stream's
         self._told: dict[str, tuple[int, float]] = {}
-        start_log()
+        start_logging()
 
     def print_map(self) -> None:
         async def first() -> None:

@@ -11,9 +11,10 @@ from typing import Any
 from topowatch.errors import InputError
 from topowatch.tracking.tracker import Tracker
 from topowatch_daemon.bridges.gateways import ForeignFeeds
-from topowatch_daemon.cli.signals import run_and_exit, start_logging
+from topowatch_daemon.cli.signals import run_and_exit
 from topowatch_daemon.journal.opening import resume
 from topowatch_daemon.journal.store import Journal
+from topowatch_daemon.logs import start_logging
 from topowatch_daemon.mqtt.broker import Broker
 from topowatch_daemon.service.daemon import Service
 from topowatch_daemon.web import server as web
