@@ -12,9 +12,9 @@ from tempfile import TemporaryDirectory
 import click
 
 from topowatch_sim.client import Client
+from topowatch_sim.demo.progress import Progress
 from topowatch_sim.feed import Feed
 from topowatch_sim.presets import preset
-from topowatch_sim.progress import Progress
 
 _QUIET_S = 0.5
 

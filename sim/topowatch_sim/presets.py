@@ -1,6 +1,7 @@
 """The scenarios that the command line knows by name."""
 
 from collections.abc import Callable
+from functools import partial
 from inspect import signature
 from typing import Any
 
@@ -13,15 +14,24 @@ _FLAGS = {"size": "nodes", "change_at": "change-at"}
 
 def preset(name: str, frames: int, noise: float | None = None, *, seed: int = 0, **options: Any) -> Simulated:
     """An option that is None or left out takes the scenario's own default."""
-    given = {option: value for option, value in (options | {"noise": noise}).items() if value is not None}
-    for option in given.keys() - signature(_PRESETS[name]).parameters:
-        raise InputError(f"--{_FLAGS.get(option, option)} does not fit the scenario {name}; leave it out")
-    if (change_at := given.get("change_at")) is not None and not 0 < change_at < frames:
+    if (change_at := options.get("change_at")) is not None and not 0 < change_at < frames:
         raise InputError(
             f"a change at frame {change_at} would not be seen; give a frame from 1 to {frames - 1}"
         )
+    return _made(name, partial(_PRESETS[name], frames), seed=seed, noise=noise, **options)
+
+
+def ems(*, seed: int = 0, **options: Any) -> Any:
+    """The `Telemetry` of the scenario ems, which has messages in place of frames."""
+    return _made("ems", _ems, seed=seed, **options)
+
+
+def _made(name: str, make: Callable[..., Any], **options: Any) -> Any:
+    given = {option: value for option, value in options.items() if value is not None}
+    for option in sorted(given.keys() - signature(make).parameters):
+        raise InputError(f"--{_FLAGS.get(option, option)} does not fit the scenario {name}; leave it out")
     try:
-        return _PRESETS[name](frames, seed=seed, **given)
+        return make(**given)
     except ValueError as error:
         raise InputError(str(error)) from None
 
@@ -40,14 +50,9 @@ def _attack(
     response: str = "current",
 ) -> Simulated:
     from topowatch_sim.ac.attack import attack
-    from topowatch_sim.ac.cases import BUNDLED
 
-    if size and network:
-        raise InputError("--nodes and --network both choose the grid; give one of them")
-    if size and f"ieee{size}" not in BUNDLED:
-        raise InputError(f"there is no IEEE case of {size} buses; the cases are {', '.join(BUNDLED)}")
     return attack(
-        network or f"ieee{size or 118}",
+        _grid(size, network),
         seed=seed,
         frames=frames,
         change_at=change_at or 2 * frames // 3,
@@ -57,6 +62,33 @@ def _attack(
         noise=noise,
         response=response,
     )
+
+
+def _ems(
+    *,
+    seed: int,
+    size: int | None = None,
+    network: str | None = None,
+    seconds: float = 48.0,
+    cut: int = 2,
+    metered: float = 0.1,
+    rate: float = 30.0,
+    restore: bool = False,
+) -> Any:
+    from topowatch_sim.ac.attack import hidden_attack
+
+    case = _grid(size, network)
+    return hidden_attack(case, seed=seed, seconds=seconds, cut=cut, restore=restore, pmus=metered, rate=rate)
+
+
+def _grid(size: int | None, network: str | None) -> str:
+    from topowatch_sim.ac.cases import BUNDLED
+
+    if size and network:
+        raise InputError("--nodes and --network both choose the grid; give one of them")
+    if size and f"ieee{size}" not in BUNDLED:
+        raise InputError(f"there is no IEEE case of {size} buses; the cases are {', '.join(BUNDLED)}")
+    return network or f"ieee{size or 118}"
 
 
 def _pairwise(draw: Callable[[int, int], networks.Network], play: Callable[..., Simulated]) -> Any:

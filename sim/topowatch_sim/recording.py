@@ -16,7 +16,7 @@ _RESPONSES = ("payoff", "p_pu", "q_pu", "p_mw", "q_mvar", "i_mag_pu", "i_mag_a",
 class Playable(Protocol):
     """Anything that can be passed on as `topowatch.infer(it.fields, **it.keywords)`.
 
-    The keywords hold `model` and `nodes`, and may hold `t`, `branches` and `metered`.
+    The keywords hold `model` and `nodes`, and may hold `t`, `branches`, `devices` and `metered`.
     """
 
     @property
@@ -37,6 +37,7 @@ class Recording:
     t: Floats | Ints
     nodes: list[str]  # of each column
     branches: list[str | None]
+    devices: list[str | None]
     streaming: Bools  # the other columns are dark until they are asked for
 
     @classmethod
@@ -48,6 +49,7 @@ class Recording:
             np.arange(len(next(iter(fields.values())))) if t is None else np.asarray(t),
             nodes,
             list(keywords.get("branches") or [None] * len(nodes)),
+            list(keywords.get("devices") or [None] * len(nodes)),
             np.isin(nodes, nodes if metered is None else list(metered)),
         )
 

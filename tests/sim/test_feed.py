@@ -8,9 +8,9 @@ import pytest
 
 from topowatch import InputError
 from topowatch_sim import ac
+from topowatch_sim.demo.progress import Progress
 from topowatch_sim.feed import Feed
 from topowatch_sim.presets import preset
-from topowatch_sim.progress import Progress
 from topowatch_sim.recording import write_long_csv
 
 

@@ -5,7 +5,7 @@ from topowatch_sim.experiments.grid.trials import BEFORE, Tally, Trial, score
 
 def opened(*branches, probability=0.95):
     first, *others = ({"kind": "opened", "branch": name, "probability": probability} for name in branches)
-    return first | {"alternatives": others}
+    return first | {"id": branches[0], "alternatives": others}
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from topowatch_sim.experiments.__main__ import main
-from topowatch_sim.experiments.speed import library
+from topowatch_sim.experiments.speed import control_room, library
 
 pytestmark = pytest.mark.extras
 
@@ -19,6 +19,10 @@ def test_abess_is_scored_fairly():
 
 def test_the_state_estimator_agrees_with_the_readings():
     assert "times as fast" in library.against_state_estimation(118, 20, seed=0).found  # or it raises
+
+
+def test_the_peers_estimate_an_rtu_scan():
+    assert "with bad-data removal" in control_room.against_estimators(118, seed=0).found  # or it raises
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The attack that `demo` and `simulate` play."""
+"""The attacks that `demo` and `simulate` play."""
 
 from contextlib import suppress
 from typing import Any
@@ -6,13 +6,16 @@ from typing import Any
 import numpy as np
 
 from topowatch_sim.ac.cases import Case, load_case
+from topowatch_sim.ac.control_room import ControlRoom, Telemetry, draws
 from topowatch_sim.ac.draws import random_failure, random_metered, random_trips
-from topowatch_sim.ac.events import AddLine, Event, LoadStep
+from topowatch_sim.ac.events import AddLine, Close, Event, LoadStep
 from topowatch_sim.ac.flow import Collapse
 from topowatch_sim.ac.scenario import AcScenario
 from topowatch_sim.ac.simulation import simulate
 
 _LOAD_STEP_AT, _FAILURE_AT = 0.35, 0.65  # shares of the time before the attack
+_HIDDEN_AT, _RESTORED_AT = 0.25, 0.65  # shares of the run
+_HIDDEN_MVA = 20.0
 _LARGE_LOAD = 0.8  # a quantile
 _TRIES = 20
 _IN_MOTION = {"drift_kind": "walk", "swing": 0.3, "off_nominal_hz": 0.02, "slack": "distributed"}
@@ -57,3 +60,26 @@ def attack(
                 **_IN_MOTION | settings,
             )
     raise Collapse(f"the grid collapses with {cut} of its busier branches open; open fewer")
+
+
+def hidden_attack(
+    case: Case = "ieee118",
+    *,
+    seed: int,
+    seconds: float,
+    cut: int = 2,
+    restore: bool = False,
+    **conditions: Any,
+) -> Telemetry:
+    """In a control room's conditions, `cut` lines open, and the devices at their ends hold their readings.
+
+    With `restore`, the lines later close and the devices tell the truth again.
+    """
+    room, events = ControlRoom(case, seed=seed, **conditions), list[Event]()
+    until = room.at(_RESTORED_AT * seconds) if restore else None
+    if cut:
+        lines = ~room.model.transformer
+        opened = draws.trips(room, room.at(_HIDDEN_AT * seconds), cut, least_mva=_HIDDEN_MVA, among=lines)
+        events += [*opened, draws.hiding(room, opened, "hold", until)]
+        events += [Close(until, trip.branch) for trip in opened if until]
+    return room.run(seconds, events)

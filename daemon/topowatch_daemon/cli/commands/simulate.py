@@ -7,9 +7,11 @@ import click
 
 from topowatch.errors import InputError
 from topowatch_daemon.cli import flags
-from topowatch_daemon.cli.flags import COUNT, SCENARIOS, WRITABLE, Finite
+from topowatch_daemon.cli.flags import COUNT, WRITABLE, Finite
 
+SCENARIOS = click.Choice(["ems", "attack", "sine", "ultimatum", "repressilator", "ring"])
 _METERED_LIVE = 0.25
+_FRAMES = 300
 
 
 @click.command()
@@ -17,14 +19,19 @@ _METERED_LIVE = 0.25
 @flags.connection(required=False)
 @click.option("--output", type=WRITABLE, help="Write a long CSV instead of publishing.")
 @click.option("--truth", type=WRITABLE, help="Write the last frame's true network, in the estimate's form.")
-@click.option("--frames", type=click.IntRange(1, 1_000_000), default=300, help="How many frames.")
+@click.option("--frames", type=click.IntRange(1, 1_000_000), help=f"How many frames.  [default: {_FRAMES}]")
+@click.option(
+    "--seconds", type=Finite(8, 3600), help="For ems, in place of --frames: how long.  [default: 48]"
+)
 @click.option(
     "--nodes",
     "size",
     type=click.IntRange(4, 5000),
-    help="For attack and sine: 30, 39, 57, 118 or 300.  [default: 118]",
+    help="For ems, attack and sine: 30, 39, 57, 118 or 300.  [default: 118]",
 )
-@click.option("--network", metavar="CASE", help="For attack: a network file with loads and generation.")
+@click.option(
+    "--network", metavar="CASE", help="For ems and attack: a network file with loads and generation."
+)
 @click.option(
     "--noise",
     type=Finite(0, 100),
@@ -39,9 +46,10 @@ _METERED_LIVE = 0.25
 )
 @click.option(
     "--metered",
-    type=Finite(0, 1, min_open=True),
+    type=Finite(0, 1),
     metavar="SHARE",
-    help=f"For attack: the share of buses that stream.  [default: {_METERED_LIVE} live, 1 in a file]",
+    help=f"For attack: the share of buses that stream.  [default: {_METERED_LIVE} live, 1 in a file] "
+    "For ems: the share that has a PMU.  [default: 0.1]",
 )
 @click.option(
     "--response",
@@ -54,10 +62,16 @@ _METERED_LIVE = 0.25
     metavar="FRAME",
     help="Change the network at this frame.  [default: never; for attack, after two thirds]",
 )
-@click.option("--cut", type=COUNT, help="Edges that the change cuts.  [default: 10; for attack, 5]")
+@click.option(
+    "--cut", type=COUNT, help="Edges that the change cuts.  [default: 10; for attack, 5; for ems, 2]"
+)
 @click.option("--add", type=COUNT, help="Edges that the change adds.  [default: 3; for attack, 0]")
+@click.option("--restore", is_flag=True, default=None, help="For ems: end with the attack undone.")
 @click.option(
     "--rate", type=Finite(0.001, 100_000), help="Frames a second, when live.  [default: 20; for attack, 30]"
+)
+@click.option(
+    "--speed", type=Finite(0.001, 100_000), help="For ems, live: times as fast as real.  [default: 1]"
 )
 @click.option("--per-node", is_flag=True, help="Publish on obs/<node> instead of frames.")
 def simulate(
@@ -66,6 +80,7 @@ def simulate(
     truth: Path | None,
     heartbeat: int | None,
     rate: float | None,
+    speed: float | None,
     per_node: bool,
     **options: Any,
 ) -> None:
@@ -77,13 +92,26 @@ def simulate(
         )
     from topowatch_daemon.cli.run import simulate
     from topowatch_daemon.mqtt.broker import Broker
-    from topowatch_sim.presets import preset
+    from topowatch_sim import presets
 
+    simulate.check_files(output, truth, options["network"])
+    broker = None if output else Broker.parse(**connection)
+    if scenario == "ems":
+        if rate is not None or heartbeat is not None:
+            raise InputError(
+                "the devices of ems keep their own rates; give --speed, not --rate or --heartbeat"
+            )
+        if broker:
+            simulate.telemetry_to_broker(presets.ems(**options), broker, truth, speed or 1.0, per_node)
+        elif output:
+            simulate.telemetry_to_file(presets.ems(**options), output, truth)
+        return
+    if options["metered"] == 0:
+        raise InputError("with --metered 0 no bus would stream; give a larger share")
     if scenario == "attack" and not output:
         rate, options["metered"] = rate or 30.0, options["metered"] or _METERED_LIVE
-    played = preset(scenario, **options)
-    if output:
-        simulate.to_file(played, output, truth, 1 if heartbeat is None else heartbeat)
-    else:
-        broker = Broker.parse(**connection)
+    played = presets.preset(scenario, options.pop("frames") or _FRAMES, speed=speed, **options)
+    if broker:
         simulate.to_broker(played, broker, truth, heartbeat, rate or 20.0, per_node)
+    elif output:
+        simulate.to_file(played, output, truth, 1 if heartbeat is None else heartbeat)

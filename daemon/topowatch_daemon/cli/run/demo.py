@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
+import math
 import socket
 import time
-from collections.abc import AsyncIterator
+from collections import deque
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,25 +15,36 @@ import amqtt.broker
 from amqtt.contexts import BrokerConfig, ListenerConfig, ListenerType
 from rich.console import Console
 
-from topowatch.tracking.tracker import Tracker
+from topowatch import Tracker
 from topowatch_daemon.cli.signals import run_and_exit
 from topowatch_daemon.mqtt.broker import Broker
 from topowatch_daemon.mqtt.topics import Topics
 from topowatch_daemon.service.daemon import Service
 from topowatch_daemon.web import server as web
+from topowatch_sim import presets
 from topowatch_sim.ac import AcScenario
+from topowatch_sim.ac.control_room import Telemetry
 from topowatch_sim.client import Client
-from topowatch_sim.display import Display, summary
+from topowatch_sim.demo.attack_story import AttackStory
+from topowatch_sim.demo.display import Display, summary
+from topowatch_sim.demo.ems_story import EmsStory
+from topowatch_sim.demo.progress import Progress
 from topowatch_sim.feed import Feed
-from topowatch_sim.presets import preset
-from topowatch_sim.progress import Progress
-from topowatch_sim.story import Story
+from topowatch_sim.recording import Simulated
+from topowatch_sim.telemetry_feed import TelemetryFeed
 
 # Shares of the running time, which keep the story slow enough to watch.
 _ASKING_SHARE = 0.35  # asking every node
 _CHANGE_SHARE = 0.55  # until the change
 _CATCH_UP_S = 8.0  # how much longer an act may take on a slow machine
 _REFRESH_S = 0.1
+_EMS_SHARE = 0.9  # playing the scenario ems
+_EMS_RATE = 10.0  # its PMUs' frames a second
+_EMS_OPENING = (
+    "topowatch has a planning case of the IEEE 118-bus grid. Today's load, dispatch and taps differ.",
+    "Every substation has an RTU, which sends flows and breaker status every 2 to 4 s. Twelve have a PMU.",
+    "The grid is simulated. Its 48 seconds are played to fit the demo's time.",
+)
 _UNTOLD = "topowatch is told nothing about the links of"
 _ASKED = "States stream; responses come every 10th frame, or when a node is asked."
 _STREAMED = "Each node's value streams, and topowatch works out who drives whom."
@@ -65,21 +78,30 @@ _SCRIPTS = {
 }
 
 
+class _Stage(NamedTuple):
+    console: Console
+    client: Client
+    stop: asyncio.Event
+    seconds: float
+
+
 def run(name: str, seconds: float, seed: int, listener: socket.socket) -> None:
-    console, script = Console(markup=False, highlight=False), _SCRIPTS[name]
-    scenario = preset(name, script.frames, seed=seed, **script.options)
-    keywords = scenario.keywords
-    tracker = Tracker(
-        ask_rate=len(keywords["nodes"]) / (_ASKING_SHARE * seconds),
-        stale_after=seconds + _CATCH_UP_S,
-        seed=seed,
-        **{option: keywords[option] for option in ("model", "network", "inputs") if option in keywords},
-    )
+    console = Console(markup=False, highlight=False)
+    if name == "ems":
+        scenario = presets.ems(seed=seed, restore=True, rate=_EMS_RATE)
+        opening, tell, asking = _EMS_OPENING, partial(_tell_ems, scenario), dict[str, Any](ask="none")
+    else:
+        script = _SCRIPTS[name]
+        scenario = presets.preset(name, script.frames, seed=seed, **script.options)
+        opening, tell = script.opening, partial(_tell_frames, scenario, script)
+        asking = {"ask_rate": len(scenario.keywords["nodes"]) / (_ASKING_SHARE * seconds)}
+    known = {key: value for key, value in scenario.keywords.items() if key in ("model", "network", "inputs")}
+    tracker = Tracker(stale_after=seconds + _CATCH_UP_S, seed=seed, **asking, **known)
 
     async def demo(stop: asyncio.Event) -> None:
         async with _embedded_broker() as broker:
             for text in (
-                *script.opening,
+                *opening,
                 f"Watch it live at {web.url(listener)}/",
                 f"MQTT: {broker} under {broker.topics.of('')}",
                 f"HTTP: {web.url(listener)}/api/topology and /metrics",
@@ -95,37 +117,51 @@ def run(name: str, seconds: float, seed: int, listener: socket.socket) -> None:
                 # The client blocks, and the broker that it waits for needs this loop.
                 client = Client(broker.host, broker.port, broker.topics.name)
                 await asyncio.to_thread(client.connect)
-                feed = Feed(client, scenario, rate=script.frames / (script.playing_share * seconds))
-                began, before = time.monotonic(), None
-                on_grid = isinstance(scenario, AcScenario)
-                with Story(console, feed, client.events) if on_grid else Display(console) as display:
-                    act = partial(_act, display, client, feed, stop)
-                    if script.pause_at:
-                        after = before = await act(script.pause_at, began + _CHANGE_SHARE * seconds)
-                    if not (before and stop.is_set()):
-                        after = await act(script.frames, began + seconds)
-                closing = (
-                    display.summary(after) if isinstance(display, Story) else summary(before or after, after)
-                )
-                console.print(f"\n{closing}", soft_wrap=True)
+                console.print(f"\n{await tell(_Stage(console, client, stop, seconds))}", soft_wrap=True)
 
     run_and_exit(demo, logging.ERROR)
 
 
-async def _act(
-    display: Display | Story, client: Client, feed: Feed, stop: asyncio.Event, until: int, end: float
-) -> Progress:
-    """Play the frames before `until`, and show progress until the time is up and the daemon has settled."""
-    playing = asyncio.create_task(asyncio.to_thread(feed.play, until))
-    deadline = max(end, time.monotonic()) + _CATCH_UP_S
+async def _tell_ems(telemetry: Telemetry, stage: _Stage) -> str:
+    feed = TelemetryFeed(stage.client, telemetry, speed=telemetry.t[-1] / (_EMS_SHARE * stage.seconds))
+    with EmsStory(stage.console, feed, stage.client) as story:
+        await _act(story.show, feed.play, stage.stop, time.monotonic() + stage.seconds)
+    return story.summary()
+
+
+async def _tell_frames(scenario: Simulated, script: _Script, stage: _Stage) -> str:
+    console, client, stop, seconds = stage
+    feed = Feed(client, scenario, rate=script.frames / (script.playing_share * seconds))
+    began, seen, before = time.monotonic(), deque[Progress](maxlen=1), None
+    on_grid = isinstance(scenario, AcScenario)
+    with AttackStory(console, feed, client.events) if on_grid else Display(console) as display:
+
+        def show() -> bool:
+            seen.append(Progress.of(feed, client.latest["topology"], client.events))
+            display.show(seen[0])
+            return seen[0].settled
+
+        if script.pause_at:
+            await _act(show, partial(feed.play, script.pause_at), stop, began + _CHANGE_SHARE * seconds)
+            before = seen[0]
+        if not (before and stop.is_set()):
+            await _act(show, feed.play, stop, began + seconds)
+    return (
+        display.summary(seen[0]) if isinstance(display, AttackStory) else summary(before or seen[0], seen[0])
+    )
+
+
+async def _act(show: Callable[[], bool], play: Callable[[], None], stop: asyncio.Event, end: float) -> None:
+    """Play, and show progress until the time is up and `show` says that the daemon has settled."""
+    playing, deadline = asyncio.create_task(asyncio.to_thread(play)), math.inf
     while True:
-        progress = Progress.of(feed, client.latest["topology"], client.events)
-        display.show(progress)
+        settled = show()
         if stop.is_set():
-            return progress
-        if playing.done() and time.monotonic() >= (end if progress.settled else deadline):
-            await playing
-            return progress
+            return
+        if playing.done():
+            deadline = min(deadline, max(end, time.monotonic()) + _CATCH_UP_S)
+            if time.monotonic() >= (end if settled else deadline):
+                return await playing
         await asyncio.sleep(_REFRESH_S)
 
 

@@ -86,7 +86,9 @@ def _stale(model: Grid, conditions: Conditions, severity: float, rng: np.random.
 
     level = 1 - severity * (1 - rng.uniform(*conditions.load_level))
     grid.load *= level * scatter(conditions.load_scatter)
-    off = (rng.random(buses) < severity * conditions.units_off) & ~grid.slack
+    units = np.flatnonzero(((grid.generation != 0) | ~np.isnan(grid.setpoint)) & ~grid.slack)
+    off = np.zeros(buses, bool)
+    off[rng.permutation(units)[: round(severity * conditions.units_off * len(units))]] = True
     grid.generation *= level * scatter(conditions.dispatch_scatter) * ~off
     grid.setpoint = np.where(off, np.nan, grid.setpoint * scatter(conditions.setpoint_error))
     grid.shunt *= rng.random(buses) >= severity * conditions.shunts_out

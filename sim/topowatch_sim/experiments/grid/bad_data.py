@@ -49,7 +49,6 @@ def estimate(grid: Grid, scan: Snapshot, *, removing: bool = True) -> Removal:
     tapped = grid.tap != 1
     net = _net(grid, scan.closed, tapped)
     net.measurement = given = _measurements(grid, scan, tapped)
-    solver, began = state_estimation.StateEstimation(net, logger=_SILENT), time.process_time()
     # The last pandapower that installs beside pandas 3 calls numpy's isin by its old name, and cannot write
     # its result tables. The voltages are taken from its solver instead.
     with (
@@ -58,6 +57,7 @@ def estimate(grid: Grid, scan: Snapshot, *, removing: bool = True) -> Removal:
         patch.object(np, "in1d", np.isin, create=True),
         patch.object(state_estimation, "eppci2pp", return_value=net) as written,
     ):
+        solver, began = state_estimation.StateEstimation(net, logger=_SILENT), time.process_time()
         if removing:
             passed = solver.perform_rn_max_test("flat", "flat", rn_max_threshold=_THRESHOLD)
         else:

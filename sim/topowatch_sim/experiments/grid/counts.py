@@ -8,6 +8,7 @@ import numpy as np
 
 import topowatch
 from topowatch_sim.ac.control_room import FalseStatus, Forge, Truth, draws, play
+from topowatch_sim.ac.control_room.claims import group, is_wrong, named
 from topowatch_sim.ac.scenario import Entry
 from topowatch_sim.experiments.grid.scenes import Scene
 from topowatch_sim.experiments.grid.trials import CONFIDENT
@@ -46,31 +47,6 @@ def run_scene(scene: Scene) -> Run:
         ever += stage.truths if len(ever) < 2 or stage.changes != ever[-1].changes else []
         happened += stage.events
     return Run(scene, estimate, answers, events, ever, happened, cpu_s)
-
-
-def group(claim: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    return [claim, *claim.get("alternatives", [])]
-
-
-def subject(change: Mapping[str, Any]) -> tuple[Any, ...]:
-    """What a change is about: a circuit, a bus that split, or a pair that a new line joins."""
-    return (
-        (change["branch"],) if change.get("branch") else tuple(sorted([change["source"], change["target"]]))
-    )
-
-
-def is_wrong(claim: Mapping[str, Any], true: Iterable[Mapping[str, Any]]) -> bool:
-    return set(map(subject, true)).isdisjoint(map(subject, group(claim)))
-
-
-def named(true: list[Entry], claims: list[Entry]) -> dict[str, Entry]:
-    """The claim for each true change that has one, by the true one's id. A claim counts once."""
-    unused, found = sorted(claims, key=lambda claim: len(group(claim))), {}
-    for change in true:
-        if claim := claim_for(change, unused):
-            unused.remove(claim)
-            found[change["id"]] = claim
-    return found
 
 
 def count(run: Run) -> Counts:

@@ -1,6 +1,7 @@
 """A weighted-least-squares state estimator's residual test, on power-grid-model."""
 
 import time
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from power_grid_model import (
 )
 
 from topowatch.arrays import Bools, Complexes, Floats, Ints
-from topowatch_sim.ac import AcScenario
+from topowatch_sim.ac import AcScenario, Grid
+from topowatch_sim.experiments.grid.snapshot import Snapshot
 
 # Any bases will do, since everything is per unit.
 _VOLTS, _WATTS = 1e5, 1e8
@@ -86,6 +88,46 @@ def linear_estimation_s(scenario: AcScenario, span: slice) -> float:
     return spent
 
 
+def newton_estimation(grid: Grid, scan: Snapshot) -> tuple[Floats, float]:
+    """The voltage magnitudes from one scan of the RTUs, and the CPU time of a model that is already built."""
+    data = _network(replace(grid, shunt=0 * grid.shunt), scan.closed)
+    buses, ends = np.arange(len(grid.buses)), np.flatnonzero(np.isfinite(scan.flow) & scan.closed.repeat(2))
+    _add(
+        data,
+        _VOLTAGE,
+        buses,
+        measured_object=buses,
+        u_sigma=scan.v_sd * _VOLTS,
+        u_measured=scan.v_mag * _VOLTS,
+    )
+    power = np.r_[scan.injection, scan.flow[ends]] * _WATTS
+    spread = np.r_[scan.injection_sd, scan.flow_sd[ends] * (1 + 1j)] * _WATTS
+    sides = np.array([MeasuredTerminalType.branch_from, MeasuredTerminalType.branch_to])
+    _add(
+        data,
+        _POWER,
+        measured := np.r_[buses, len(buses) + ends // 2],
+        measured_object=measured,
+        measured_terminal_type=np.r_[np.full(len(buses), MeasuredTerminalType.node), sides[ends % 2]],
+        **{
+            "p_measured": power.real,
+            "p_sigma": spread.real,
+            "q_measured": power.imag,
+            "q_sigma": spread.imag,
+        },
+    )
+    model = PowerGridModel(data)
+    for _ in range(2):  # the first orders the matrix
+        began = time.process_time()
+        found = model.calculate_state_estimation(
+            calculation_method=CalculationMethod.newton_raphson,
+            error_tolerance=1e-4,
+            max_iterations=50,
+            output_component_types=[ComponentType.node],
+        )
+    return found[ComponentType.node]["u_pu"], time.process_time() - began
+
+
 class _Estimator:
     def __init__(self, scenario: AcScenario) -> None:
         self._fields, self._grid = scenario.fields, (grid := scenario.model)
@@ -139,38 +181,10 @@ class _Estimator:
         return (size - nodes["u_pu"]) * (self._lit | self._held), angle - nodes["u_angle"], power
 
     def _input(self, readings: _Readings) -> dict[Any, Any]:
-        grid, seen = self._grid, self._seen
-        data: dict[Any, Any] = {}
-        buses, (size, angle, power) = np.arange(len(grid.buses)), readings
-
-        def add(kind: ComponentType, among: Ints | Bools, **columns: Any) -> None:
-            rows = initialize_array(DatasetType.input, kind, len(among))
-            rows["id"] = sum(map(len, data.values())) + np.arange(len(among))
-            for name, values in columns.items():
-                rows[name] = values
-            data[kind] = rows
-
-        add(ComponentType.node, buses, u_rated=_VOLTS)
-        impedance, legs = grid.impedance * _OHMS, grid.legs.sum(axis=1) / _OHMS
-        add(
-            ComponentType.generic_branch,
-            grid.closed,
-            **{"from_node": grid.source, "to_node": grid.target, "from_status": 1, "to_status": 1},
-            **{"r1": impedance.real, "x1": impedance.imag, "g1": legs.real, "b1": legs.imag},
-            **{"k": np.abs(grid.tap), "theta": np.angle(grid.tap)},
-        )
-        add(
-            ComponentType.shunt,
-            buses,
-            node=buses,
-            status=1,
-            g1=grid.shunt.real / _OHMS,
-            b1=grid.shunt.imag / _OHMS,
-        )
-        # A bus with nothing on it would be taken to inject exactly nothing.
-        add(ComponentType.sym_load, buses, node=buses, status=1, type=0)
-        add(ComponentType.source, slack := buses[grid.slack], node=slack, status=1, u_ref=1.0)
-        add(
+        grid, seen, (size, angle, power) = self._grid, self._seen, readings
+        data, buses = _network(grid, np.ones_like(grid.closed)), np.arange(len(grid.buses))
+        _add(
+            data,
             _VOLTAGE,
             seen,
             measured_object=seen,
@@ -178,7 +192,8 @@ class _Estimator:
             u_measured=size[seen].clip(1e-3) * _VOLTS,
             u_angle_measured=angle[seen],
         )
-        add(
+        _add(
+            data,
             _POWER,
             buses,
             measured_object=buses,
@@ -187,3 +202,40 @@ class _Estimator:
             **{"q_measured": power.imag * _WATTS, "q_sigma": self._q_sd * _WATTS},
         )
         return data
+
+
+def _network(grid: Grid, closed: Bools) -> dict[Any, Any]:
+    """The buses have the first ids, and the branches the next."""
+    data: dict[Any, Any] = {}
+    buses = np.arange(len(grid.buses))
+    _add(data, ComponentType.node, buses, u_rated=_VOLTS)
+    impedance, legs = grid.impedance * _OHMS, grid.legs.sum(axis=1) / _OHMS
+    _add(
+        data,
+        ComponentType.generic_branch,
+        closed,
+        **{"from_node": grid.source, "to_node": grid.target, "from_status": closed, "to_status": closed},
+        **{"r1": impedance.real, "x1": impedance.imag, "g1": legs.real, "b1": legs.imag},
+        **{"k": np.abs(grid.tap), "theta": np.angle(grid.tap)},
+    )
+    _add(
+        data,
+        ComponentType.shunt,
+        buses,
+        node=buses,
+        status=1,
+        g1=grid.shunt.real / _OHMS,
+        b1=grid.shunt.imag / _OHMS,
+    )
+    # A bus with nothing on it would be taken to inject exactly nothing.
+    _add(data, ComponentType.sym_load, buses, node=buses, status=1, type=0)
+    _add(data, ComponentType.source, slack := buses[grid.slack], node=slack, status=1, u_ref=1.0)
+    return data
+
+
+def _add(data: dict[Any, Any], kind: ComponentType, among: Ints | Bools, **columns: Any) -> None:
+    rows = initialize_array(DatasetType.input, kind, len(among))
+    rows["id"] = sum(map(len, data.values())) + np.arange(len(among))
+    for name, values in columns.items():
+        rows[name] = values
+    data[kind] = rows

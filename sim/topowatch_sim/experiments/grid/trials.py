@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import topowatch
 from topowatch_sim import ac
 from topowatch_sim.ac import AcScenario, Settings
-from topowatch_sim.scoring import claim_for
+from topowatch_sim.ac.control_room.claims import is_wrong, named
 
 BEFORE, AFTER = 60, 12  # frames
 CONFIDENT = 0.9
@@ -69,17 +69,8 @@ class Score(NamedTuple):
 
 def score(seed: int, truth: list[dict[str, Any]], claims: list[dict[str, Any]], cpu_s: float = 0.0) -> Score:
     """A published change counts for one line at most."""
-    unused = sorted(claims, key=lambda claim: len(claim.get("alternatives", [])))
-    lines = {change["branch"] for change in truth}
-    for change in truth:
-        if claim := claim_for(change, unused):
-            unused.remove(claim)
-    wrong = any(
-        claim["probability"] > CONFIDENT
-        and lines.isdisjoint(one.get("branch") for one in (claim, *claim.get("alternatives", [])))
-        for claim in unused
-    )
-    return Score(seed, len(truth), len(claims) - len(unused), len(claims), wrong, bool(claims), cpu_s)
+    wrong = any(claim["probability"] > CONFIDENT and is_wrong(claim, truth) for claim in claims)
+    return Score(seed, len(truth), len(named(truth, claims)), len(claims), wrong, bool(claims), cpu_s)
 
 
 def estimate(trial: Trial, scenario: AcScenario) -> topowatch.Estimate:

@@ -19,11 +19,18 @@ from topowatch_sim.experiments.speed.tools import Row
 
 # Each is a function of the seed, in this module.
 _USUAL = {
-    **dict.fromkeys(["frames", "obs", "trip", "serve_2000", "serve_10000"], "live"),
+    **dict.fromkeys(["stale", "liars", "liars_10000", "scan", "memory"], "control_room"),
+    **dict.fromkeys(["frames", "obs", "trip", "serve_ems", "serve_2000", "serve_10000"], "live"),
     **dict.fromkeys(["tracker", "sine_2000"], "library"),
-    **dict.fromkeys(["start", "bridge"], "commands"),
+    **dict.fromkeys(["start", "install", "ems_file", "bridge"], "commands"),
 }
-_ALL = _USUAL | {"file": "commands", "trip_2000": "live", "sine_live": "live", "sine_10000": "library"}
+_ALL = _USUAL | {
+    "memory_day": "control_room",
+    "file": "commands",
+    "trip_2000": "live",
+    "sine_live": "live",
+    "sine_10000": "library",
+}
 
 
 def run(plan: Plan, rows: str | None = None) -> str:
@@ -40,9 +47,9 @@ def run(plan: Plan, rows: str | None = None) -> str:
             f"{name}, in {time.monotonic() - began:.0f} s: {'; '.join(row.found for row in found)}", err=True
         )
         lines += [[f"`{name}`", *row] for row in found]
-    peers = " and ".join(f"{peer} {version(peer)}" for peer in ("power-grid-model", "abess"))
+    peers = ", ".join(f"{peer} {version(peer)}" for peer in ("power-grid-model", "pandapower", "abess"))
     return (
-        f"{table(['row', 'what', 'measured', 'target'], lines)}\n\n"
+        f"{table(['row', 'what', 'measured'], lines)}\n\n"
         f"Simulated, from seed {plan.seeds[0]}, on {os.cpu_count()} cores ({_processor()}),\n"
         f"with Python {platform.python_version()}, {peers}."
     )

@@ -10,7 +10,7 @@ import pyarrow
 import pyarrow.csv
 
 from topowatch_sim import ac
-from topowatch_sim.experiments.speed.tools import TOPOWATCH, Row, cost, mosquitto, printed
+from topowatch_sim.experiments.speed.tools import TOPOWATCH, Row, cost, grid, mosquitto, printed
 from topowatch_sim.pmu import Concentrator
 from topowatch_sim.soak.trials import survivable_trips
 
@@ -40,23 +40,52 @@ def start(seed: int) -> list[Row]:
         _write_grid(quiet, 300, seed, [])
         second = "a second `infer`, 118 nodes by 300 frames"
         return [
-            Row("`topowatch --help`", again("--help"), "0.15 s"),
-            Row(f"{second}, `sine`", again("infer", sine, "--model", "sine", "--json"), "1 s"),
-            Row("the same, `ac` with a model", again("infer", quiet, *_AC), "1 s"),
-            Row("the same, with five lines opened at once", again("infer", attack, *_AC), "1 s"),
+            Row("`topowatch --help`", again("--help")),
+            Row(f"{second}, `sine`", again("infer", sine, "--model", "sine", "--json")),
+            Row("the same, `ac` with a model", again("infer", quiet, *_AC)),
+            Row("the same, with five lines opened at once", again("infer", attack, *_AC)),
         ]
+
+
+def install(seed: int) -> list[Row]:
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "ems.csv")
+        cost("simulate", "ems", "--output", path, "--seed", seed)
+        first, second = (cost("infer", path, *_AC, NUMBA_CACHE_DIR=folder).seconds for _ in range(2))
+    return [
+        Row(
+            "the first `infer --model ac` after an install, and the second", f"{first:.1f} and {second:.1f} s"
+        )
+    ]
+
+
+def ems_file(seed: int) -> list[Row]:
+    rows = []
+    for buses in (118, 2000):
+        with TemporaryDirectory() as folder:
+            path, network = Path(folder, "ems.csv"), ("--network", grid(buses))
+            cost("simulate", "ems", *network, "--output", path, "--seed", seed)
+            lines = {
+                "infer": ("--model", "ac", "--json"),
+                "check": (),
+                "report": ("--model", "ac", "--output", Path(folder, "incident.html")),
+            }
+            costs = {command: cost(command, path, *network, *rest) for command, rest in lines.items()}
+        found = "; ".join(f"`{name}` {one.seconds:.1f} s, {one.mib:,.0f} MiB" for name, one in costs.items())
+        rows.append(Row(f"48 s of RTUs and 10% PMUs with two hidden trips, {buses:,} buses", found))
+    return rows
 
 
 def file(seed: int) -> list[Row]:
     rows = []
     with TemporaryDirectory() as folder:
         path = Path(folder, "grid.csv")
-        for frames, target in ((2000, ""), (20_000, "at most tenfold")):
+        for frames in (2000, 20_000):
             _write_grid(path, frames, seed, [ac.Open(frames // 2, next(survivable_trips("ieee118", seed)))])
             seconds, mib = cost("infer", path, *_AC)
             size = f"{path.stat().st_size / 1e6:.0f} MB of CSV"
             what = f"`infer`, 118 buses by {frames:,} frames with a trip, {size}"
-            rows.append(Row(what, f"{seconds:.1f} s, {mib:,.0f} MiB", target))
+            rows.append(Row(what, f"{seconds:.1f} s, {mib:,.0f} MiB"))
     return rows
 
 

@@ -1,13 +1,12 @@
 """The Python library beside its peers, in CPU time on one thread."""
 
-import resource
 import time
 
 import numpy as np
 
 import topowatch
 from topowatch_sim import ac, networks, scenarios
-from topowatch_sim.experiments.speed.tools import Row, grid
+from topowatch_sim.experiments.speed.tools import Row, grid, resident_mib
 from topowatch_sim.scenarios import Scenario
 from topowatch_sim.scoring import wrong_edges
 
@@ -21,11 +20,11 @@ def tracker(seed: int) -> list[Row]:
 
 
 def sine_2000(seed: int) -> list[Row]:
-    return [against_abess(2000, 200, seed, "50 times, 1 GB", runs=3)]
+    return [against_abess(2000, 200, seed, runs=3)]
 
 
 def sine_10000(seed: int) -> list[Row]:
-    return [against_abess(10_000, 300, seed, "60 s, 4 GB", sample=20)]
+    return [against_abess(10_000, 300, seed, sample=20)]
 
 
 def sine_feed(nodes: int, frames: int, seed: int) -> Scenario:
@@ -45,15 +44,12 @@ def against_state_estimation(buses: int, frames: int, seed: int) -> Row:
     ours = 1000 * (time.process_time() - began) / frames
     theirs = 1000 * linear_estimation_s(scenario, slice(_SETTLING, None)) / frames
     return Row(
-        f"`Tracker.observe`, {buses:,} buses, against power-grid-model",
+        f"a quiet frame from a PMU at each of {buses:,} buses, against power-grid-model",
         f"{ours:.2f} against {theirs:.2f} ms a frame: {theirs / ours:.1f} times as fast",
-        "10 times" * (buses == 2000),
     )
 
 
-def against_abess(
-    nodes: int, frames: int, seed: int, target: str = "", sample: int = _SAMPLE, runs: int = 1
-) -> Row:
+def against_abess(nodes: int, frames: int, seed: int, sample: int = _SAMPLE, runs: int = 1) -> Row:
     small, scenario = sine_feed(60, 60, seed), sine_feed(nodes, frames, seed)
     topowatch.infer(small.fields, **small.keywords)  # loads the compiled kernels
     spent = []
@@ -61,14 +57,13 @@ def against_abess(
         began = time.process_time()
         estimate = topowatch.infer(scenario.fields, **scenario.keywords)
         spent.append(time.process_time() - began)
-    ours, mib = float(np.median(spent)), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    ours, mib = float(np.median(spent)), resident_mib("VmHWM")
     theirs, their_wrong = _by_abess(scenario, sample, seed)
     return Row(
         f"`infer`, `sine` with no model, {nodes:,} nodes by {frames} frames, against abess",
         f"{ours:.1f} against {theirs:,.0f} s: {theirs / ours:.0f} times as fast, {mib:,.0f} MiB; "
         f"{wrong_edges(estimate.edges, scenario.truth())} against {their_wrong:,.0f} wrong edges "
         f"of {len(scenario.truth().weights):,}",
-        target,
     )
 
 

@@ -10,9 +10,10 @@ from rich.table import Table
 from rich.text import Text
 
 from topowatch_sim.ac import AcScenario, LoadStep, SensorFailure
+from topowatch_sim.ac.control_room.claims import group
 from topowatch_sim.client import Body
+from topowatch_sim.demo.progress import Progress
 from topowatch_sim.feed import Feed
-from topowatch_sim.progress import Progress
 from topowatch_sim.scoring import claim_for
 
 _FAILURES = {
@@ -28,7 +29,7 @@ _FAILURES = {
 _Line = tuple[str, str, str]  # who, what, style
 
 
-class Story(Live):
+class AttackStory(Live):
     """Prints a line for each piece of news. On a terminal, a status bar stays below them."""
 
     def __init__(self, console: Console, feed: Feed, events: list[Body]) -> None:
@@ -101,20 +102,21 @@ class Story(Live):
             if event["type"] == "suspect_channel":
                 text, style = f"Suspects the sensor at bus {event['node']} ({event['reason']}).", "yellow"
             elif event["type"] == "cleared":
-                text, style = f"Withdraws {_named(event)}.", ""
+                text, style = f"Withdraws {line_name(event)}.", ""
             elif event["type"] == "change":
                 self._early += frame < self._attack_at
                 right = any(claim_for(change, [event]) for change in self._scenario.truth(frame).changes)
-                text = f"Reports {_named(event)} {event['kind']}, p = {event['probability']:.2f}: "
+                text = f"Reports {line_name(event)} {event['kind']}, p = {event['probability']:.2f}: "
                 text, style = (f"{text}right.", "green") if right else (f"{text}wrong.", "red")
             else:
                 continue
             yield frame, ("topowatch", text, style)
 
 
-def _named(change: Body) -> str:
-    group = [change, *change.get("alternatives", [])]
+def line_name(change: Body) -> str:
+    if change["kind"] == "split":
+        return f"bus {change['source']}"
     return "line " + " or ".join(
         f"{one['source']}-{one['target']}" + (f" (branch {one['branch']})" if one.get("branch") else "")
-        for one in group
+        for one in group(change)
     )

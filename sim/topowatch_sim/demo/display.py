@@ -8,7 +8,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from topowatch_sim.progress import Progress, TrueChange
+from topowatch_sim.demo.progress import Progress, TrueChange
 
 _CHANGES_PER_ROW = 2
 _LINE_S = 1.0
