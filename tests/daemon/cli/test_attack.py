@@ -36,8 +36,8 @@ def test_a_daemon_finds_the_attack_on_a_partly_metered_grid(
     assert topology["changes"][0]["since"] == pytest.approx(since, abs=5 / 200)
 
 
-def test_the_default_demo_tells_of_an_attack(topowatch):
-    result = topowatch("demo", "--seconds", 3, "--http", ":0")
+def test_the_attack_demo_tells_of_five_lines(topowatch):
+    result = topowatch("demo", "attack", "--seconds", 3, "--http", ":0")
     assert (result.returncode, result.stderr) == (0, "")
     assert re.search(r"Watch it live at http://127.0.0.1:\d+/\n", result.stdout)
     story = (
