@@ -123,7 +123,7 @@ def run(name: str, seconds: float, seed: int, listener: socket.socket) -> None:
 
 
 async def _tell_ems(telemetry: Telemetry, stage: _Stage) -> str:
-    feed = TelemetryFeed(stage.client, telemetry, speed=telemetry.t[-1] / (_EMS_SHARE * stage.seconds))
+    feed = TelemetryFeed(stage.client, telemetry, speed=float(telemetry.t[-1]) / (_EMS_SHARE * stage.seconds))
     with EmsStory(stage.console, feed, stage.client) as story:
         await _act(story.show, feed.play, stage.stop, time.monotonic() + stage.seconds)
     return story.summary()
