@@ -4,13 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from topowatch.errors import InputError
+from topowatch.models import Pairwise
 
 if TYPE_CHECKING:
     from topowatch.estimate import Estimate
     from topowatch.offline import infer, interrogate
     from topowatch.tracking.tracker import Tracker
 
-__all__ = ["Estimate", "InputError", "Tracker", "infer", "interrogate"]
+__all__ = ["Estimate", "InputError", "Pairwise", "Tracker", "infer", "interrogate"]
 
 # Loaded on first use, so that `topowatch --help` does not wait for numpy and numba.
 _HOME = {"Estimate": "estimate", "Tracker": "tracking.tracker", "infer": "offline", "interrogate": "offline"}

@@ -9,10 +9,11 @@ from typing import Any
 
 from topowatch.errors import InputError
 from topowatch.formats.networks import read_network
-from topowatch.models import MODELS, Model, find_model
+from topowatch.models import MODELS, Model, Pairwise, find_model
 from topowatch.network import Network
 from topowatch.options import Options, id_list
 
+_TIME_UNITS = ("s", "ms", "us", "ns")
 _DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
@@ -35,6 +36,8 @@ def parse_options(model: str | Model, **given: Any) -> Options:
         given["network"] = _network(found, given["network"])
     # The readers of tables load pandas, which most daemons never need.
     if "channels" in given:
+        if isinstance(found, Pairwise):
+            raise InputError("channels does not fit a model of your own; name the columns as its fields")
         from topowatch.formats.recordings.channels import read_channel_map
 
         given["channels"] = read_channel_map(given["channels"], found)
@@ -57,13 +60,18 @@ def _check_name(name: str, model: Model) -> None:
 
 def _check_time_format(given: Any) -> None:
     """A format must be able to read a time that it has written."""
+    if given in _TIME_UNITS:
+        return
     try:
         written = datetime(2001, 2, 3, tzinfo=UTC).strftime(given)
         datetime.strptime(written, given)
     except (TypeError, ValueError, re.error):
         written = given
     if written == given:
-        raise InputError(f"time_format is {given!r}; give strftime's codes, like '%d/%m/%Y %H:%M:%S.%f'")
+        raise InputError(
+            f"time_format is {given!r}; give strftime's codes, like '%d/%m/%Y %H:%M:%S.%f', "
+            "or a unit: s, ms, us or ns"
+        )
 
 
 def _delimiter(given: Any) -> str:

@@ -10,7 +10,7 @@ _PAIRWISE = {"auto": "pairwise.joint:JointEstimator", "ep": "pairwise.node_by_no
 _ESTIMATORS = {
     **{
         (model, method): home
-        for model in ("sine", "ultimatum", "matrix-game")
+        for model in ("sine", "ultimatum", "matrix-game", "pairwise")
         for method, home in _PAIRWISE.items()
     },
     **{("narx", method): "narx.estimator:Narx" for method in MODELS["narx"].methods},

@@ -102,6 +102,37 @@ def sine(
     return _measure("sine", networks, {"angle_rad": angle_rad}, "p_pu", partial(_flow, angle_rad), noise, rng)
 
 
+def kuramoto(
+    network: Network,
+    frames: int = 1000,
+    noise: float = 0.1,
+    *,
+    seed: int = 0,
+    changes: Changes | None = None,
+    coupling: float = 0.3,
+    spread: float = 1.0,
+    step: float = 0.1,
+    jitter: float = 0.0,
+    uneven: bool = False,
+) -> tuple[Floats, Floats]:
+    """The times and (frames, nodes) unwrapped phases of oscillators, by Euler-Maruyama in ten substeps.
+
+    d(angle_i) = (frequency_i + coupling sum_j w_ij sin(angle_j - angle_i)) dt + noise dW. The frequencies are
+    normal about 5 rad/s with deviation `spread`, and `jitter` is the deviation of the error in a reading.
+    """
+    rng, size = _generator(seed), len(network.nodes)
+    frequency, angle = rng.normal(5.0, spread, size), rng.uniform(-np.pi, np.pi, size)
+    steps = step * (rng.gamma(2.0, 0.5, frames) if uneven else np.ones(frames))
+    angle_rad, weights, networks = np.empty((frames, size)), network.matrix(), changes or {}
+    for frame, dt in enumerate(steps / 10):
+        weights = networks[frame].matrix() if frame in networks else weights
+        for kick in rng.normal(0.0, noise * np.sqrt(dt), (10, size)):
+            turned = np.exp(1j * angle)
+            angle = angle + dt * (frequency + coupling * (weights @ turned / turned).imag) + kick
+        angle_rad[frame] = angle
+    return steps.cumsum(), angle_rad + rng.normal(0.0, jitter, angle_rad.shape)
+
+
 def ultimatum(
     network: Network, frames: int = 60, noise: float = 0.01, *, seed: int = 0, changes: Changes | None = None
 ) -> Scenario:

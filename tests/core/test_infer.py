@@ -177,7 +177,7 @@ def test_a_reference_bus_is_not_a_frozen_one():
 
 def test_a_hub_that_is_absent_from_the_data_is_suspected():
     fields = {name: np.delete(values, 67, axis=1) for name, values in scenarios.sine(GRID).fields.items()}
-    assert "unexplained_nodes" in codes(topowatch.infer(fields, model="sine"))
+    assert "hidden_node" in codes(topowatch.infer(fields, model="sine"))
 
 
 @pytest.mark.parametrize("seed", [7, 27, 37])
@@ -256,7 +256,7 @@ ONES = np.ones((5, 3))
 @pytest.mark.parametrize(
     ("data", "options", "cause"),
     [
-        ({"angle_rad": ONES}, {}, "no p_pu"),
+        ({"p_pu": ONES}, {}, "no angle_rad"),
         ({"angle_rad": ONES, "p_pu": ONES[:4]}, {}, "same shape"),
         ({"angle_rad": ONES, "p_pu": ONES * np.inf}, {}, "p_pu of node '0' at t=0 is inf"),
         ({"angle_rad": ONES, "p_pu": ONES.astype(str)}, {}, "finite number"),

@@ -1,14 +1,17 @@
 """From a fit to the posterior that the tracker sees."""
 
 import numpy as np
+from scipy.special import ndtr
 
-from topowatch.arrays import Floats
+from topowatch.acquisition import WORTH_ASKING
+from topowatch.arrays import Floats, Ints
 from topowatch.pairwise.caveats import caveats
-from topowatch.pairwise.change_scan import ChangeScan, testable_frames
+from topowatch.pairwise.changes.scan import ChangeScan, testable_frames
 from topowatch.pairwise.corroboration import corroborate_links
 from topowatch.pairwise.engines.incidence import pair_ends
 from topowatch.pairwise.fit import GraphFit
 from topowatch.pairwise.improvement import improvement
+from topowatch.pairwise.sine.phases import locked_groups
 from topowatch.posterior import Posterior
 from topowatch.tracking.estimator import Readings
 
@@ -17,6 +20,17 @@ def belief(fit: GraphFit, scan: ChangeScan | None, readings: Readings, ripe: boo
     dataset, kernel = fit.dataset, fit.dataset.observed.kernel
     unseen = kernel.known & np.isnan(readings.values[-1]) & ~readings.requested & (not dataset.monotonous)
     probability = corroborate_links(fit) if testable_frames(dataset) else _allow_for_churn(fit)
+    locked = np.empty(0, np.int64)
+    if dataset.observed.from_phases:
+        locked = _locked(fit, readings.values[0])
+        probability = _allow_for_differencing(fit, probability, locked)
+    probability = np.where(dataset.prior.given(fit.keys) == 1, 1.0, probability)
+    if dataset.observed.from_phases:
+        # Phases alone look just like a feed that gives its responses on request, until someone is asked.
+        unasked = kernel.known & ~readings.requested
+        gain = max(fit.density * (len(unseen) - 1), WORTH_ASKING) * unasked.any(axis=1)
+    else:
+        gain = improvement(fit, scan, unseen)
     listed = probability > 1e-12
     weight, weight_sd = fit.weight[listed], fit.weight_sd[listed]
     if kernel.equal_weights:  # a game's links have weight 1; what was fitted is the payoff's unit
@@ -28,10 +42,33 @@ def belief(fit: GraphFit, scan: ChangeScan | None, readings: Readings, ripe: boo
         weight_sd,
         fit.density,
         np.where(dataset.counts > 0, np.sqrt(fit.noise), np.nan),
-        improvement(fit, scan, unseen),
+        gain,
         ripe,
-        list(caveats(fit, probability, readings.values[:-1], readings.nodes)),
+        list(caveats(fit, probability, locked, readings.values[:-1], readings.nodes)),
     )
+
+
+def _locked(fit: GraphFit, angle_rad: Floats) -> Ints:
+    """The nodes that are locked to most others, or to some so tightly that a usual link would not show."""
+    dataset, found = fit.dataset, [np.empty(0, np.int64)]
+    for group in locked_groups(angle_rad):
+        variance = dataset.observed.kernel.design(group, np.roll(group, 1)).var(axis=1).min()
+        shown = 2 * dataset.responses_per_node * variance * fit.median_weight**2 > 4**2 * fit.usual_noise
+        if dataset.monotonous or 2 * len(group) > len(angle_rad) or not shown:
+            found.append(group)
+    return np.concatenate(found)
+
+
+def _allow_for_differencing(fit: GraphFit, probability: Floats, locked: Ints) -> Floats:
+    """A velocity from two samples has errors that are no noise, so a link must stand clear of them."""
+    size, sd = np.abs(fit.weight), np.maximum(fit.weight_sd, 1e-100)
+    # Within one step a pull passes on through a neighbour, which looks like a link of about h w^2.
+    indirect = fit.median_weight * min(3 * fit.dataset.observed.interval * fit.median_weight, 0.3)
+    most = ndtr((size - indirect) / sd)
+    if 2 * len(locked) > len(fit.noise):  # their designs are nearly collinear, which magnifies any such error
+        among = np.isin(pair_ends(fit.keys), locked).all(axis=0)
+        most[among] = np.minimum(most, ndtr((size / sd - 4.5) / 2))[among]
+    return np.minimum(probability, np.maximum(most, fit.density))
 
 
 def _allow_for_churn(fit: GraphFit) -> Floats:
@@ -41,7 +78,7 @@ def _allow_for_churn(fit: GraphFit) -> Floats:
     """
     dataset, informed = fit.dataset, fit.dataset.informed
     if dataset.counts[informed].any():
-        residual, precision = fit.residual(dataset.observed, *fit.links)
+        residual, precision = fit.residual
         squares = (residual**2 * precision * fit.noise[:, None])[informed].sum() / dataset.counts[
             informed
         ].sum()

@@ -15,9 +15,11 @@ _ODD = 25.0  # times the usual noise variance
 _FAINT_Z = 4.0  # the standard errors at which a link is as often missed as found
 
 
-def caveats(fit: GraphFit, probability: Floats, states: Floats, nodes: Sequence[str]) -> Iterator[Caveat]:
+def caveats(
+    fit: GraphFit, probability: Floats, locked: Ints, states: Floats, nodes: Sequence[str]
+) -> Iterator[Caveat]:
     dataset, links = fit.dataset, float(fit.probability.sum())
-    brief = dataset.brief
+    brief, phases_only = dataset.brief, dataset.observed.from_phases
     if brief:
         yield few_frames(dataset.span, len(nodes))
     if len(apart := _out_of_step(dataset.observed.kernel.known)):
@@ -25,6 +27,13 @@ def caveats(fit: GraphFit, probability: Floats, states: Floats, nodes: Sequence[
             code="unaligned_nodes",
             message=f"the times of {_some(nodes, apart)} are over a quarter of a frame from the others', so "
             "they make frames of their own, and links there may be missed; set the clocks",
+        )
+    if len(locked) and not brief:
+        yield Caveat(
+            code="locked_phases",
+            message=f"the phases of {_some(nodes, locked)} are locked to one another's, so the data "
+            "cannot tell all of their links; record them while they are disturbed, or before they lock",
+            nodes=[nodes[node] for node in locked],
         )
     if dataset.monotonous:
         yield Caveat(
@@ -48,15 +57,29 @@ def caveats(fit: GraphFit, probability: Floats, states: Floats, nodes: Sequence[
             message=f"some nodes always act alike ({listed}), so only their own responses "
             "tell their links apart",
         )
-    if (hidden := fit.hidden_links.sum() / 2) >= 1 + 0.01 * links:
+    if (unseen := fit.unseen_links.sum() / 2) >= 1 + 0.01 * links:
         yield Caveat(
             code="few_responses",
             message=f"{np.count_nonzero(~dataset.informed)} nodes have too few responses, "
-            f"and about {hidden:.0f} links among them are not yet found",
+            f"and about {unseen:.0f} links among them are not yet found",
         )
     counts, response = dataset.counts[dataset.informed], dataset.observed.response[dataset.informed]
     spread = np.einsum("nt,nt->", response, response) - (response.sum(axis=1) ** 2 / counts.clip(1)).sum()
-    if counts @ fit.noise[dataset.informed] > 0.6 * spread > 0:
+    for hidden in fit.hidden:
+        yield Caveat(
+            code="hidden_node",
+            message=f"a node that is absent from the data seems to be linked to "
+            f"{_some(nodes, hidden.neighbours)}; links among them are judged with that allowed for, "
+            "but add its readings if you can",
+            nodes=[nodes[node] for node in hidden.neighbours],
+        )
+    if phases_only and not brief and not (probability > 0.9).any():
+        yield Caveat(
+            code="few_responses",
+            message="there is no p_pu, and the phases alone do not move like those of coupled oscillators; "
+            "give p_pu, or sample the phases faster or for longer",
+        )
+    elif counts @ fit.noise[dataset.informed] > 0.6 * spread > 0 and not phases_only:
         yield Caveat(
             code="poor_fit",
             message="links explain little of the responses: they are very noisy, "

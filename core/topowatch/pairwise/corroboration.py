@@ -27,7 +27,7 @@ def corroborate_links(fit: GraphFit) -> Floats:
     ):
         return fit.probability
     (incidence, design), weight = fit.links
-    residual, precision = fit.residual(dataset.observed, *fit.links)
+    residual, precision = fit.residual
     support = support_for(
         weight[incidence.pair, None] * design, residual[incidence.node], precision[incidence.node]
     )

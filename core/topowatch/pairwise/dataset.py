@@ -8,8 +8,10 @@ import numpy as np
 
 from topowatch.arrays import Bools, Floats
 from topowatch.pairwise.archive import Archive
+from topowatch.pairwise.engines.noise import LEVELS
 from topowatch.pairwise.kernels import Kernel
 from topowatch.pairwise.observed import Observed
+from topowatch.pairwise.prior import LinkPrior
 from topowatch.pairwise.screening import Screen
 
 
@@ -22,6 +24,7 @@ def frames_needed(nodes: int) -> int:
 class Dataset:
     observed: Observed
     archive: Archive
+    prior: LinkPrior
     screen: Screen
     needed: int  # frames
     monotonous: bool  # the states vary too little, so the window's responses are set aside
@@ -33,7 +36,9 @@ class Dataset:
     typical_weight: float
 
     @classmethod
-    def of(cls, observed: Observed, archive: Archive, executor: Executor | None = None) -> "Dataset":
+    def of(
+        cls, observed: Observed, archive: Archive, prior: LinkPrior, executor: Executor | None = None
+    ) -> "Dataset":
         kernel, (nodes, frames), needed = observed.kernel, observed.seen.shape, frames_needed(observed.nodes)
         sizes = np.abs(observed.response[observed.response != 0])
         scale = float(np.partition(sizes, len(sizes) * 3 // 4)[len(sizes) * 3 // 4]) if len(sizes) else 1.0
@@ -50,10 +55,14 @@ class Dataset:
         ever = counts + archive.counts(nodes)
         informed = ever > max(0.6 * min(needed, frames), 0.15 * needed)
         typical = float(ever[informed].mean() if informed.any() else ever.max())
-        screen, weight = Screen(kernel, observed.seen, executor, keep=True), scale / (reach or 1.0)
+        screen, weight = (
+            Screen(kernel, observed.seen, prior.forbidden, executor, keep=True),
+            scale / (reach or 1.0),
+        )
         return cls(
             observed,
             archive,
+            prior,
             screen,
             needed,
             monotonous,
@@ -64,6 +73,12 @@ class Dataset:
             scale,
             weight,
         )
+
+    @property
+    def noise_levels(self) -> Floats:
+        """The variances that a node's noise may have."""
+        levels = LEVELS * self.scale**2
+        return levels[min(int(levels.searchsorted(self.observed.least_noise)), len(levels) - 8) :]
 
     @property
     def span(self) -> float:

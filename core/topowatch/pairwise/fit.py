@@ -1,7 +1,8 @@
 """The posterior of a network that does not change, from as many chains as it takes to agree."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,18 @@ _LOUD = 5.0  # times the usual noise variance
 _MAX_ROUNDS = 12
 
 
+class HiddenNode(NamedTuple):
+    neighbours: Ints
+    effect: Floats  # (neighbours, frames) on their responses; NaN where it cannot be told
+
+    def taken_off(self, observed: Observed) -> Observed:
+        """`observed` must begin with the same frame."""
+        response = observed.response.copy()
+        response[self.neighbours] -= self.effect[:, : response.shape[1]]
+        seen = observed.seen & ~np.isnan(response)
+        return replace(observed, response=np.where(seen, response, 0), seen=seen)
+
+
 @dataclass(frozen=True, eq=False)
 class GraphFit:
     dataset: Dataset
@@ -31,11 +44,12 @@ class GraphFit:
     slab: Floats
     density: float
     median_weight: float
-    noise: Floats  # per node: the variance, which includes any hidden links
+    noise: Floats  # per node: the variance, which includes any unseen links
     usual_noise: float
     ridge: Floats
-    hidden_links: Floats
+    unseen_links: Floats
     disputed: int  # how many pairs the chains disagree on, if more than chance allows
+    hidden: tuple[HiddenNode, ...] = ()  # their effects are not in the dataset's responses
 
     @property
     def link_variance(self) -> float:
@@ -61,6 +75,8 @@ class GraphFit:
 
     def fold(self, observed: Observed, memory: float) -> Archive:
         """The archive, with the evidence of these frames added."""
+        for node in self.hidden:
+            observed = node.taken_off(observed)
         # A fit that leaves an end unexplained may have lost a link. To drop it would bias the rest for good.
         links, background = self.links[0].incidence.keys, observed.kernel.background
         earlier, loud = self.dataset.archive.plausible, self.noise > _LOUD * self.usual_noise
@@ -71,26 +87,41 @@ class GraphFit:
         weight = np.zeros(len(keys))
         weight[keys.searchsorted(links)] = self.links[1]
         _, trust = observed.trust(candidates, weight, self.noise, self.usual_noise**0.5)
-        sums = summarise(
-            incidence, design, background, observed.response - self.offset[:, None] * background, trust
-        )
-        evidence = whiten(
-            incidence, sums, self.noise, np.full(observed.nodes, np.inf), Archive().evidence_for(incidence)
-        )
+        response = observed.response - self.offset[:, None] * background
+        if observed.from_phases:
+            # A locked pair's steady pull cannot be told from a frequency, so only what varies is evidence.
+            window = self.dataset.observed
+            gain = (window.seen * window.kernel.background)[incidence.node]
+            mean = (window.candidates(keys).design * gain).sum(axis=1) / (gain**2).sum(axis=1).clip(1e-30)
+            design -= mean[:, None] * background[incidence.node]
+            response -= (
+                np.bincount(incidence.node, weight[incidence.pair] * mean, observed.nodes)[:, None]
+                * background
+            )
+        sums = summarise(incidence, design, background, response, trust)
+        known = np.full(observed.nodes, np.inf)  # the offsets
+        evidence = whiten(incidence, sums, self.noise, known, Archive().evidence_for(incidence))
         responses = observed.seen.sum(axis=1).astype(float)
         plausible = self.keys[self.probability > 0.05]
         if len(undecided) <= 2 * observed.nodes:  # they must not pile up at nodes that stay unexplained
             plausible = np.union1d(plausible, undecided)
         return self.dataset.archive.plus(incidence, evidence, responses, plausible, memory)
 
-    def residual(self, observed: Observed, candidates: Candidates, weight: Floats) -> tuple[Floats, Floats]:
-        """What `links` leave unexplained in these frames or later ones, and each reading's precision."""
-        return observed.unexplained(candidates, weight, self.offset, self.noise)
+    @cached_property
+    def residual(self) -> tuple[Floats, Floats]:
+        """What `links` leave unexplained, and each reading's precision."""
+        return self.dataset.observed.unexplained(*self.links, self.offset, self.noise)
 
 
-def fit(dataset: Dataset, rng: np.random.Generator, *, thorough: bool = True) -> GraphFit:
-    """Unless `thorough`, chains that disagree are not followed by more."""
-    first = _find(dataset, rng, convex=True, patience=1)
+def fit(
+    dataset: Dataset,
+    rng: np.random.Generator,
+    *,
+    thorough: bool = True,
+    start: tuple[Ints, Floats] | None = None,
+) -> GraphFit:
+    """Unless `thorough`, chains that disagree are not followed by more. `start` has links and weights."""
+    first = _find(dataset, rng, convex=start is None, patience=1, start=start)
     chains = [first, first.fork()]
     chains[1].sample(np.array([0.7, 1.0]))
     for chain in chains:
@@ -116,9 +147,17 @@ def fit(dataset: Dataset, rng: np.random.Generator, *, thorough: bool = True) ->
 
 
 def _find(
-    dataset: Dataset, rng: np.random.Generator, *, convex: bool, patience: int, offsets: bool = True
+    dataset: Dataset,
+    rng: np.random.Generator,
+    *,
+    convex: bool,
+    patience: int,
+    offsets: bool = True,
+    start: tuple[Ints, Floats] | None = None,
 ) -> Search:
     search = Search(dataset, rng, offsets=offsets)
+    if start is not None:
+        search.start_from(*start)
     for _ in range(convex * (2 if offsets else _MAX_ROUNDS)):
         search.widen(least=0.0)
         search.descend()
@@ -164,6 +203,6 @@ def _pool(dataset: Dataset, chains: list[Search]) -> GraphFit:
         noise.mean(axis=0, where=noise <= 4 * noise.min(axis=0)),
         chains[0].noise_prior.usual,
         np.min([chain.chain.ridge for chain in chains], axis=0),
-        np.mean([chain.hidden_links for chain in chains], axis=0),
+        np.mean([chain.unseen_links for chain in chains], axis=0),
         disputed if disputed > 1 + 0.02 * probability.sum() else 0,
     )

@@ -5,10 +5,15 @@ import scipy
 
 from topowatch.acquisition import decision_improvement
 from topowatch.arrays import Bools, Floats
-from topowatch.pairwise.change_scan import ChangeScan
+from topowatch.options import Options
+from topowatch.pairwise.changes.scan import ChangeScan
 from topowatch.pairwise.engines.changepoints import AFTER, BEFORE, FRAME, LOG_ODDS, LONE_LOG_ODDS
 from topowatch.pairwise.engines.incidence import pair_ends
 from topowatch.pairwise.fit import GraphFit
+from topowatch.pairwise.kernels import kernel_for
+from topowatch.pairwise.observed import Observed
+from topowatch.posterior import Posterior
+from topowatch.tracking.estimator import Readings
 
 # A missed change costs far more than a question, so one is looked into long before it would be announced.
 _SUSPICION = np.log(300.0)
@@ -26,7 +31,7 @@ def improvement(fit: GraphFit, scan: ChangeScan | None, unseen: Bools) -> Floats
         unseen / np.where(dataset.informed, fit.noise, np.minimum(fit.noise, fit.usual_noise))[:, None]
     )
     enough = np.minimum(unseen.sum(axis=1) / (0.6 * min(dataset.needed, unseen.shape[1])), 1)
-    gain: Floats = fit.hidden_links * enough * _attraction(fit)
+    gain: Floats = fit.unseen_links * enough * _attraction(fit)
 
     incidence, design = dataset.observed.candidates(fit.keys)
     separation = np.abs(fit.weight[incidence.pair]) * np.sqrt(
@@ -80,3 +85,16 @@ def _attraction(fit: GraphFit) -> Floats:
     left *= np.where(known > 0, 0.75, 1.0)
     attraction: Floats = (left / left[~informed].mean()) ** (1 / (1 + fit.dataset.counts))
     return attraction
+
+
+def misfit(options: Options, readings: Readings, posterior: Posterior) -> tuple[Floats, Floats]:
+    """Each node's residual norm, and the norm of its predictive sd, for eq. 14 of Wan et al."""
+    observed = Observed.of(kernel_for(options, readings.values[:-1]), readings.values[-1])
+    source, target = np.r_[posterior.source, posterior.target], np.r_[posterior.target, posterior.source]
+    design = observed.kernel.design(source, target) * observed.seen[source]
+    mean = posterior.probability * posterior.weight
+    variance = np.tile(posterior.probability * (posterior.weight**2 + posterior.weight_sd**2) - mean**2, 2)
+    residual = observed.response.copy()
+    np.subtract.at(residual, source, np.tile(mean, 2)[:, None] * design)
+    spread = np.bincount(source, variance.clip(0) * (design**2).sum(axis=1), len(residual))
+    return np.linalg.norm(residual, axis=1), np.sqrt(spread)

@@ -1,29 +1,36 @@
 """The default estimator for the pairwise models."""
 
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
+import msgspec
 import numpy as np
 
-from topowatch.arrays import Bools, Floats
+from topowatch.arrays import Bools, Floats, Ints
 from topowatch.frames import Column
+from topowatch.models import MODELS, Pairwise
 from topowatch.options import Options
 from topowatch.pairwise.archive import Archive
 from topowatch.pairwise.belief import belief
 from topowatch.pairwise.caveats import few_frames
-from topowatch.pairwise.change_scan import ChangeScan, scan_for_changes
-from topowatch.pairwise.cusum import Cusum
+from topowatch.pairwise.changes.cusum import Cusum
+from topowatch.pairwise.changes.history import FormerWeight, LinkHistory
+from topowatch.pairwise.changes.scan import ChangeScan, scan_for_changes
 from topowatch.pairwise.dataset import Dataset, frames_needed
 from topowatch.pairwise.engines.changepoints import BEFORE, BEFORE_SD, EARLIEST, FRAME, LATEST, PROBABILITY
 from topowatch.pairwise.engines.incidence import Evidence, arrange, pair_ends
 from topowatch.pairwise.fit import GraphFit, fit
-from topowatch.pairwise.history import FormerWeight, LinkHistory
+from topowatch.pairwise.improvement import misfit
 from topowatch.pairwise.kernels import kernel_for
-from topowatch.pairwise.misfit import misfit
 from topowatch.pairwise.observed import Observed
-from topowatch.pairwise.phases import has_moved, without_frozen
+from topowatch.pairwise.prior import LinkPrior
+from topowatch.pairwise.sine.frozen import has_moved, without_frozen
+from topowatch.pairwise.sine.hidden import with_hidden_nodes
+from topowatch.pairwise.sine.phases import LOOKBACK, PhaseModel
 from topowatch.posterior import Posterior
 from topowatch.tracking.estimator import Readings, Shift
+from topowatch.tracking.packing import typed
 
 _BLOCK = 4  # frames that the detector takes at once
 _SURE = 0.9  # the probability at which a change is acted on
@@ -34,6 +41,19 @@ _LARGE = 1000
 _NODES_PER_FRAME = 100  # of rest after such a solve: among so many links, some alarm is always ringing
 
 
+class Memory(msgspec.Struct):
+    """The fit itself is left out: frames retire only just after a solve."""
+
+    archive: tuple[Ints, Floats, Floats, Floats, Ints]  # its keys, evidence, responses and plausible pairs
+    history: tuple[FormerWeight, ...]
+    detector: Cusum
+    moved: Bools
+    block: list[Floats]
+    counts: tuple[int, int, int]  # frames retired, since the last solve, and since the last change
+    phases: PhaseModel | None = None
+    recent: list[Floats] = []
+
+
 class JointEstimator:
     """One weight per pair, fitted against both ends' responses at once."""
 
@@ -42,8 +62,10 @@ class JointEstimator:
     def __init__(self, options: Options) -> None:
         self._options = options
         self._archive, self._history = Archive(), LinkHistory()
-        self._cusum = Cusum()
-        self._phasors, self._moved = options.model.state == ("angle_rad",), np.zeros(0, bool)
+        self._cusum = Cusum.blank()
+        self._moved = np.zeros(0, bool)
+        self._phases: PhaseModel | None = None  # for as long as no response has come
+        self._recent: list[Floats] = []  # with phases: the newest frames' position, series and angles
         self._fit: GraphFit | None = None
         self._block: list[Floats] = []
         self._retired = 0
@@ -56,6 +78,11 @@ class JointEstimator:
         if self._block and self._block[0].shape != frame.values.shape:
             self._block.clear()
         self._block.append(frame.values.copy())
+        if self._phases is not None:
+            row = np.r_[frame.position, frame.series, frame.values[0, :, 0]]
+            self._recent = [old for old in self._recent[1 - LOOKBACK - _BLOCK :] if len(old) == len(row)] + [
+                row
+            ]
         if len(self._block) < _BLOCK:
             return False
         values = np.concatenate(self._block, axis=2)
@@ -65,7 +92,7 @@ class JointEstimator:
             return self._since_solve >= frames_needed(nodes)
         if self._cusum.nodes != nodes:
             return True
-        alarmed = self._cusum.alarmed(self._as_read(values))
+        alarmed = self._cusum.alarmed(self._newest(values))
         if nodes > _LARGE and self._since_solve < nodes / _NODES_PER_FRAME:
             return False
         due = self._since_news / (2 if nodes > _LARGE else 6)
@@ -74,8 +101,7 @@ class JointEstimator:
     def solve(self, readings: Readings, rng: np.random.Generator) -> tuple[Posterior, list[Shift]]:
         if len(readings.nodes) < 2:
             return Posterior.blank(len(readings.nodes)), []
-        if self._phasors:
-            self._moved = has_moved(readings.values[0], self._moved)
+        self._prepare(readings)
         # A solve that only guides the next request is soon followed by another, so it may be quick.
         thorough, shifts = not self._cusum.nodes, list[Shift]()
         found, scan = self._examine(readings, rng, thorough)
@@ -87,8 +113,7 @@ class JointEstimator:
             if scan is not None and _sure(scan).any():
                 shifts += self._commit(scan, readings)
                 found, scan = self._examine(readings, rng, thorough)
-        self._fit, self._since_solve = found, 0
-        self._cusum.expect(found)
+        self._fit, self._since_solve, self._cusum = found, 0, self._cusum.expecting(found)
         return replace(self._posterior(found, scan, readings), provisional=not thorough), shifts
 
     def preview(self, readings: Readings, rng: np.random.Generator) -> Posterior:
@@ -98,7 +123,10 @@ class JointEstimator:
         early = nodes > _LARGE and frames < frames_needed(nodes)
         if early and frames < frames_needed(nodes) / 2:
             return replace(Posterior.blank(nodes), warnings=[few_frames(frames, nodes)])
-        return self._posterior(fit(self._dataset(readings), rng, thorough=not early), None, readings)
+        other = copy(self)
+        other._prepare(readings)
+        found = with_hidden_nodes(fit(other._dataset(readings), rng, thorough=not early), rng)
+        return self._posterior(found, None, readings)
 
     def retire(self, readings: Readings) -> None:
         self._retired += len(readings)
@@ -110,27 +138,35 @@ class JointEstimator:
     def misfit(self, readings: Readings, posterior: Posterior) -> tuple[Floats, Floats]:
         return misfit(self._options, readings, posterior)
 
-    def memory(self) -> dict[str, Any]:
-        """The fit itself is left out: frames retire only just after a solve."""
+    def memory(self) -> Memory:
         archive = self._archive
-        return {
-            "archive": [archive.keys, *archive.evidence, archive.responses, archive.plausible],
-            "history": self._history.entries,
-            "detector": self._cusum.memory(),
-            "moved": self._moved,
-            "block": self._block,
-            "counts": [self._retired, self._since_solve, self._since_news],
-        }
+        return Memory(
+            (archive.keys, *archive.evidence, archive.responses, archive.plausible),
+            self._history.entries,
+            self._cusum,
+            self._moved,
+            self._block,
+            (self._retired, self._since_solve, self._since_news),
+            self._phases,
+            self._recent,
+        )
 
-    def recall(self, memory: dict[str, Any], readings: Readings) -> None:
-        keys, gram, pull, responses, plausible = memory["archive"]
+    def recall(self, memory: Any, readings: Readings) -> None:
+        saved = typed(memory, Memory)
+        keys, gram, pull, responses, plausible = saved.archive
         self._archive = Archive(arrange(keys, len(responses)), Evidence(gram, pull), responses, plausible)
-        self._history = LinkHistory(tuple(FormerWeight(*past) for past in memory["history"]))
-        self._cusum.recall(memory["detector"])
-        self._moved, self._block = memory["moved"], memory["block"]
-        self._retired, self._since_solve, self._since_news = memory["counts"]
+        self._history, self._cusum = LinkHistory(saved.history), saved.detector
+        self._moved, self._block, self._phases, self._recent = (
+            saved.moved,
+            saved.block,
+            saved.phases,
+            saved.recent,
+        )
+        self._retired, self._since_solve, self._since_news = saved.counts
 
     def warm_up(self) -> None:
+        if isinstance(self._options.model, Pairwise):  # made-up states may lie outside its function's domain
+            self._options = Options(MODELS["sine"])
         rng, nodes, t = np.random.default_rng(0), ["a", "b", "c", "d"], np.arange(40.0)
         states = rng.integers(2, size=(len(self._options.model.state), len(nodes), len(t))).astype(float)
         response = kernel_for(self._options, states).design(np.arange(4), np.array([1, 0, 3, 2]))
@@ -144,20 +180,46 @@ class JointEstimator:
         for frame in range(_BLOCK):
             self.take(readings.span(frame, frame + 1))
 
-    def _as_read(self, values: Floats, ceiling: Floats | None = None) -> Observed:
-        states = without_frozen(values[0], self._moved)[None] if self._phasors else values[:-1]
-        return Observed.of(kernel_for(self._options, states), values[-1], ceiling)
+    def _prepare(self, readings: Readings) -> None:
+        """Note which angles move, and take phases for oscillators' until the first response comes."""
+        if not self._options.model.state_suffices:
+            return
+        self._moved = has_moved(readings.values[0], self._moved)
+        responded = self._phases is None and self._archive.responses.any()
+        if not responded and np.isnan(readings.values[-1]).all():
+            self._phases = PhaseModel.of(readings.position, readings.series, self._states(readings.values)[0])
+        elif self._phases is not None:  # its weights were in other units
+            self._phases, self._recent, self._archive, self._history = None, [], Archive(), LinkHistory()
+            self._cusum = Cusum.blank()
+
+    def _states(self, values: Floats) -> Floats:
+        return without_frozen(values[0], self._moved)[None] if len(self._moved) else values[:-1]
+
+    def _newest(self, values: Floats) -> Observed:
+        """The frames of one block."""
+        if self._phases is None:
+            return Observed.of(kernel_for(self._options, self._states(values)), values[-1])
+        rows = np.transpose(self._recent)
+        observed = self._phases.observed(rows[0], rows[1], without_frozen(rows[2:], self._moved))
+        observed.seen[:, :-_BLOCK] = False
+        return observed
 
     def _observed(self, readings: Readings, ceiling: Floats | None = None) -> Observed:
-        return self._history.correct(self._as_read(readings.values, ceiling), readings.position)
+        states = self._states(readings.values)
+        if self._phases is None:
+            observed = Observed.of(kernel_for(self._options, states), readings.values[-1], ceiling)
+        else:
+            observed = self._phases.observed(readings.position, readings.series, states[0], ceiling)
+        return self._history.correct(observed, readings.position)
 
     def _dataset(self, readings: Readings) -> Dataset:
-        return Dataset.of(self._observed(readings), self._archive, self._options.executor)
+        prior = LinkPrior.of(self._options.prior, readings.nodes)
+        return Dataset.of(self._observed(readings), self._archive, prior, self._options.executor)
 
     def _examine(
         self, readings: Readings, rng: np.random.Generator, thorough: bool
     ) -> tuple[GraphFit, ChangeScan | None]:
-        found = fit(self._dataset(readings), rng, thorough=thorough)
+        found = with_hidden_nodes(fit(self._dataset(readings), rng, thorough=thorough), rng)
         return found, scan_for_changes(found, self._history.incidents(readings.position))
 
     def _commit(self, scan: ChangeScan, readings: Readings) -> list[Shift]:

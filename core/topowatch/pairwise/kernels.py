@@ -9,8 +9,13 @@ from typing import Protocol
 import numpy as np
 
 from topowatch.arrays import Bools, Floats, Ints
+from topowatch.errors import InputError
 from topowatch.inference.compiled import compiled, compiled_step
+from topowatch.models import Pairwise
 from topowatch.options import Options
+
+_CHUNK = 2**20  # values that a user's function is given at once
+_CROWD = 32  # nodes that stand for all in a mean over neighbours
 
 
 class Kernel(Protocol):
@@ -31,14 +36,12 @@ class Kernel(Protocol):
 
 def kernel_for(options: Options, states: Floats) -> Kernel:
     """`states` is (state fields, nodes, frames)."""
+    if isinstance(options.model, Pairwise):
+        return _UserKernel(options.model, states)
     if options.model.name == "ultimatum":
         return _Ultimatum(*states)
     if options.model.name == "sine":
-        sin, cos = np.sin(states[0]), np.cos(states[0])
-        # A steady offset, such as a local load, says nothing of which neighbour a bus has.
-        return _Bilinear(
-            np.stack([sin, -cos], 1), np.stack([cos, sin], 1), np.ones_like(sin), equal_weights=False
-        )
+        return SineKernel(states[0], np.ones(states.shape[2]))
     played = np.where(
         np.isnan(states[0, :, None]), np.nan, states[0, :, None] == np.arange(len(options.actions))[:, None]
     )
@@ -80,6 +83,19 @@ class _Bilinear:
         return weighted.reshape(len(sources), -1) @ other.reshape(len(other), -1).T
 
 
+class SineKernel(_Bilinear):
+    """gain(t) sin(angle_i - angle_j), where the gain weights each frame."""
+
+    def __init__(self, angle_rad: Floats, gain: Floats) -> None:
+        self.angle_rad, self.gain = angle_rad, gain
+        sin, cos = np.sin(angle_rad), np.cos(angle_rad)
+        # A steady offset, such as a local load, says nothing of which neighbour a bus has.
+        offset = np.broadcast_to(gain, sin.shape)
+        super().__init__(
+            np.stack([sin, -cos], 1) * gain, np.stack([cos, sin], 1), offset, equal_weights=False
+        )
+
+
 @compiled
 def _bilinear_design(own: Floats, other: Floats, source: Ints, target: Ints, design: Floats) -> None:
     for pair in range(len(source)):
@@ -89,6 +105,74 @@ def _bilinear_design(own: Floats, other: Floats, source: Ints, target: Ints, des
         for k in range(own.shape[1]):
             for t in range(own.shape[2]):
                 design[pair, t] += own[i, k, t] * other[j, k, t]
+
+
+class _UserKernel:
+    """Any function of the two ends' states, so every pair has to be evaluated."""
+
+    def __init__(self, model: Pairwise, states: Floats) -> None:
+        self._model, self._states = model, states
+        self.equal_weights = not model.weighted
+        self.known = ~np.isnan(states).any(axis=0)
+        nodes = np.arange(len(self.known))
+        total, squares, count = np.zeros((3, *self.known.shape))
+        for shift in nodes[1 :: 1 + len(nodes) // _CROWD]:
+            value, both = self._evaluate(nodes, np.roll(nodes, shift), slice(None))
+            total, squares, count = total + value, squares + value**2, count + both
+        self._crowd = total / np.maximum(count, 1)
+        # With few nodes the mean over neighbours is most of each one, so take the grand mean instead.
+        centre = self._crowd if len(nodes) > 8 else total.sum() / max(count.sum(), 1)
+        self.variance = max(
+            float((squares - centre * (2 * total - centre * count)).sum() / max(count.sum(), 1)), 0
+        )
+        self.background = np.ascontiguousarray(
+            self._crowd if self.equal_weights else 1 + 0 * total, np.float32
+        )
+
+    def design(self, source: Ints, target: Ints, frames: slice = slice(None)) -> Floats:
+        design = np.ascontiguousarray(self._crowd[source, frames], np.float32)
+        step = 1 + _CHUNK // max(design.shape[1], 1)
+        for part in (slice(first, first + step) for first in range(0, len(source), step)):
+            value, both = self._evaluate(source[part], target[part], frames)
+            np.copyto(design[part], value, where=both)
+        return design
+
+    def project(self, sources: Ints, targets: slice, vectors: Floats, *, squared: bool = False) -> Floats:
+        others, newest = np.arange(len(self.known))[targets], slice(-vectors.shape[1], None)
+        found = np.empty((len(sources), len(others)), np.float32)
+        for row, source in enumerate(sources):
+            design = self.design(np.full(len(others), source), others, newest)
+            found[row] = (design**2 if squared else design) @ vectors[row]
+        return found
+
+    def _evaluate(self, source: Ints, target: Ints, frames: slice) -> tuple[Floats, Bools]:
+        """The interaction, and where it is known. The function is never given a missing state."""
+        both = self.known[source, frames] & self.known[target, frames] & (source != target)[:, None]
+        own, other = (
+            {
+                name: state[end, frames][both]
+                for name, state in zip(self._model.state, self._states, strict=True)
+            }
+            for end in (source, target)
+        )
+        value, advice = (
+            np.zeros(both.shape),
+            f"write it like lambda own, other: other[{self._model.state[0]!r}]",
+        )
+        if both.any():
+            assert self._model.interaction is not None
+            try:
+                value[both] = self._model.interaction(own, other)
+            except (TypeError, ValueError, LookupError, AttributeError) as error:
+                raise InputError(
+                    f"interaction failed with {error!r}; it gets two mappings of names to arrays, and must "
+                    f"work element by element: {advice}"
+                ) from error
+        if not (np.abs(value) < 1e15).all():  # its square must fit single precision
+            raise InputError(
+                "interaction gave NaN or a size beyond 1e15; make it finite for every pair of states"
+            )
+        return value, both
 
 
 class _Ultimatum:

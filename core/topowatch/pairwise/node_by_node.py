@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from scipy.special import expit, logit
 
@@ -9,11 +10,14 @@ from topowatch.acquisition import gaussian_improvement
 from topowatch.arrays import Bools, Floats, Ints
 from topowatch.options import Options
 from topowatch.pairwise.engines.ep import SpikeSlab, expectation_propagation
+from topowatch.pairwise.engines.incidence import pair_keys
+from topowatch.pairwise.improvement import misfit
 from topowatch.pairwise.kernels import Kernel, kernel_for
-from topowatch.pairwise.misfit import misfit
 from topowatch.pairwise.observed import Observed
-from topowatch.posterior import Posterior
+from topowatch.pairwise.prior import LinkPrior
+from topowatch.posterior import Caveat, Posterior
 from topowatch.tracking.estimator import Readings, Shift
+from topowatch.tracking.packing import typed
 
 PRIOR_DEGREE = 3.0
 _STREAMING = 0.6  # a node with a response in more of its frames than this is fitted unasked
@@ -27,6 +31,10 @@ class _Row(NamedTuple):
     likely: Ints  # the other ends that the fit has raised above the prior
     noise_sd: float
     found: list[float]  # the weights of the links that it is sure of
+
+
+class Memory(msgspec.Struct):
+    counts: tuple[int, int]  # frames in the last solve, and since
 
 
 class NodeByNode:
@@ -63,12 +71,18 @@ class NodeByNode:
         unasked = largest[streams[largest] & ~np.isin(largest, readings.asked)]
         order = [*unasked.tolist(), *(node for node in readings.asked if counts[node])]
         rows = self._still_valid(readings.values, order)
+        prior = LinkPrior.of(self._options.prior, readings.nodes)
         for node in order[len(rows) :]:
-            rows.append(_fit(kernel, node, response[node], seen[node], rows))
+            rows.append(_fit(kernel, prior, node, response[node], seen[node], rows))
         self._rows, self._values = rows, readings.values.copy()
 
         enough = min(_FRAMES_PER_LOG_NODE * np.log(size), self._options.window)
         posterior = _combine(rows, size, ripe=bool(len(readings) >= enough))
+        if not counts.any():
+            message = (
+                "no response has come, and the method ep needs them; give some, or use the default method"
+            )
+            posterior.warnings.append(Caveat(code="few_responses", message=message))
         wanting = ~(streams | (np.isin(np.arange(size), order) & (counts >= _STREAMING * enough)))
         if wanting.any():
             posterior.improvement[wanting] = self._improvement(readings, posterior, kernel, counts)[wanting]
@@ -80,14 +94,14 @@ class NodeByNode:
     def misfit(self, readings: Readings, posterior: Posterior) -> tuple[Floats, Floats]:
         return misfit(self._options, readings, posterior)
 
-    def memory(self) -> dict[str, Any]:
-        return {"counts": [self._solved_frames, self._new_frames]}
+    def memory(self) -> Memory:
+        return Memory((self._solved_frames, self._new_frames))
 
-    def recall(self, memory: dict[str, Any], readings: Readings) -> None:
-        self._solved_frames, self._new_frames = memory["counts"]
+    def recall(self, memory: Any, readings: Readings) -> None:
+        self._solved_frames, self._new_frames = typed(memory, Memory).counts
 
     def warm_up(self) -> None:
-        states = np.zeros((len(self._options.model.state), 2, 2))
+        states = np.full((len(self._options.model.state), 2, 2), np.nan)
         kernel_for(self._options, states).design(np.arange(2), np.arange(2))
 
     def _still_valid(self, values: Floats, order: list[int]) -> list[_Row]:
@@ -130,20 +144,24 @@ def _slab_variance(design: Floats, response: Floats, earlier: list[_Row]) -> flo
     return float(response.var() / power if power else 0.0) or 1.0
 
 
-def _fit(kernel: Kernel, node: int, response: Floats, seen: Bools, earlier: list[_Row]) -> _Row:
+def _fit(
+    kernel: Kernel, prior: LinkPrior, node: int, response: Floats, seen: Bools, earlier: list[_Row]
+) -> _Row:
     size = len(kernel.known)
     others = np.delete(np.arange(size), node)
     design = kernel.design(np.full(size - 1, node), others)[:, seen].astype(float)
     response = response[seen]
     log_odds = logit(_prior_probability(size))
     belief = np.tile([[log_odds], [0.0], [_slab_variance(design, response, earlier)]], size)
+    stated = prior.given(pair_keys(np.full(size, node), np.arange(size)))
+    belief[0] = np.where(np.isnan(stated), log_odds, logit(stated))
     for row in earlier:
         belief[:, row.node] = row.belief[:, node]
     if response.any():
         belief[:, others], noise_sd = expectation_propagation(design, response, SpikeSlab(*belief[:, others]))
     else:
         # A response of exactly zero has no scale, and rules out every link that would have moved it.
-        belief[0, others[design.any(axis=1)]], noise_sd = logit(1e-6), 0.0
+        belief[0, others[design.any(axis=1) & np.isfinite(belief[0, others])]], noise_sd = logit(1e-6), 0.0
     return _Row(
         node,
         belief,

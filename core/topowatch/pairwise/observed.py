@@ -30,6 +30,8 @@ class Observed:
     seen: Bools  # (nodes, frames): there is a response, and the node's own state
     ceiling: Floats  # per node: a response of a greater size is absurd, and not seen
     present_from: dict[int, int] = field(default_factory=dict)  # by pair: the frame at which it last changed
+    interval: float = 0.0  # the usual time that a response was taken over, if it is a phase velocity
+    least_noise: float = 0.0  # the variance of the model's own error
 
     @classmethod
     def of(cls, kernel: Kernel, response: Floats, ceiling: Floats | None = None) -> "Observed":
@@ -41,6 +43,11 @@ class Observed:
     @property
     def nodes(self) -> int:
         return len(self.response)
+
+    @property
+    def from_phases(self) -> bool:
+        """Every node then has an offset: its frequency."""
+        return self.interval > 0
 
     @property
     def changed(self) -> Ints:

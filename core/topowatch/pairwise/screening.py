@@ -46,10 +46,16 @@ class Screen:
     """
 
     def __init__(
-        self, kernel: Kernel, seen: Bools, executor: Executor | None = None, *, keep: bool = False
+        self,
+        kernel: Kernel,
+        seen: Bools,
+        forbidden: Ints,
+        executor: Executor | None = None,
+        *,
+        keep: bool = False,
     ) -> None:
         """With `keep`, what does not depend on the residual is held until `forget`."""
-        self._kernel, self._seen = kernel, seen.astype(np.float32)
+        self._kernel, self._seen, self._forbidden = kernel, seen.astype(np.float32), forbidden
         self._background = self._seen * kernel.background[:, -seen.shape[1] :]
         self._all = np.arange(len(seen))
         self._tiles = [slice(first, first + TILE) for first in range(0, len(seen), TILE)]
@@ -98,7 +104,9 @@ class Screen:
         for columns in self._tiles[rows.start // TILE :]:
             forward = sums(rows, columns)
             backward = forward if columns == rows else sums(columns, rows)
-            rank_pairs(forward, backward, rows.start, columns.start, probe.terms, slab, *best)
+            rank_pairs(
+                forward, backward, rows.start, columns.start, probe.terms, slab, self._forbidden, *best
+            )
         return best
 
     def _rivals_from(self, slab: Floats, task: tuple[slice, Ints, Probe, Floats]) -> Ints:

@@ -13,14 +13,14 @@ from topowatch.pairwise.engines.edge_sampler import DECISIVE
 from topowatch.pairwise.engines.exchange import exchange
 from topowatch.pairwise.engines.hierarchy import DENSITY, MEDIAN, SPREAD, Chain, Hyperprior
 from topowatch.pairwise.engines.incidence import Evidence, diagonal, distinct, pair_keys
-from topowatch.pairwise.engines.noise import LEVELS, NoisePrior, learn_noise
+from topowatch.pairwise.engines.noise import NoisePrior, learn_noise
 from topowatch.pairwise.engines.regression import summarise, whiten
 from topowatch.pairwise.engines.slab import LOG_NORMAL_SHARES
 from topowatch.pairwise.screening import TILE, Probe
 
 _NEW_PER_NODE = 6
 _KEPT_ABOVE = 0.005  # the probability at which a pair is worth sampling
-_SMALL = 24  # up to this many nodes, every pair is sampled
+_SMALL = 24  # where a node has fewer possible neighbours, every pair is sampled
 _PENALTY = 2.0  # of the lasso, in standard errors
 
 
@@ -29,7 +29,7 @@ class Search:
         """Without `offsets`, the links must account for the mean response."""
         self.dataset, self._rng, self._offsets = dataset, rng, offsets
         observed, nodes = dataset.observed, dataset.observed.nodes
-        self._kernel, self._levels = observed.kernel, LEVELS * dataset.scale**2
+        self._kernel, self._levels = observed.kernel, dataset.noise_levels
         spread = np.einsum("nt,nt->n", observed.response, observed.response) / np.maximum(dataset.counts, 1)
         noise = np.where(dataset.counts > 0, spread, dataset.scale**2).clip(
             self._levels[0], 100 * dataset.scale**2
@@ -41,12 +41,14 @@ class Search:
         self.chain = Chain(np.empty(0), noise, ridge, shared)
         self.candidates = observed.candidates(np.empty(0, np.int64))
         self.tally: Floats = np.zeros((3, 0))
-        self.mean_noise, self.hidden_links = (
+        self.mean_noise, self.unseen_links = (
             noise,
             np.full(nodes, shared[DENSITY] * np.count_nonzero(~dataset.informed)),
         )
-        every = pair_keys(*np.triu_indices(nodes if nodes <= _SMALL else 0, 1))
-        self._always = np.concatenate([every, dataset.archive.keys, observed.changed])
+        few = nodes * (nodes - 1) / 2 - len(dataset.prior.forbidden) < _SMALL * nodes / 2
+        every = pair_keys(*np.triu_indices(nodes if few else 0, 1))
+        favoured = dataset.prior.favoured(shared[DENSITY], _SMALL * nodes)
+        self._always = np.concatenate([every, dataset.archive.keys, observed.changed, favoured])
         self._noise_prior: NoisePrior | None = None
         self._rivalled = np.empty(
             0, np.int64
@@ -72,6 +74,12 @@ class Search:
         other.chain = Chain(*(part.copy() for part in self.chain))
         return other
 
+    def start_from(self, keys: Ints, weight: Floats) -> None:
+        order = keys.argsort()
+        self.candidates, self.tally = self.dataset.observed.candidates(keys[order]), np.zeros((3, len(keys)))
+        self.chain = self.chain._replace(weight=weight[order])
+        self.chain.shared[MEDIAN] = np.median(np.abs(weight))
+
     def widen(self, *, least: float | None = None, with_rivals: bool = False) -> bool:
         """Choose the candidates anew, and say whether a pair that was not among them looks like a link."""
         observed, chain, old, slab = self.dataset.observed, self.chain, self.keys, self.slab
@@ -86,6 +94,7 @@ class Search:
         if with_rivals:
             parts.append(self._rivals(residual, trust, slab))
         keys = distinct(np.concatenate(parts))
+        keys = keys[self.dataset.prior.given(keys) != 0]
         weight = np.zeros(len(keys))
         weight[keys.searchsorted(old[linked])] = chain.weight[linked]
         self.chain = chain._replace(weight=weight)
@@ -127,19 +136,22 @@ class Search:
 
     def sample(self, stiffness: Floats) -> None:
         dataset, equal = self.dataset, self._kernel.equal_weights
+        stated = dataset.prior.given(self.keys)
         hyperprior = Hyperprior(
             self._levels,
             self.noise_prior.log_prior,
-            self.noise_prior.hidden_links,
+            self.noise_prior.unseen_links,
             dataset.informed,
-            dataset.archive.odds_factor(self.keys, len(dataset.counts), 0.3 * dataset.needed),
+            dataset.archive.odds_factor(self.keys, len(dataset.counts), 0.3 * dataset.needed)
+            * dataset.prior.odds_factor(len(dataset.counts), self.chain.shared[DENSITY]),
+            np.divide(stated, 1 - stated, out=np.full(len(stated), np.inf), where=stated != 1),
             dataset.typical_weight,
             self._offset_variance(self.chain.shared[MEDIAN]),
             # A game's mean payoff counts a node's links. Held exactly, it would freeze the chain.
-            0.007 if equal else 1e-6,
+            0.007 if equal else 1.0 if dataset.observed.from_phases else 1e-6,
             equal,
         )
-        self.tally, self.mean_noise, self.hidden_links = hierarchy.run(
+        self.tally, self.mean_noise, self.unseen_links = hierarchy.run(
             self.candidates.incidence, self._sums, self._folded, hyperprior, self.chain, stiffness, self._rng
         )
         self._noise_prior = None
@@ -148,6 +160,8 @@ class Search:
         return whiten(self.candidates.incidence, self._sums, self.chain.noise, self.chain.ridge, self._folded)
 
     def _offset_variance(self, weight: float) -> float:
+        if self.dataset.observed.from_phases:  # a frequency may be anything
+            return float(1e4 * self.dataset.scale**2)
         variance = (3 * weight) ** 2 if self._kernel.equal_weights else self.dataset.scale**2
         return float(variance if self._offsets else 1e-4 * variance)
 
@@ -162,7 +176,7 @@ class Search:
             dataset.informed,
             shared[MEDIAN] ** 2 * kernel.variance,
             0.0 if kernel.equal_weights else shared[SPREAD],
-            max((self.hidden_links[~dataset.informed].sum() + 10 * by_chance) / (uninformed + 10), 0.01),
+            max((self.unseen_links[~dataset.informed].sum() + 10 * by_chance) / (uninformed + 10), 0.01),
         )
 
     def _rivals(self, residual: Floats, trust: Floats, slab: Floats) -> Ints:

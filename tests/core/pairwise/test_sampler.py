@@ -16,6 +16,7 @@ from topowatch.pairwise.engines.slab import normal_slab
 
 NODES, FRAMES, DENSITY = 4, 5, 0.3
 PAIRS = list(combinations(range(NODES), 2))
+UNSTATED = np.full(len(PAIRS), np.nan)
 TWO_SIZES = np.array([[0.7, 0.3], [0.8, 2.0], [0.1, 0.5]])
 
 
@@ -36,7 +37,9 @@ def experiment(seed, twins):
 
 def degree_prior(links, incidence):
     """A Dirichlet-multinomial on the degrees, times the number of ways to wire each node."""
-    none = count_degrees(incidence, np.zeros(len(PAIRS)), DENSITY, np.ones(len(PAIRS)), np.zeros(NODES, bool))
+    none = count_degrees(
+        incidence, np.zeros(len(PAIRS)), DENSITY, np.ones(len(PAIRS)), UNSTATED, np.zeros(NODES, bool)
+    )
     degrees = [sum(node in pair for pair in links) for node in range(NODES)]
     histogram = sum(
         math.lgamma(none.counts[d] + n) - math.lgamma(none.counts[d]) for d, n in Counter(degrees).items()
@@ -81,7 +84,9 @@ def test_probabilities_and_weights_agree_with_enumeration(seed, twins, slab, cou
     sums = summarise(incidence, design, background.astype(np.float32), response, trust)
     evidence = whiten(incidence, sums, noise, ridge, Evidence(0 * sums.gram, 0 * sums.pull))
     weight, tally, rng = np.zeros(len(PAIRS)), np.zeros((4, len(PAIRS))), np.random.default_rng(0)
-    degrees = count_degrees(incidence, weight, DENSITY, np.ones(len(PAIRS)), np.full(NODES, counted))
+    degrees = count_degrees(
+        incidence, weight, DENSITY, np.ones(len(PAIRS)), UNSTATED, np.full(NODES, counted)
+    )
     for _ in range(8000):
         sweep(incidence, evidence, degrees, slab, weight, tally, 0.8, rng)
 

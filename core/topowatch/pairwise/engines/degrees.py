@@ -17,6 +17,7 @@ _SHAPE = 3.0  # of that prior's negative binomial, which leaves room for hubs
 
 class Degrees(NamedTuple):
     odds: Floats  # per pair: of a link, before degrees are considered
+    stated: Floats  # per pair: odds that the user has given, and that degrees do not alter; or NaN
     mean: float
     counted: Bools  # the nodes whose degree can be known; links among the others are independent
     of_node: Ints
@@ -25,7 +26,7 @@ class Degrees(NamedTuple):
 
 @compiled
 def count_degrees(
-    incidence: Incidence, weight: Floats, density: float, odds_factor: Floats, counted: Bools
+    incidence: Incidence, weight: Floats, density: float, odds_factor: Floats, stated: Floats, counted: Bools
 ) -> Degrees:
     """`odds_factor` is a factor on each pair's odds."""
     mean = max(density * (len(counted) - 1), 0.5)
@@ -38,7 +39,9 @@ def count_degrees(
         of_node[i] += weight[incidence.pair[end]] != 0
     for node in range(len(counted)):
         counts[of_node[node]] += counted[node]
-    return Degrees(odds_factor * density / (1 - density), mean, counted, of_node, counts)
+    return Degrees(
+        odds_factor * density / (1 - density), odds_factor * stated, mean, counted, of_node, counts
+    )
 
 
 @compiled_step
@@ -52,6 +55,9 @@ def relink(degrees: Degrees, i: int, j: int, step: int) -> None:
 @compiled_step
 def link_odds(degrees: Degrees, incidence: Incidence, end: int) -> float:
     """The prior odds of linking two nodes that are not linked now."""
+    stated = degrees.stated[incidence.pair[end]]
+    if not np.isnan(stated):
+        return float(stated)
     i, j = incidence.node[end], incidence.neighbour[end]
     counts, one, other, odds = (
         degrees.counts,

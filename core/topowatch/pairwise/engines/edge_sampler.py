@@ -60,10 +60,9 @@ def _flip_links(
         if weight[pair] != 0:
             relink(degrees, i, j, -1)
         pull, precision = conditional(incidence, evidence, own, fitted, weight, end)
-        odds = link_odds(degrees, incidence, end) * math.exp(
-            min(log_bayes_factor(pull, precision, slab, shares), 60.0)
-        )
-        probability, drawn = odds / (1 + odds), 0.0
+        odds = link_odds(degrees, incidence, end)
+        factor = math.exp(min(log_bayes_factor(pull, precision, slab, shares), 60.0))
+        probability, drawn = 1.0 if odds == np.inf else odds * factor / (1 + odds * factor), 0.0
         mean, square = weight_moments(pull, precision, slab, shares)
         tally[0, pair] += probability
         tally[1, pair] += probability * mean
@@ -103,6 +102,8 @@ def _move_links(
             while passed >= 0:
                 old += 1
                 passed -= weight[incidence.pair[old]] != 0
+            if degrees.stated[incidence.pair[old]] == np.inf:
+                continue
             relink(degrees, i, incidence.neighbour[old], -1)
             shift_weight(incidence, evidence.gram, old, 0.0, weight, fitted)
             pull, precision = conditional(incidence, evidence, own, fitted, weight, old)

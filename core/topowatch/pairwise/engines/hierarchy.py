@@ -38,11 +38,12 @@ class Chain(NamedTuple):
 class Hyperprior(NamedTuple):
     levels: Floats  # the noise variances that a node may have, in geometric steps
     log_prior: Floats  # (2, levels): for a node with few responses, and for one with enough
-    hidden_links: (
+    unseen_links: (
         Floats  # (levels,) how many unseen links that noise stands for, at a node with few responses
     )
     informed: Bools  # per node: whether it has enough responses to show all of its links
     odds_factor: Floats  # per pair: a factor on its prior odds
+    stated: Floats  # per pair: the odds that the user has given it, or NaN
     typical_weight: float
     offset_variance: float  # of the background's coefficient, where there is one
     usual_offset: float  # the share of that variance that every node is allowed
@@ -88,7 +89,7 @@ def run(
         evidence = whiten(incidence, sums, chain.noise, chain.ridge, folded)
         counted = hyperprior.informed if stiff > 0.5 else np.zeros(nodes, np.bool_)
         degrees = count_degrees(
-            incidence, chain.weight, chain.shared[DENSITY], hyperprior.odds_factor, counted
+            incidence, chain.weight, chain.shared[DENSITY], hyperprior.odds_factor, hyperprior.stated, counted
         )
         sweep(
             incidence,
@@ -159,7 +160,7 @@ def _draw_noise(
         for level in range(low, high):
             chance[level] = math.exp(chance[level] - top) if chance[level] > top - 8 else 0.0
             total += chance[level]
-            links += chance[level] * hyperprior.hidden_links[level]
+            links += chance[level] * hyperprior.unseen_links[level]
         links /= total
         if hyperprior.equal_weights:  # the background then counts the unseen links
             odds = links * factor

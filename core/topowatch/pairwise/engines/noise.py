@@ -17,7 +17,7 @@ _HIDDEN = np.array([0, 1, 2, 3, 4, 6, 9, 14, 22, 36, 60.0])  # numbers of unseen
 
 class NoisePrior(NamedTuple):
     log_prior: Floats  # (2, levels), as the chain takes it
-    hidden_links: Floats  # (levels,) the expected number at a node with few responses, given its noise
+    unseen_links: Floats  # (levels,) the expected number at a node with few responses, given its noise
     usual: float  # the typical informed node's variance
 
 

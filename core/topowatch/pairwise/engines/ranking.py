@@ -34,9 +34,11 @@ def rank_pairs(
     first_column: int,
     terms: Floats,
     slab: Floats,
+    forbidden: Ints,
     scores: Floats,
     neighbours: Ints,
 ) -> None:
+    """`forbidden` are sorted keys."""
     shares = np.empty(slab.shape[1])
     for row in range(len(forward[0])):
         for column in range(row + 1 if first_row == first_column else 0, len(backward[0])):
@@ -44,6 +46,9 @@ def rank_pairs(
             pull, precision = _one_end(forward, row, row, column, terms, i)
             far_pull, far_precision = _one_end(backward, column, column, row, terms, j)
             if _may_beat(pull + far_pull, precision + far_precision, min(scores[i, -1], scores[j, -1])):
+                at = np.searchsorted(forbidden, i << 32 | j)
+                if at < len(forbidden) and forbidden[at] == i << 32 | j:
+                    continue
                 score = log_bayes_factor(pull + far_pull, precision + far_precision, slab, shares)
                 _insert(scores, neighbours, i, score, j)
                 _insert(scores, neighbours, j, score, i)

@@ -51,7 +51,7 @@ def scan_for_changes(fit: GraphFit, incidents: Mapping[int, int]) -> ChangeScan 
         return None
     first, last = testable.start, testable.stop
     candidates, weight = fit.links
-    residual, precision = fit.residual(observed, candidates, weight)
+    residual, precision = fit.residual
 
     lengths = {frames - frame for frame in incidents if frame < last} | {
         12 * 4**k for k in range(8) if 24 * 4**k <= frames
@@ -68,7 +68,9 @@ def scan_for_changes(fit: GraphFit, incidents: Mapping[int, int]) -> ChangeScan 
             np.full(nodes, np.inf),
         )
         keys.append(
-            Screen(observed.kernel, observed.seen[:, -length:]).pairs(probe, fit.slab, 4, _SUSPECT).keys
+            Screen(observed.kernel, observed.seen[:, -length:], dataset.prior.forbidden)
+            .pairs(probe, fit.slab, 4, _SUSPECT)
+            .keys
         )
     tested = observed.candidates(distinct(np.concatenate(keys)))
     incidence = tested.incidence
@@ -88,6 +90,7 @@ def scan_for_changes(fit: GraphFit, incidents: Mapping[int, int]) -> ChangeScan 
     found = find_changes(series, fit.slab, fit.density, hazard)
     # An alteration of a link that was never clearly there is an addition.
     found[BEFORE, (found[AFTER] != 0) & (np.abs(found[BEFORE]) < 5 * found[BEFORE_SD])] = 0
+    found[PROBABILITY, (dataset.prior.given(incidence.keys) == 1) & (found[AFTER] == 0)] = 0
     for pair in np.flatnonzero(found[PROBABILITY]):
         ends = np.flatnonzero(incidence.pair == pair)
         found[PROBABILITY, pair] *= corroborate_change(fit, series, ends, found[:, pair], by_end[:, ends])

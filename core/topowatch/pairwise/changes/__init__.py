@@ -1,0 +1,1 @@
+"""Finding the links that have changed, and keeping their past."""

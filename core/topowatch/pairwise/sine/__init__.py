@@ -1,0 +1,1 @@
+"""What only `sine` has: phases with no responses, frozen angles, and hidden nodes."""
