@@ -118,3 +118,22 @@ def test_the_attack_is_harmless_at_first():
 def test_an_option_that_cannot_be_met_is_refused(name, options, message):
     with pytest.raises(InputError, match=message):
         preset(name, 30, **options)
+
+
+def test_each_device_publishes_and_answers_at_its_own_times():
+    sent = []
+    client = SimpleNamespace(publish=lambda *message: sent.append(message), flush=lambda: None)
+    voltages = np.array([[1.0, np.nan, 1.1], [np.nan, 1.2, np.nan], [1.3, np.nan, np.nan]])
+    ids = {"nodes": ["1", "1", "2"], "devices": ["pmu", "rtu", None]}
+    feed = Feed(
+        client, SimpleNamespace(fields={"v_mag_pu": voltages}, keywords={"model": "ac", **ids}), speed=1e9
+    )
+    feed.play()
+    client.on_request("1", {"id": "r1", "from": 0, "to": 2})
+    assert sent == [
+        ("frames", {"t": 0, "nodes": ["1", "2"], "devices": ["pmu", None], "v_mag_pu": [1.0, 1.1]}),
+        ("frames", {"t": 1, "nodes": ["1"], "device": "rtu", "v_mag_pu": [1.2]}),
+        ("frames", {"t": 2, "nodes": ["1"], "device": "pmu", "v_mag_pu": [1.3]}),
+        ("reply", {"id": "r1", "t": [0, 2], "device": "pmu", "v_mag_pu": [1.0, 1.3]}, "1"),
+        ("reply", {"id": "r1", "t": [1], "device": "rtu", "v_mag_pu": [1.2]}, "1"),
+    ]

@@ -40,7 +40,7 @@ _CATCH_UP_S = 8.0  # how much longer an act may take on a slow machine
 _REFRESH_S = 0.1
 _EMS_SHARE = 0.9  # playing the scenario ems
 _EMS_RATE = 10.0  # its PMUs' frames a second
-_EMS_OPENING = (
+_EMS_OPENING: tuple[str, ...] = (
     "topowatch has a planning case of the IEEE 118-bus grid. Today's load, dispatch and taps differ.",
     "Every substation has an RTU, which sends flows and breaker status every 2 to 4 s. Twelve have a PMU.",
     "The grid is simulated. Its 48 seconds are played to fit the demo's time.",

@@ -74,7 +74,7 @@ class Columns(NamedTuple):
 
     def select(self, kept: Ints) -> "Columns":
         nodes, branches, devices = ([ids[one] for one in kept.tolist()] for ids in self[2:])
-        return Columns(self.bus[kept], self.end[kept], nodes, branches, devices)  # type: ignore[arg-type]
+        return Columns(self.bus[kept], self.end[kept], nodes, branches, devices)
 
 
 def power_step(flows: Complexes, base_mva: float) -> float:
@@ -162,7 +162,7 @@ class Rtus:
         powers = rng.random(len(bus)) < share
         measured = np.stack([end < 0, powers, powers, (end >= 0) & conditions.status])
         order = np.argsort(bus, kind="stable")
-        order = order[measured.any(axis=0)[order] & conditions.rtus]
+        order = order[measured[:, order].any(axis=0) & conditions.rtus]
         self.columns, self._measured = Columns.of(model, "rtu", bus[order], end[order]), measured[:, order]
         self.period_s = rng.uniform(*conditions.scan_s, buses)
         self._next_s = self.period_s * rng.random(buses)

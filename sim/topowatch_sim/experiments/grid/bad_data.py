@@ -106,10 +106,10 @@ def _measurements(grid: Grid, scan: Snapshot, tapped: Bools) -> Any:
     kind = np.where(tapped[ends // 2], "trafo", "line")
     side = np.array([["from", "to"], ["hv", "lv"]])[tapped[ends // 2].astype(int), ends % 2]
     drawn, flow = -scan.injection * grid.base_mva, scan.flow[ends] * grid.base_mva
-    parts = [("v", "bus", buses, scan.v_mag, scan.v_sd, None)]
+    parts: list[tuple[Any, ...]] = [("v", "bus", buses, scan.v_mag, scan.v_sd, None)]
     for name, part in (("p", np.real), ("q", np.imag)):
         parts.append((name, "bus", buses, part(drawn), part(scan.injection_sd) * grid.base_mva, None))
-        parts.append((name, kind, ends // 2, part(flow), scan.flow_sd[ends] * grid.base_mva, side))  # type: ignore[arg-type]
+        parts.append((name, kind, ends // 2, part(flow), scan.flow_sd[ends] * grid.base_mva, side))
     columns = "measurement_type", "element_type", "element", "value", "std_dev", "side"
     tables = [pd.DataFrame({"name": None, **dict(zip(columns, part, strict=True))}) for part in parts]
     return pd.concat(tables).dropna(subset="value").reset_index(drop=True)

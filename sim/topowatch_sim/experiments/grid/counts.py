@@ -36,7 +36,8 @@ class Run(NamedTuple):
 
 
 def run_scene(scene: Scene) -> Run:
-    tracker, answers, events, ever, happened, cpu_s = scene.tracker(), [], [], [], [], 0.0
+    tracker, answers, events, happened, cpu_s = scene.tracker(), [], [], [], 0.0
+    ever: list[Truth] = []
     for stage in scene.stages:
         began = time.process_time()
         events += play(tracker, stage, scene.messages, budget=scene.budget)
@@ -80,7 +81,7 @@ def _changes(run: Run) -> Counts:
     found, made, raised = named(true, claims), later(run), _of_type(run, "change")
     ever = [change for truth in run.ever for change in truth.changes]
     wrong = [one for one in raised + [c for at in run.answers for c in at.changes] if is_wrong(one, ever)]
-    out = [change for change in true if change not in made and change["mva"] >= run.scene.least_mva]
+    out = [one for one in true if one["branch"] and one not in made and one["mva"] >= run.scene.least_mva]
     metered = draws.metered(room)
     seen_closed = {
         circuit["branch"]

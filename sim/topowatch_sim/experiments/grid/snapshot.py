@@ -44,5 +44,5 @@ class Snapshot(NamedTuple):
             spread + 1j * (spread + unread_q),
             flow,
             _POWER_SD * np.abs(flow) + least,
-            status.reshape(-1, 2).all(axis=1),
+            (status[::2] == 1) & (status[1::2] == 1),
         )
