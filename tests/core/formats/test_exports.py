@@ -53,6 +53,7 @@ def stamped(stamps, header="time"):
         ("18-03-2025 12:00:00.5 pm", None),
         ("25/03/18 12:00:00.5", "%y/%m/%d %H:%M:%S"),
         ("2025077 13:00:00.5 +0100", "%Y%j %H:%M:%S.%f %z"),
+        (f"{NOON}500", "ms"),
     ],
 )
 def test_kinds_of_times(read, time, form):

@@ -65,7 +65,7 @@ def test_files_as_people_save_them_read_alike(read_recording, save, text):
         (HEADER, "a.csv: there are no readings"),
         (CLEAN.encode("utf-16"), "line 1: this is not UTF-8"),
         (CLEAN.replace("node", "bus"), "line 1: there is no column 'node' among 't', 'bus'.*node=NAME"),
-        (CLEAN.replace("p_pu", "power"), "no column 'p_pu'"),
+        (CLEAN.replace("angle_rad", "phase"), "no column 'angle_rad'"),
         (CLEAN.replace("p_pu", "T"), "2 columns are called 't'"),
         ("title\n" + HEADER + "\n0,a,high,1", "line 4: angle_rad is 'high'; give a plain finite number"),
         (CLEAN + "1,a,1,inf", "line 6: p_pu is inf"),

@@ -214,4 +214,5 @@ def test_readings_of_a_branch(read, content):
 
 def test_a_wide_file_of_several_fields_is_pointed_to_channels(read):
     with pytest.raises(InputError, match="give channels"):
-        read("time,a1,a2,p1,p2\n0,1,2,3,4\n", SINE)
+        read("time,a1,a2,p1,p2\n0,1,2,3,4\n", AC)
+    assert_array_equal(read(WIDE, SINE).values[0], VALUES[0])  # phases alone
