@@ -9,12 +9,12 @@ from topowatch.models import Pairwise
 if TYPE_CHECKING:
     from topowatch.estimate import Estimate
     from topowatch.offline import infer, interrogate
-    from topowatch.tracking.tracker import Tracker
+    from topowatch.tracker import Tracker
 
 __all__ = ["Estimate", "InputError", "Pairwise", "Tracker", "infer", "interrogate"]
 
 # Loaded on first use, so that `topowatch --help` does not wait for numpy and numba.
-_HOME = {"Estimate": "estimate", "Tracker": "tracking.tracker", "infer": "offline", "interrogate": "offline"}
+_HOME = {"Estimate": "estimate", "Tracker": "tracker", "infer": "offline", "interrogate": "offline"}
 
 
 def __getattr__(name: str) -> Any:

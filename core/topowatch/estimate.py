@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import repeat
 from typing import TYPE_CHECKING, Any
@@ -47,6 +47,7 @@ class Estimate:
     changes: list[Change]
     events: list[Event]
     interrogated: list[str]
+    accepted: list[Change] = field(default_factory=list)
 
     def __repr__(self) -> str:
         arrow, edges = "->" if self.directed else "--", self.edges
@@ -201,6 +202,7 @@ class Estimate:
             "edges": self.edges,
             "same_frame": self.same_frame,
             "changes": self.changes,
+            "accepted": self.accepted,
             "incidents": find_incidents(self.changes, {node["id"]: node.get("name") for node in nodes}),
             "suspect_channels": self.posterior.suspects,
             "suspect_devices": self.suspect_devices,

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple, TypedDict
 
+KEPT_EVENTS = 10_000
+
 Change = dict[str, Any]
 Event = dict[str, Any]
 Request = TypedDict("Request", {"node": str, "id": str, "from": float, "to": float})

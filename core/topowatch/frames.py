@@ -2,7 +2,7 @@
 
 import reprlib
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from numbers import Integral, Real
@@ -12,7 +12,7 @@ import numpy as np
 
 from topowatch.arrays import Floats, Ints
 from topowatch.errors import InputError
-from topowatch.models import Model
+from topowatch.models import MODELS, Model
 from topowatch.network import Network
 from topowatch.options import Options
 
@@ -21,6 +21,7 @@ MAX_COLUMNS = 100_000  # of nodes and their branches together
 MAX_ID_LENGTH = 256
 LARGEST = 1e60  # squares and their sums must stay finite
 RANGES = {"offer": (0.0, 100.0), "accept": (0.0, 100.0)}
+_BATCH_ROWS = 1 << 18
 FLAGS = ("closed", "held")  # 1 or 0, or true or false
 
 
@@ -28,6 +29,13 @@ class Column(NamedTuple):
     node: str
     branch: str | None = None
     device: str | None = None  # None: the node's own
+
+    @property
+    def sender(self) -> "Device":
+        return self.node, self.device or self.node
+
+
+Device = tuple[str, str]  # a node, and the id of one of its devices
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +53,16 @@ class Frames:
     def select(self, frames: Any) -> "Frames":
         return Frames(self.t[frames], self.series[frames], self.columns, self.values[:, :, frames])
 
+    def rows(self, frames: slice | Ints) -> tuple[Ints, Ints, Floats]:
+        """The frame (from 0) and the column of each row that has a reading, in order, and (fields, rows)."""
+        values = self.values[:, :, frames]
+        frame, column = np.nonzero(~np.isnan(values).all(axis=0).T)
+        return frame, column, values[:, column, frame]
+
+    def batches(self) -> Iterator[slice]:
+        step = max(_BATCH_ROWS // max(len(self.columns), 1), 1)
+        return (slice(start, start + step) for start in range(0, len(self), step))
+
 
 class BadCell(InputError):
     """A value that cannot be used. A file reader turns its place into a line number."""
@@ -61,11 +79,14 @@ def as_frames(
     nodes: Iterable[Any] | None = None,
     branches: Iterable[Any] | None = None,
     devices: Iterable[Any] | str | None = None,
+    *,
+    keep_unknown: bool = False,
 ) -> Frames:
     """Check one frame (`t` a number, each field one value per column) or a block ((frames, columns) arrays).
 
     With no `t`, the frames of a block are numbered from 0. Fields that the model does not use are ignored.
     `devices` is one id for each column, or one for all. Only `ac` tells a node's devices apart.
+    With `keep_unknown`, a column that the grid model has no place for is an error only if all are.
     """
     model = options.model
     if not isinstance(fields, Mapping):
@@ -85,12 +106,20 @@ def as_frames(
         raise InputError(f"every field must have {wanted}; the shapes are {shapes}")
     times = _times(t, shape[0])
     columns = _columns(options, nodes, branches, devices, shape[1])
+    unknown = _unknown(options.grid, columns) if options.grid else []
+    if unknown and (not keep_unknown or len(unknown) == len(columns)):
+        raise InputError(unknown[0])
 
     values = np.full((len(model.fields), shape[1], shape[0]), np.nan)
     for name, block in cells.items():
         field = model.spellings[name]
         try:
-            numbers = _action_rows(block, options.actions) if field == "action" else _numbers(name, block)
+            if field == "action" and options.actions:
+                numbers = _action_rows(block, options.actions)
+            elif field in FLAGS and (model.electrical or model.directed):
+                numbers = _flags(name, block)
+            else:  # a user's own model may have a field of any name
+                numbers = _numbers(name, block, RANGES.get(name) if model.name in MODELS else None)
         except BadCell as bad:
             where = f" of node {columns[bad.column].node!r} at t={times[bad.frame]:.15g}"
             raise BadCell(name, bad.frame, bad.column, bad.cause, where) from None
@@ -155,7 +184,8 @@ def _unit(name: str, options: Options, columns: Sequence[Column], numbers: Float
     base_mva = network.electrical.base_mva
     if name in ("p_mw", "q_mvar"):
         return 1 / base_mva
-    base_kv = network.electrical.base_kv[[network.node_index[column.node] for column in columns]]
+    buses = [network.node_index.get(column.node, -1) for column in columns]
+    base_kv = np.r_[network.electrical.base_kv, 1.0][buses]  # an unknown bus's readings are never used
     for column in np.flatnonzero(np.isnan(base_kv) & ~np.isnan(numbers).all(axis=0)).tolist():
         raise InputError(
             f"the network gives bus {columns[column].node!r} no base kV, which {name} needs; "
@@ -200,16 +230,14 @@ def _flags(name: str, cells: Any) -> Floats:
     return flags
 
 
-def _numbers(name: str, cells: Any) -> Floats:
-    if name in FLAGS:
-        return _flags(name, cells)
+def _numbers(name: str, cells: Any, span: tuple[float, float] | None) -> Floats:
     if cells.dtype.kind not in "fiu":
         usable = [cell is None or (_is_number(cell) and not abs(cell) > LARGEST) for cell in cells.flat]
         _refuse(
             name, cells, ~np.array(usable, bool).reshape(cells.shape), "give a finite number, or leave it out"
         )
     numbers: Floats = cells.astype(float, copy=False)
-    low, high = RANGES.get(name, (-LARGEST, LARGEST))
+    low, high = span or (-LARGEST, LARGEST)
     advice = f"give a number from {low:g} to {high:g}, or leave it out"
     _refuse(name, cells, (numbers < low) | (numbers > high), advice)
     return numbers
@@ -261,7 +289,7 @@ def _columns(
     for name, given in (("nodes", nodes), ("branches", branches)):
         if given is not None and (isinstance(given, str) or not isinstance(given, Iterable)):
             raise InputError(f"{name} is {reprlib.repr(given)}; give a list of ids")
-    network = options.network if options.model.electrical else None
+    network = options.grid
     if nodes is None:
         nodes = network.nodes if network and len(network.nodes) == count else map(str, range(count))
     ids = tuple(nodes)
@@ -275,7 +303,7 @@ def _columns(
     if circuits is not None and not set(map(type, circuits)) <= {str, type(None)}:
         circuits = tuple(None if branch is None else as_id(branch, "branch") for branch in circuits)
     sources = _devices(devices, count) if options.model.electrical else None
-    return _checked_columns(options.model, network, ids, circuits, sources)
+    return _checked_columns(options.model, ids, circuits, sources)
 
 
 def _devices(given: Iterable[Any] | str | None, count: int) -> tuple[str | None, ...] | None:
@@ -293,7 +321,6 @@ def _devices(given: Iterable[Any] | str | None, count: int) -> tuple[str | None,
 @lru_cache(maxsize=8)
 def _checked_columns(
     model: Model,
-    network: Network | None,
     nodes: tuple[str, ...],
     branches: tuple[str | None, ...] | None,
     devices: tuple[str | None, ...] | None,
@@ -318,20 +345,24 @@ def _checked_columns(
         node, branch, device = Counter(columns).most_common(1)[0][0]
         where = (f" with branch {branch!r}" if branch else "") + (f" by device {device!r}" if device else "")
         raise InputError(f"node {node!r} is listed twice{where}; list each node once")
-    if network is not None:
-        for column in columns:
-            _check_in_network(column, network)
     return columns
 
 
-def _check_in_network(column: Column, network: Network) -> None:
-    """A branch that the model lacks is let through, since it may have been built since."""
+@lru_cache(maxsize=8)
+def _unknown(network: Network, columns: tuple[Column, ...]) -> list[str]:
+    return [cause for column in columns if (cause := misplaced(column, network))]
+
+
+def misplaced(column: Column, network: Network) -> str | None:
+    """Why the grid model has no place for a column. A branch that it lacks may have been built since."""
     advice = "`topowatch check --network` lists the ids"
     if (bus := network.node_index.get(column.node)) is None:
-        raise InputError(f"the network has no bus {column.node!r}; {advice}")
+        return f"the network has no bus {column.node!r}; {advice}"
     branch = network.branch_index.get(column.branch or "")
-    if branch is not None and bus not in (ends := (network.source[branch], network.target[branch])):
-        raise InputError(
+    if branch is not None and network.metered_end(bus, branch) is None:
+        ends = network.source[branch], network.target[branch]
+        return (
             f"branch {column.branch!r} joins buses {network.nodes[ends[0]]!r} and "
             f"{network.nodes[ends[1]]!r}, not {column.node!r}; {advice}"
         )
+    return None

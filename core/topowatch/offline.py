@@ -11,18 +11,21 @@ import numpy as np
 from topowatch.errors import InputError
 from topowatch.estimate import Estimate
 from topowatch.frames import Frames, as_frames, join_series
+from topowatch.learning.expected import check_ids
+from topowatch.models import Model
 from topowatch.options import Options, check_count, id_list
-from topowatch.recorded import Progress, Recorded, blocks, within
-from topowatch.tracking.expected import check_ids
-from topowatch.tracking.playback import Playback
+from topowatch.parsing import parse_options
+from topowatch.playback import DevicePlayback, FramePlayback, Playback
+from topowatch.recorded import Progress, Recorded, within
 
 DEFAULT_HEARTBEAT = 10
+_LOADED_VALUES = 20_000_000  # directed dynamics are fitted to all their frames at once, up to this many
 
 
 def infer(
     data: Any,
     *,
-    model: str,
+    model: str | Model,
     t: Any = None,
     nodes: Any = None,
     branches: Any = None,
@@ -44,7 +47,7 @@ def infer(
 def interrogate(
     data: Any,
     *,
-    model: str,
+    model: str | Model,
     t: Any = None,
     nodes: Any = None,
     branches: Any = None,
@@ -60,8 +63,17 @@ def interrogate(
     return (playback.estimate() for _ in playback.spend(budget))
 
 
+def infer_with_recording(
+    data: Any, *, model: str | Model, columns: str | Mapping[str, str] | None = None, **options: Any
+) -> tuple[Estimate, Options, Recorded]:
+    """Like `infer` on files or DataFrames, for those who also want to show the readings."""
+    run = _Run.parse(model, options)
+    recording = run.read(data, None, None, None, None, columns)
+    return run.last(recording), run.options, recording
+
+
 def infer_by(
-    data: Any, by: str, *, model: str, columns: str | Mapping[str, str] | None = None, **options: Any
+    data: Any, by: str, *, model: str | Model, columns: str | Mapping[str, str] | None = None, **options: Any
 ) -> dict[str, Estimate]:
     """One estimate for each value of the column `by` in files or DataFrames."""
     from topowatch.formats.recordings.reader import open_recordings
@@ -83,9 +95,9 @@ class _Run:
     progress: Progress | None = None
 
     @classmethod
-    def parse(cls, model: str, given: dict[str, Any]) -> "_Run":
+    def parse(cls, model: str | Model, given: dict[str, Any]) -> "_Run":
         own = {field.name: given.pop(field.name, None) for field in fields(cls)[2:]}
-        options = Options.parse(model, **given)
+        options = parse_options(model, **given)
         for name in ("start", "until"):
             if own[name] is not None and not isinstance(own[name], Real):
                 raise InputError(f"{name} is {own[name]!r}; give the time in seconds")
@@ -93,11 +105,14 @@ class _Run:
             if own[name] is not None:
                 check_count(name, own[name], 0)
         if own["metered"] is not None and not options.model.electrical:
-            raise InputError(f"option 'metered' does not fit the model {model!r}; leave it out")
-        return cls(options, given | {"network": options.network, "channels": options.channels}, **own)
+            raise InputError(f"option 'metered' does not fit the model {options.model.name!r}; leave it out")
+        if own["budget"] is not None and not options.model.response:
+            raise InputError(f"a budget hides responses, and {options.model.name} has none; leave it out")
+        read = ("network", "channels", "prior", "planned")
+        return cls(options, given | {name: getattr(options, name) for name in read if name in given}, **own)
 
     def read(self, data: Any, t: Any, nodes: Any, branches: Any, devices: Any, columns: Any) -> Recorded:
-        sources, options = _listed(data), self.options
+        sources, options = _listed(_named_arrays(data, self.options.model)), self.options
         if sources and all(isinstance(source, Mapping) for source in sources):
             if columns is not None:
                 raise InputError(
@@ -135,14 +150,19 @@ class _Run:
         if self.budget is not None and heartbeat is None:
             heartbeat = DEFAULT_HEARTBEAT
         metered = None if self.metered is None else _metered(self.metered, recording)
-        recording = _span(recording, self.start, self.until)
-        _check_complete(recording, self.options)
+        read = {
+            name: getattr(recording, name) for name in ("left_out", "warnings") if hasattr(recording, name)
+        }
+        recording, model = _span(recording, self.start, self.until), self.options.model
+        _check_complete(recording, self.options, hides=self.budget is not None)
         check_ids(self.options, [column.node for column in recording.columns])
 
         def begin() -> Playback:
-            return Playback(recording, heartbeat, self.options.model.name, metered=metered, **self.given)
+            kind = DevicePlayback if self.options.grid else FramePlayback
+            return kind(recording, heartbeat, model, metered=metered, **read, **self.given)
 
-        if len(recording) > self.options.window:
+        fits = model.directed and len(recording) * len(recording.columns) <= _LOADED_VALUES
+        if len(recording) > self.options.window and not fits:
             playback = begin()
         elif (playback := begin()).load():
             return playback
@@ -154,6 +174,18 @@ class _Run:
 
 def _listed(data: Any) -> list[Any]:
     return list(data) if isinstance(data, list | tuple) else [data]
+
+
+def _named_arrays(data: Any, model: Model) -> Any:
+    """A plain (frames, nodes) array is the model's one field, and a stack or a list of them is series."""
+    first = data[0] if isinstance(data, list | tuple) and data else data
+    if not isinstance(first, np.ndarray | list | tuple) or not len(first):
+        return data
+    if len(model.required) > 1 or model.electrical:
+        raise InputError(
+            f"{model.name} has the fields {', '.join(model.fields)}; give a mapping of them to arrays"
+        )
+    return [{model.state[0]: series} for series in (data if np.ndim(data[0]) == 2 else [data])]
 
 
 def _by_label(fields: Mapping[str, Any], nodes: Any) -> tuple[Mapping[str, Any], Any]:
@@ -198,18 +230,21 @@ def _span(recording: Recorded, start: float | None, until: float | None) -> Reco
     return kept
 
 
-def _check_complete(recording: Recorded, options: Options) -> None:
+def _check_complete(recording: Recorded, options: Options, hides: bool) -> None:
     model = options.model
     if not len(recording) or len(recording.columns) < 2:
         size = f"{len(recording)} frames of {len(recording.columns)} nodes"
         raise InputError(f"the recording has {size}; give at least one frame of two nodes")
     recorded = {column.node for column in recording.columns}
-    for name in ("inputs", "sources"):
-        for node in (node for node in getattr(options, name) if node not in recorded):
+    for name, named in options.named_nodes.items():
+        for node in (node for node in named if node not in recorded):
             raise InputError(f"{name} names {node!r}, which is not in the recording; check its id")
-    absent = list(options.required)
-    for block in blocks(recording):
-        absent = [name for name in absent if np.isnan(block.values[model.fields.index(name)]).all()]
-        if not absent:
-            return
-    raise InputError(f"the recording has no {absent[0]}; {model.name} needs {', '.join(model.required)}")
+    absent = list(dict.fromkeys([*options.required, *model.response * (hides and not model.electrical)]))
+    for batch in recording.batches() if absent else ():
+        values = recording.rows(batch)[2]
+        if not (absent := [name for name in absent if np.isnan(values[model.fields.index(name)]).all()]):
+            break
+    if absent and absent[0] not in options.required:
+        raise InputError(f"a budget hides responses, and the recording has no {absent[0]}; leave it out")
+    if absent:
+        raise InputError(f"the recording has no {absent[0]}; {model.name} needs {', '.join(model.required)}")

@@ -63,9 +63,14 @@ class Options:
         return {"inputs": self.inputs, "sources": self.sources, "prior": in_prior}
 
     @property
+    def grid(self) -> "Network | None":
+        """The grid model, if the readings are tested against one."""
+        return self.network if self.model.electrical else None
+
+    @property
     def required(self) -> tuple[str, ...]:
         """The fields that a recording cannot do without. Against a grid model, any one will do."""
-        return () if self.model.electrical and self.network is not None else self.model.required
+        return () if self.grid else self.model.required
 
     @staticmethod
     def parse(model: str | Model, **given: Any) -> "Options":

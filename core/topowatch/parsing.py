@@ -45,6 +45,10 @@ def parse_options(model: str | Model, **given: Any) -> Options:
         from topowatch.formats.prior import read_prior
 
         given["prior"] = read_prior(given["prior"], directed=found.directed)
+    if "planned" in given:
+        from topowatch.formats.planned import read_planned
+
+        given["planned"] = read_planned(given["planned"], given.get("network"))
     return Options(found, **given)
 
 

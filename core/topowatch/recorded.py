@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from topowatch.arrays import Floats, Ints
+from topowatch.arrays import Bools, Floats, Ints
 from topowatch.frames import Column, Frames
 
 Progress = Callable[[str, float], None]  # a stage, and the part of it that is done
@@ -29,6 +29,12 @@ class Recorded(Protocol):
 
     def select(self, frames: slice | Ints) -> Frames: ...
 
+    def rows(self, frames: slice | Ints) -> tuple[Ints, Ints, Floats]:
+        """As `Frames.rows`. It costs only as much as there are readings."""
+
+    def batches(self) -> Iterator[slice]:
+        """Runs of frames whose `rows` fit in memory."""
+
 
 class _Part:
     def __init__(self, whole: Recorded, kept: Ints) -> None:
@@ -41,9 +47,22 @@ class _Part:
     def select(self, frames: slice | Ints) -> Frames:
         return self._whole.select(self._kept[frames])
 
+    def rows(self, frames: slice | Ints) -> tuple[Ints, Ints, Floats]:
+        return self._whole.rows(self._kept[frames])
+
+    def batches(self) -> Iterator[slice]:
+        for batch in self._whole.batches():
+            start, stop = self._kept.searchsorted([batch.start, batch.stop]).tolist()
+            if start < stop:
+                yield slice(start, stop)
+
+
+def part_of(recording: Recorded, kept: Bools) -> Recorded:
+    return _Part(recording, np.flatnonzero(kept))
+
 
 def within(recording: Recorded, start: float, until: float) -> Recorded:
-    return _Part(recording, np.flatnonzero((recording.t >= start) & (recording.t <= until)))
+    return part_of(recording, (recording.t >= start) & (recording.t <= until))
 
 
 def blocks(recording: Recorded) -> Iterator[Frames]:

@@ -2,6 +2,8 @@
 
 from importlib import import_module
 
+from topowatch.frames import MAX_NODES
+from topowatch.learning.adapter import LearnedLinks
 from topowatch.models import MODELS
 from topowatch.options import Options
 from topowatch.tracking.estimator import Estimator
@@ -25,5 +27,14 @@ def estimator_for(options: Options) -> Estimator:
     if options.network is None:
         home = _WITHOUT_NETWORK.get(options.model.name, home)
     module, name = home.split(":")
-    estimator: Estimator = getattr(import_module(f"topowatch.{module}"), name)(options)
+    made = getattr(import_module(f"topowatch.{module}"), name)(options)
+    estimator: Estimator = made if options.grid else LearnedLinks(made, options)
     return estimator
+
+
+def most_nodes(options: Options) -> int:
+    """How many the estimator can take. A live feed's further nodes are refused."""
+    if not options.model.directed:
+        return MAX_NODES
+    narx = import_module("topowatch.narx.estimator")
+    return int(min(narx.MAX_NODES, narx.MAX_NODE_LAGS // (options.lags or 1)))

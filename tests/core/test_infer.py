@@ -272,7 +272,7 @@ ONES = np.ones((5, 3))
             {"model": "matrix-game", "payoffs": "1,0;0,1"},
             "actions are 0, 1",
         ),
-        (ONES, {}, "must be a mapping"),
+        (42, {}, "must be a mapping"),
     ],
 )
 def test_bad_input_names_its_cause(data, options, cause):

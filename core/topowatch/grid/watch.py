@@ -21,7 +21,7 @@ from topowatch.grid.suspects import Suspects
 from topowatch.grid.timeline import Timeline
 from topowatch.options import Options
 from topowatch.posterior import Caveat, Posterior
-from topowatch.tracking.estimator import Readings, Shift
+from topowatch.tracking.estimator import Readings
 
 _SCAN_EVERY = 4  # frames
 _ALARM, _FAINT_ALARM = 9.0, 0.5  # an alarm only starts a search
@@ -54,12 +54,12 @@ class GridWatch:
         survey = not timeline.young and self._unsurveyed >= (retry if self._has_faults else _SURVEY_EVERY)
         return unwell or timeline.due or survey
 
-    def solve(self, readings: Readings, rng: np.random.Generator) -> tuple[Posterior, list[Shift]]:
+    def solve(self, readings: Readings, rng: np.random.Generator) -> Posterior:
         timeline = self._timeline
         for frame in range(int(readings.position.searchsorted(timeline.position, "right")), len(readings)):
             self._follow(readings, frame)
         if not len(readings):
-            return self._posterior, []
+            return self._posterior
         if self._detector and (not timeline.young or (not timeline.abrupt and timeline.steady < REACH)):
             step = self._detector.scan()
             if timeline.young:
@@ -77,7 +77,7 @@ class GridWatch:
             self._survey(readings)
         if examined != ([episode.basis for episode in self._episodes], self._suspects.unwell):
             self._posterior = self._belief(readings)
-        return self._posterior, []
+        return self._posterior
 
     def preview(self, readings: Readings, rng: np.random.Generator) -> Posterior:
         return self._posterior

@@ -1,9 +1,17 @@
 """When readings arrive by the caller's clock, which tells a flowing feed from a paused or dead one."""
 
 from collections import deque
-from typing import Any
+
+from msgspec import Struct
 
 _MIN_PAUSE_S = 1.0
+
+
+class ArrivalsState(Struct):
+    now: float | None
+    last: float
+    last_frame: float | None
+    gaps: list[float]
 
 
 class Arrivals:
@@ -28,25 +36,25 @@ class Arrivals:
                 self._gaps.append(self._now - self._last_frame)
             self._last_frame = self._now
 
-    def checkpoint(self) -> list[Any]:
-        return [self._now, self._last, self._last_frame, list(self._gaps)]
+    def checkpoint(self) -> ArrivalsState:
+        return ArrivalsState(self._now, self._last, self._last_frame, list(self._gaps))
 
-    def restore(self, saved: list[Any]) -> None:
-        self._now, self._last, self._last_frame, gaps = saved
-        self._gaps.extend(gaps)
+    def restore(self, saved: ArrivalsState) -> None:
+        self._now, self._last, self._last_frame = saved.now, saved.last, saved.last_frame
+        self._gaps = deque(saved.gaps, self._gaps.maxlen)
 
     @property
     def stale(self) -> bool:
-        return self._silence > self.stale_after
+        return self.silence > self.stale_after
 
     @property
     def paused(self) -> bool:
         """Whether the next frame is well overdue."""
-        silence = self._silence
+        silence = self.silence
         return silence > self.stale_after or (
             silence > _MIN_PAUSE_S and silence > 2 * max(self._gaps, default=0.0)
         )
 
     @property
-    def _silence(self) -> float:
+    def silence(self) -> float:
         return 0.0 if self._now is None else self._now - self._last

@@ -1,98 +1,101 @@
-"""The feed's own time: its frame period, and whether a jump is one node's fault or a new series."""
+"""The feed's own time: its periods, and whether a jump is one device's fault or a new series."""
 
 import math
 from collections import deque
-from collections.abc import Iterable
-from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
-from topowatch.arrays import Floats, Ints
-from topowatch.frames import MAX_NODES, Column
-from topowatch.tracking.columns import Columns, Places
+from topowatch.arrays import Bools, Floats, Ints
+from topowatch.frames import MAX_NODES, Device
+from topowatch.tracking.channels import Channels
+from topowatch.tracking.columns import Sample
 
 JUMP_FRAMES = 50  # a step of more periods than this is a jump
+LATENESS_S = 35.0  # how late a grid's readings may be and still join their frames
+_LEAST_REACH_S = 45.0  # on a grid: a device this far ahead of the rest may just be the punctual one
+_PATIENCE_S, _PATIENCE_FRAMES = 3.0, 12  # for a channel that has never been late: on a grid, and elsewhere
 _STEPS_TO_LEARN, _STEPS_KEPT = 12, 31
+_FASTEST_S = 0.008  # under the period of a PMU at 120 frames a second
 _REWIND_FRAMES = 5  # fewer old frames in a row are stragglers, not a restarted feed
 _MAX_HELD = 500_000  # readings, of which a sample's own bulk counts as a few
 
 
-class Sample(NamedTuple):
-    t: float
-    columns: tuple[Column, ...]
-    values: Floats  # (fields, columns)
-
-    @property
-    def bulk(self) -> int:
-        return len(self.columns) + 5
-
-
-def saved_samples(saved: Iterable[list[Any]], fields: int) -> list[Sample]:
-    return [
-        Sample(
-            t,
-            tuple(Column(*column) for column in columns),
-            np.pad(values, ((0, fields - len(values)), (0, 0)), constant_values=np.nan),
-        )
-        for t, columns, values in saved
-    ]
+class ClockState(Struct):
+    newest: float
+    series_start: float
+    leap: float
+    steps: list[float]
+    scan_steps: list[float] = []
+    resumed: float = -math.inf
+    claims: list[tuple[Device, float, int]] = []
+    held: list[Sample] = []
+    unopposed: list[float] = []
 
 
 class FeedClock:
-    def __init__(self, known: Columns, in_step: bool) -> None:
-        """With `in_step`, a node may not get a jump ahead of most others by small steps either."""
-        self.period: float | None = None
-        self.tolerance = 0.0  # how far apart two nodes' times may be within one frame
-        self.reach = math.inf
+    def __init__(self, by_device: bool, in_step: bool) -> None:
+        """With `in_step`, a device may not get a jump ahead of most others by small steps either."""
+        self.period: float | None = None  # of the frames
+        self.scan_period: float | None = None
+        self.tolerance = 0.0  # how far apart two devices' times may be within one frame
+        self.reach = math.inf  # a longer step is a jump
         self.newest = -math.inf
         self.series_start = math.inf
-        self._known, self._in_step = known, in_step
+        self.resumed = -math.inf  # the end of the last step in which the whole feed was silent
+        self.claims: dict[Device, tuple[float, int]] = {}  # the time that it jumped to, and readings since
+        self._by_device, self._in_step = by_device, in_step
         self._ceiling = -math.inf  # the latest time allowed, when it was last worked out
         self._steps: deque[float] = deque(maxlen=_STEPS_KEPT)
+        self._scan_steps: deque[float] = deque(maxlen=_STEPS_KEPT)
         self._leap = math.nan  # the last jump
-        self._latest = np.empty(0)  # per column: its newest accepted time
-        self._claims: dict[str, tuple[float, int]] = {}  # the time that a node jumped to, and readings since
         self._held: deque[Sample] = deque()
         self._held_bulk = 0
         self._unopposed: list[float] = []  # times held since anything was accepted
 
-    def is_jump(self, t: float, oldest: float) -> bool:
-        return t < oldest - self.reach or self.is_ahead(t)
+    @property
+    def patience(self) -> float:
+        return _PATIENCE_S if self._by_device else _PATIENCE_FRAMES * (self.period or math.inf)
 
-    def is_ahead(self, t: float) -> bool:
-        if t > self.newest + self.reach:
+    def is_ahead(self, t: float, channels: Channels, silence: float) -> bool:
+        """`silence` is how long the feed is known to have been quiet, by the caller's clock."""
+        if t - silence > self.newest + self.reach:
             return True
         if not self._in_step or self.period is None or t <= max(self._ceiling, self.newest):
             return False
-        times = np.sort(self._heard())
+        times = np.sort(
+            channels.per_device(
+                np.where(channels.awaited(self.newest + silence, self.patience), channels.latest, -np.inf)
+            )
+        )
         times = times[times > -math.inf]
-        self._ceiling = (float(times[len(times) // 2]) if len(times) else self.newest) + self.reach
+        self._ceiling = (float(times[len(times) // 2]) if len(times) else t) + self.reach
         return t > self._ceiling
 
-    def accept(self, sample: Sample, places: Places, has_state: bool) -> None:
+    def learn(self, step: float, framed: bool) -> None:
+        """A device has reported this long after, or before, its newest earlier time."""
+        if 0 < abs(step) < math.inf:
+            (self._steps if framed else self._scan_steps).append(abs(step))
+            self._learn(framed)
+
+    def accept(self, sample: Sample) -> None:
         t = sample.t
-        # A response may be stamped a little after its state, so only states set the pace.
-        if has_state:
-            latest = self._reserve()[places]
-            step = t - (latest.item(0) if len(latest) == 1 else float(np.maximum.reduce(latest)))
-            # Until the period is known, the newest time may itself be a wrong one.
-            self._latest[places] = t if step >= 0 or self.period is None else np.maximum(latest, t)
-            if 0 < abs(step) < math.inf:
-                self._steps.append(abs(step))
-                self._learn()
-        if self._claims:
+        if self.claims:
             for column in sample.columns:
-                self._claims.pop(column.node, None)
+                self.claims.pop(column.sender, None)
         self._unopposed.clear()
-        self.newest = max(self.newest, t)
+        if t > self.newest:
+            if t - self.newest > max(1.0, 2.5 * (self.scan_period or self.period or 0.0)):
+                self.resumed = t
+            self.newest = t
         self.series_start = min(self.series_start, t)
 
-    def hold(self, sample: Sample) -> list[Sample]:
-        """Set a jump aside. Once most nodes have made it, return the new series' samples so far."""
-        t, claims = sample.t, self._claims
-        for node in dict.fromkeys(column.node for column in sample.columns):
-            claimed, run = claims.pop(node, (-math.inf, 0))
-            claims[node] = t, run + (t > claimed) if abs(claimed - t) <= self.reach else 1
+    def hold(self, sample: Sample, channels: Channels) -> list[Sample]:
+        """Set a jump aside. Once most devices have made it, return the new series' samples so far."""
+        t, claims = sample.t, self.claims
+        for device in dict.fromkeys(column.sender for column in sample.columns):
+            claimed, run = claims.pop(device, (-math.inf, 0))
+            claims[device] = t, run + (t > claimed) if abs(claimed - t) <= self.reach else 1
         while len(claims) > MAX_NODES:
             del claims[next(iter(claims))]
         if t not in self._unopposed and len(self._unopposed) < JUMP_FRAMES:
@@ -101,13 +104,20 @@ class FeedClock:
         self._held_bulk += sample.bulk
         while self._held_bulk > _MAX_HELD:
             self._held_bulk -= self._held.popleft().bulk
+        # While anything goes on in the present series, old times are not a feed that has started again.
+        if self._by_device and t <= self.newest and len(self._unopposed) < _REWIND_FRAMES:
+            return []
 
-        # Each node has one vote, however many branches it reports.
-        runs = {node: run for node, (claimed, run) in claims.items() if abs(claimed - t) <= self.reach}
+        # Each device has one vote, however many branches it reports. A newcomer has one once it has kept on.
+        index, heard = channels.devices, channels.per_device(channels.latest) >= self.newest - self.reach
+        runs = {
+            device: run
+            for device, (claimed, run) in claims.items()
+            if abs(claimed - t) <= self.reach and (run > 1 or device in index)
+        }
         agreed = sum(run >= (1 if t > self.newest else _REWIND_FRAMES) for run in runs.values())
-        index, heard = self._known.node_index, self._heard() > -math.inf
-        present = np.count_nonzero(heard) + sum(node not in index or not heard[index[node]] for node in runs)
-        # The few nodes that outlive the rest of the feed must not be refused for ever.
+        present = np.count_nonzero(heard) + sum(one not in index or not heard[index[one]] for one in runs)
+        # The few devices that outlive the rest of the feed must not be refused for ever.
         alone = min(len(self._unopposed), max(runs.values(), default=0)) >= JUMP_FRAMES
         if 2 * agreed <= present and not alone:
             return []
@@ -117,55 +127,84 @@ class FeedClock:
     def begin_series(self, t: float) -> None:
         leap, brief = t - self.newest, self.newest - self.series_start <= self.tolerance
         if brief and self._leap / 2 <= leap <= 2 * self._leap:  # not jumps, but a feed that has slowed down
-            self._steps.extend([leap] * _STEPS_KEPT)
-            self._learn()
+            framed = self.period is not None
+            (self._steps if framed else self._scan_steps).extend([leap] * _STEPS_KEPT)
+            self._learn(framed)
         self._leap = leap
         self.rewind(t)
 
     def rewind(self, t: float) -> None:
-        """Forget every time seen, but not the period."""
-        self.newest = self.series_start = t
-        self._latest, self._ceiling = np.empty(0), -math.inf
-        self._claims.clear()
+        """Forget every time seen, but not the periods."""
+        self.newest = self.series_start = self.resumed = t
+        self._ceiling = -math.inf
+        self.claims.clear()
         self._held.clear()
         self._held_bulk = 0
 
-    def checkpoint(self) -> dict[str, Any]:
-        return {
-            "times": [self.newest, self.series_start, self._leap],
-            "steps": list(self._steps),
-            "latest": self._reserve(),
-            "claims": self._claims,
-            "held": list(self._held),
-            "unopposed": self._unopposed,
-        }
+    def shift(self, seconds: float) -> None:
+        self.newest, self.series_start = self.newest + seconds, self.series_start + seconds
 
-    def restore(self, saved: dict[str, Any], places: Ints, fields: int) -> None:
-        """`places` says where each saved column now is."""
-        self.newest, self.series_start, self._leap = saved["times"]
-        self._steps.extend(saved["steps"])
-        self._learn()
-        self._reserve()[places[places >= 0]] = saved["latest"][places >= 0]
-        self._claims = {node: (claimed, run) for node, (claimed, run) in saved["claims"].items()}
-        self._held.extend(saved_samples(saved["held"], fields))
+    def checkpoint(self) -> ClockState:
+        return ClockState(
+            self.newest,
+            self.series_start,
+            self._leap,
+            list(self._steps),
+            list(self._scan_steps),
+            self.resumed,
+            [(device, *claim) for device, claim in self.claims.items()],
+            list(self._held),
+            self._unopposed,
+        )
+
+    def restore(self, saved: ClockState, *, same_ids: bool) -> None:
+        """Samples that were set aside are let go unless the ids in them still mean the same."""
+        self.newest, self.series_start = saved.newest, saved.series_start
+        self._leap, self.resumed, self._unopposed = saved.leap, saved.resumed, saved.unopposed
+        self._steps.extend(saved.steps)
+        self._scan_steps.extend(saved.scan_steps)
+        self._learn(framed=False)
+        self._learn(framed=True)
+        self.claims = {device: (claimed, run) for device, claimed, run in saved.claims}
+        self._held.extend(saved.held if same_ids else ())
         self._held_bulk = sum(held.bulk for held in self._held)
-        self._unopposed = saved["unopposed"]
 
-    def _heard(self) -> Floats:
-        """Each node's newest time; minus infinity if it has been silent for long."""
-        recent = self._reserve() >= self.newest - (1 + self._in_step) * self.reach
-        times = np.full(len(self._known.nodes), -math.inf)
-        np.maximum.at(times, self._known.owner[recent], self._latest[recent])
-        return times
-
-    def _learn(self) -> None:
-        if len(self._steps) >= _STEPS_TO_LEARN:
-            steps = sorted(self._steps)
-            self.period = steps[(len(steps) - 1) // 2]
+    def _learn(self, framed: bool) -> None:
+        if len(steps := sorted(self._steps if framed else self._scan_steps)) < _STEPS_TO_LEARN:
+            return
+        median = steps[(len(steps) - 1) // 2]
+        if framed:
             # Readings out of order make steps of several periods, and too wide a tolerance merges frames.
-            self.tolerance, self.reach = steps[0] / 4, JUMP_FRAMES * self.period
+            self.period, self.tolerance = median, steps[0] / 4
+            if self._by_device and steps[-len(steps) // 4] > 1.5 * steps[0]:
+                self.tolerance = min(self.tolerance, _FASTEST_S)
+        else:
+            self.scan_period = median
+        self.reach = reach_of(self.period or median, self._by_device)
 
-    def _reserve(self) -> Floats:
-        if (more := len(self._known.columns) - len(self._latest)) > 0:
-            self._latest = np.r_[self._latest, np.full(more, -math.inf)]
-        return self._latest
+
+def reach_of(period: float, by_device: bool) -> float:
+    return max(JUMP_FRAMES * period, _LEAST_REACH_S * by_device)
+
+
+def off_clock(t: Floats, device: Ints, reach: float) -> Bools:
+    """Of readings in any order: those of a few devices whose times lie far outside the others' span."""
+
+    def stretches(longest_step: float) -> Ints:
+        return times[1:][np.diff(times) > longest_step].searchsorted(t, "right")
+
+    times, width = np.unique(t), int(device.max()) + 1
+    stretch = stretches(reach)
+    voters = np.bincount(np.unique(stretch * width + device) // width)
+    trusted = t[((2 * voters > len(np.unique(device))) | (voters == voters.max()))[stretch]]
+    inside = times[(times >= trusted.min()) & (times <= trusted.max())]
+    # Slow devices may take turns, so a step that is usual within the span is no jump outside it.
+    stretch = stretches(max(reach, 3 * np.diff(inside).max(initial=0)))
+    main = stretch == stretch[np.argmax(t == inside[0])]
+    off = np.zeros(len(t), bool)
+    for number in np.unique(stretch[~main]).tolist():
+        rows = stretch == number
+        beside = t[main & np.isin(device, device[rows])]
+        # Devices that were there throughout, and then went on alone, have outlived the others.
+        off[rows] = not len(beside) or np.ptp(beside) + np.ptp(t[rows]) <= 1.1 * np.ptp(t[main])
+    return off

@@ -8,7 +8,7 @@ import numpy as np
 
 from topowatch.arrays import Bools, Floats
 from topowatch.frames import Column
-from topowatch.posterior import Posterior
+from topowatch.posterior import Finding, Posterior
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +34,12 @@ class Readings:
     values: Floats  # (the model's fields, columns, frames); NaN where missing
     requested: Bools  # (columns, frames): the gaps that a reply has filled, or could not fill
     asked: tuple[int, ...] = ()  # the nodes that have replied, in the order of their first replies
-    # These two are for `ac` with a model, in a solve.
+    # The rest are not given to `take`.
     scans: Scans | None = None
     revised: float = math.inf  # the position of the oldest taken frame that has gained readings unasked
+    final: bool = False  # no more is expected soon: the feed has paused, or the recording has ended
+    announced: tuple[Finding, ...] = ()  # the open changes
+    leaving: int = 0  # how many of the oldest frames leave the window after this solve
 
     def __len__(self) -> int:
         return len(self.t)
@@ -69,23 +72,20 @@ class Estimator(Protocol):
     def take(self, frame: Readings) -> bool:
         """Look cheaply at one new frame, and say whether a solve is due."""
 
-    def solve(self, readings: Readings, rng: np.random.Generator) -> tuple[Posterior, list[Shift]]:
-        """Bring the belief up to date, forgetting what any newly found shift has outdated."""
+    def solve(self, readings: Readings, rng: np.random.Generator) -> Posterior:
+        """Bring the belief up to date. Its `findings` are all the differences from the normal topology."""
 
     def preview(self, readings: Readings, rng: np.random.Generator) -> Posterior:
         """The belief given `readings`, with no effect on later calls."""
 
-    def retire(self, readings: Readings) -> None:
-        """Keep the evidence of frames that leave the window. They were part of the last solve."""
+    def memory(self) -> Any:
+        """What a restart needs besides the window, as a msgspec Struct of plain data and arrays."""
 
-    def misfit(self, readings: Readings, posterior: Posterior) -> tuple[Floats, Floats]:
-        """Each node's residual norm under `posterior`, and the predictive spread of that norm."""
+    def recall(self, memory: Any, readings: Readings) -> None:
+        """Go on from `memory`, on a new estimator. `readings` are the frames taken by then.
 
-    def memory(self) -> dict[str, Any]:
-        """What a restart needs besides the window: dictionaries, lists, text, numbers and arrays."""
-
-    def recall(self, memory: dict[str, Any], readings: Readings) -> None:
-        """Go on from `memory`, on a new estimator. `readings` are the frames taken by then."""
+        A memory of another shape raises `msgspec.ValidationError`, and the estimator is rebuilt.
+        """
 
     def warm_up(self) -> None:
         """Run every compiled kernel once. The estimator is of no use afterwards."""

@@ -1,13 +1,13 @@
-"""What the branches of an earlier network model are in the present one, going by their ends."""
+"""What the branches of an earlier network model are in the present one, going by what they are."""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from topowatch.frames import Column
+from topowatch.frames import Column, misplaced
 from topowatch.network import Network
 from topowatch.posterior import Candidate, Finding
 
@@ -34,13 +34,12 @@ def circuits_of(network: Network | None) -> list[Circuit]:
 
 
 class Renumbering:
-    def __init__(self, before: Iterable[Sequence[Any]], network: Network | None) -> None:
-        old, new = [Circuit(*row) for row in before], circuits_of(network)
+    def __init__(self, before: Sequence[Circuit], network: Network | None) -> None:
+        old, new = list(before), circuits_of(network)
         self.same = old == new
         self._network = network
         self._old, self._new = _by_ends(old), _by_ends(new)
         self._old_ids, self._new_ids = ({one.branch: one for one in model} for model in (old, new))
-        self._included: dict[object, bool] = {}
         # How many circuits each pair has gained, of which each accounts for one finding.
         self._gained = Counter(one[:2] for one in new if one.in_service)
         self._gained.subtract(one[:2] for one in old if one.in_service)
@@ -51,67 +50,91 @@ class Renumbering:
         pairs = [ends for ends, circuits in self._old.items() if circuits]
         return bool(self._network) and 2 * sum(bool(self._new[ends]) for ends in pairs) < len(pairs)
 
-    def column(self, node: str, branch: str | None, device: str | None = None) -> Column | None:
+    def branch(self, branch: str) -> str | None:
+        """Its present id. None if it has gone, or cannot be told from a twin."""
+        if self.same or (was := self._old_ids.get(branch)) is None:
+            return branch
+        now = self._successors(was)
+        return now[0].branch if len(now) == 1 else None
+
+    def column(self, column: Column) -> Column | None:
         """None if the present model has no place for it."""
-        network = self._network
-        if network is None:
-            return Column(node, branch, device)
-        if node not in network.node_index:
-            return None
-        if branch is None or self.same:
-            return Column(node, branch, device)
-        if (was := self._old_ids.get(branch)) is not None:
-            now = self._successor(was)
-            return None if now is None else Column(node, now.branch, device)
-        # Built since the earlier model was made: it keeps its id, unless that now names something else.
-        now = self._new_ids.get(branch)
-        built = now is None or (node in now[:2] and now.turn >= len(self._old[now[:2]]))
-        return Column(node, branch, device) if built else None
+        if self._network is None or self._network.electrical is None:
+            return column
+        if column.branch is not None and not self.same:
+            # One that was built since the earlier model keeps its id, unless that now names something else.
+            now = None if column.branch in self._old_ids else self._new_ids.get(column.branch)
+            if (now and now.turn < len(self._old[now[:2]])) or not (branch := self.branch(column.branch)):
+                return None
+            column = column._replace(branch=branch)
+        return None if misplaced(column, self._network) else column
 
     def includes(self, finding: Finding) -> bool:
-        """Whether the present model has taken this difference in."""
-        key = finding.candidates[0].circuit, finding.candidates[0].kind, finding.since
-        if key not in self._included:
-            self._included[key] = not self.same and any(map(self._includes, finding.candidates))
-        return self._included[key]
+        """Whether the present model has taken this difference in. Ask once for each finding."""
+        return not self.same and any(map(self._includes, finding.candidates))
 
     def finding(self, finding: Finding) -> Finding:
         """With the present ids of its branches."""
         if self.same:
             return finding
-        return finding._replace(candidates=tuple(map(self._candidate, finding.candidates)))
+        candidates: dict[object, Candidate] = {}
+        for one in (now for candidate in finding.candidates for now in self._candidates(candidate)):
+            twin = candidates.get(key := (one.circuit, one.kind))
+            candidates[key] = one._replace(probability=one.probability + (twin.probability if twin else 0))
+        return finding._replace(candidates=tuple(candidates.values()), details=self._renamed(finding.details))
 
-    def _successor(self, was: Circuit) -> Circuit | None:
-        old, new = self._old[was[:2]], self._new[was[:2]]
-        if len(new) >= len(old):
-            return new[was.turn]
-        # A parallel circuit has gone, so the turns have shifted. Go by the id, or else by the impedance.
-        if {one.branch for one in new} <= {one.branch for one in old}:
-            return next((one for one in new if one.branch == was.branch), None)
-        twins, now = ([one for one in model if one.weight == was.weight] for model in (old, new))
-        return now[twins.index(was)] if len(twins) == len(now) else None
+    def _renamed(self, plain: Any, are_branches: bool = False) -> Any:
+        if isinstance(plain, dict):
+            return {key: self._renamed(part, key in ("branch", "sections")) for key, part in plain.items()}
+        if isinstance(plain, list):
+            return [self._renamed(part, are_branches) for part in plain]
+        return self.branch(plain) if are_branches and plain is not None else plain
+
+    def _successors(self, was: Circuit) -> list[Circuit]:
+        """One circuit; none if it has gone; or several that nothing tells apart."""
+        old, new = list(self._old[was[:2]]), list(self._new[was[:2]])
+        old_ids, new_ids = ({one.branch for one in model} for model in (old, new))
+        marks: list[Callable[[Circuit], object]] = [lambda one: one.name, lambda one: one.weight]
+        if old_ids <= new_ids or new_ids <= old_ids:  # otherwise they are row numbers, which have moved
+            marks.append(lambda one: one.branch)
+        for mark in marks:
+            before, after = Counter(map(mark, old)), Counter(map(mark, new))
+            unique = {key for key in before if key is not None and before[key] == after[key] == 1}
+            if mark(was) in unique:
+                return [one for one in new if mark(one) == mark(was)]
+            old, new = ([one for one in model if mark(one) not in unique] for model in (old, new))
+        if len(old) > len(new) == 1:
+            return []
+        return [one for one in new if one.weight == was.weight] or new
+
+    def _was(self, candidate: Candidate) -> Circuit | None:
+        old, turn = self._old[candidate.circuit[:2]], candidate.circuit[2]
+        return old[turn] if 0 <= turn < len(old) else None
 
     def _includes(self, candidate: Candidate) -> bool:
-        ends, turn = candidate.circuit[:2], candidate.circuit[2]
+        ends, was = candidate.circuit[:2], self._was(candidate)
         old, new = self._old[ends], self._new[ends]
-        if len(old) == len(new) > turn:
+        if was and len(old) == len(new) and len(now := self._successors(was)) == 1:
             if candidate.kind == "altered":
-                return old[turn].weight != new[turn].weight or not new[turn].in_service
-            return old[turn].in_service != new[turn].in_service
+                return was.weight != now[0].weight or not now[0].in_service
+            return was.in_service != now[0].in_service
         change = {"opened": -1, "altered": -1}.get(candidate.kind, 1)
         if self._gained[ends] * change > 0:
             self._gained[ends] -= change
             return True
         return bool(old and not new)
 
-    def _candidate(self, candidate: Candidate) -> Candidate:
-        ends, turn = candidate.circuit[:2], candidate.circuit[2]
-        old, new = self._old[ends], self._new[ends]
-        if turn >= len(old) or not new:
-            return candidate
-        now = self._successor(old[turn]) or new[min(turn, len(new) - 1)]
-        branch = None if candidate.branch is None else now.branch
-        return candidate._replace(circuit=(now.one, now.other, now.turn), branch=branch, name=now.name)
+    def _candidates(self, candidate: Candidate) -> list[Candidate]:
+        was = self._was(candidate)
+        if not was or not (circuits := self._successors(was) or self._new[was[:2]]):
+            return [candidate]
+        share = candidate.probability / len(circuits)
+        return [
+            candidate._replace(
+                circuit=now[:3], branch=candidate.branch and now.branch, name=now.name, probability=share
+            )
+            for now in circuits
+        ]
 
 
 def _by_ends(circuits: list[Circuit]) -> defaultdict[tuple[str, str], list[Circuit]]:

@@ -3,7 +3,9 @@
 import math
 from collections import Counter
 from collections.abc import Container
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from msgspec import Struct
 
 from topowatch.events import Request
 
@@ -14,6 +16,16 @@ _MAX_BACK_OFF = 64  # time-outs
 class _Sent(NamedTuple):
     request: Request
     at: float
+
+
+class RequestsState(Struct):
+    outcomes: dict[str, int]
+    sent: dict[str, _Sent]
+    pending: list[str]
+    undated: list[str]
+    failures: dict[str, int]
+    retry_at: dict[str, float]
+    clock: tuple[float, float, int]  # the time, that of the last request, and how many there have been
 
 
 class Requests:
@@ -80,23 +92,22 @@ class Requests:
         self._retry_at[node] = self._now + self._timeout * min(2 ** self.failures[node], _MAX_BACK_OFF)
         self.failures[node] += 1
 
-    def checkpoint(self) -> dict[str, Any]:
-        return {
-            "outcomes": dict(self.outcomes),
-            "sent": self.sent,
-            "pending": sorted(self.pending),
-            "undated": self._undated,
-            "failures": dict(self.failures),
-            "retry_at": self._retry_at,
-            "clock": [self._now, self._last_sent, self.count],
-        }
+    def checkpoint(self) -> RequestsState:
+        return RequestsState(
+            dict(self.outcomes),
+            self.sent,
+            sorted(self.pending),
+            self._undated,
+            dict(self.failures),
+            self._retry_at,
+            (self._now, self._last_sent, self.count),
+        )
 
-    def restore(self, saved: dict[str, Any], nodes: Container[str]) -> None:
+    def restore(self, saved: RequestsState, nodes: Container[str]) -> None:
         """Requests to any but `nodes` are forgotten."""
-        self.outcomes.update(saved["outcomes"])
-        self.sent = {node: _Sent(*sent) for node, sent in saved["sent"].items() if node in nodes}
-        self.pending = set(saved["pending"]) & self.sent.keys()
-        self._undated = [node for node in saved["undated"] if node in nodes]
-        self.failures.update(saved["failures"])
-        self._retry_at = saved["retry_at"]
-        self._now, self._last_sent, self.count = saved["clock"]
+        self.outcomes, self.failures = Counter(saved.outcomes), Counter(saved.failures)
+        self.sent = {node: sent for node, sent in saved.sent.items() if node in nodes}
+        self.pending = set(saved.pending) & self.sent.keys()
+        self._undated = [node for node in saved.undated if node in nodes]
+        self._retry_at = saved.retry_at
+        self._now, self._last_sent, self.count = saved.clock

@@ -1,38 +1,54 @@
 """The newest frames, in time order, whatever order their readings came in."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from topowatch.arrays import Bools, Floats, Ints
 from topowatch.frames import Column
 from topowatch.options import Options
-from topowatch.tracking.columns import Columns, Places
+from topowatch.tracking.columns import Columns, Places, Sample
 from topowatch.tracking.estimator import Readings
 
-_STREAMING = 0.6  # a node streams if more of its recent responses than this came unasked
+STREAMING = 0.6  # a node streams if more of its recent responses than this came unasked
 _RECENT = 60  # frames
 _FULL_WIDTH, _SHORTEST = 4000, 64  # columns, and frames
+_CELLS = 2_400_000  # columns times frames that are kept for readings that may be late: 140 MB
+_WHEN_LATE = 4  # times as many are kept for readings that are known to be
 _LARGEST_POSITION, _LONGEST_LEAP = 1e11, 1e6  # so that a wrong clock cannot round the steps away
 
 
-class Window(Columns):
-    """Takes readings for the newest `length` frames, and holds older ones until they are dropped."""
+class WindowState(Struct):
+    columns: list[Column]
+    times: Floats
+    used: Bools  # (fields, columns)
+    values: Floats  # (frames, used)
+    requested: Bools
+    reports: Ints
+    series: tuple[int, int, float, float]  # its number, its first frame, and the origin of its positions
+    closed: float = -math.inf
 
-    def __init__(self, options: Options, stepwise: bool = False) -> None:
-        super().__init__()
+
+class Window(Columns):
+    """Takes readings for the newest `length` frames, and holds older ones until they are dropped.
+
+    With a `lateness`, it also keeps the frames of that many seconds, and all that it holds take readings.
+    """
+
+    def __init__(self, options: Options, stepwise: bool = False, lateness: float = 0.0) -> None:
+        super().__init__(options.grid.nodes if options.grid else ())
         self.states, self.fields = len(options.model.state), len(options.model.fields)
-        # A model with no response has nothing to ask for.
         self.responses = slice(self.states, self.states + len(options.model.response))
         self.length, self.held = self._wanted = options.window, options.held
-        # A stepwise estimator reads a frame at a time, and the others a column at a time.
-        self._by_frame = stepwise
-        self._elastic = options.model.electrical and options.network is not None
-        self.in_step = stepwise and options.model.electrical  # each frame is tested once, as it comes
         self.newest: float | None = None
-        self._size = self._series_start = self._series = 0
-        self._origin = 0.0, 0.0  # a time in the present series, and its position
+        # A stepwise estimator reads a frame at a time, and the others a column at a time.
+        self._by_frame, self._lateness = stepwise, lateness
+        self._size = self._series_start = self.series = 0
+        self._origin = math.nan, 0.0  # a time in the present series, and its position
+        self._closed = -math.inf  # no reading is taken at or before this position
         # The arrays are views into the stores, so that dropping frames moves nothing.
         self._stores = self._allocate(16, 64)
         self._times: Floats = self._stores[0]  # t, position, series and the sum of the reports
@@ -62,7 +78,37 @@ class Window(Columns):
     @property
     def first_open(self) -> int:
         """The oldest frame that still takes readings."""
+        return self._series_start if self._lateness else self.first_recent
+
+    @property
+    def first_recent(self) -> int:
+        """The oldest frame that a request asks for."""
         return max(self._series_start, self._size - self.length)
+
+    @property
+    def most(self) -> int:
+        """The frames that memory allows."""
+        return max(self.held, _WHEN_LATE * _CELLS // max(len(self.columns), 1) * bool(self._lateness))
+
+    @property
+    def t_offset(self) -> float:
+        """A time less its position, in the present series."""
+        return self._origin[0] - self._origin[1]
+
+    def position_of(self, t: Any) -> Any:
+        if math.isnan(self._origin[0]):
+            first = float(np.min(t))
+            self._origin = first if abs(first) > _LARGEST_POSITION else 0.0, 0.0
+        return self._origin[1] + (t - self._origin[0])
+
+    def outdated(self, present: float, delay: float) -> int:
+        """How many of the oldest frames need not be kept, when readings are up to `delay` late."""
+        kept = self.held
+        if self._lateness:
+            spans = present - np.array([self._lateness, min(delay, self._lateness)])
+            possible, known = (self._size - self.position.searchsorted(spans)).tolist()
+            kept = max(kept, min(possible, self.most // _WHEN_LATE), min(known, self.most))
+        return max(self._size - kept, 0)
 
     def view(self, start: int = 0, stop: int | None = None, asked: tuple[int, ...] = ()) -> Readings:
         part, count = slice(start, self._size if stop is None else stop), len(self.columns)
@@ -71,15 +117,27 @@ class Window(Columns):
             self.nodes, self.columns, times[0, part], times[1, part], times[2, part], values, requested, asked
         )
 
-    def begin_series(self, t: float) -> None:
+    def begin_series(self, t: float, last: float | None) -> None:
+        """`last` is the newest time of the series that ends."""
         self._series_start = self._size
-        self._series += 1
+        self.series += 1
         self._requested[:, : self._size] |= self._lacks_response(slice(None))  # no request can name them now
-        if self.newest is not None:
-            self._origin = t, float(self.position[-1]) + min(max(t - self.newest, 1), _LONGEST_LEAP)
+        if last is None:
+            self._origin = math.nan, 0.0
+        else:
+            self._closed = self.position_of(last)
+            leap = t - last if t > last else self._lateness
+            self._origin = t, self._closed + min(max(leap, 1), _LONGEST_LEAP)
+
+    def shift(self, seconds: float) -> None:
+        """The feed's clock has been set. Positions stay as they are."""
+        self._times[0, self._series_start : self._size] += seconds
+        self._origin, self.newest = (self._origin[0] + seconds, self._origin[1]), float(self.t[-1])
 
     def is_late(self, t: float, tolerance: float) -> bool:
-        full = self._size - self._series_start >= self.length
+        if self.position_of(t) <= self._closed + tolerance:
+            return True
+        full = not self._lateness and self._size - self._series_start >= self.length
         return full and t < self._times.item(0, self.first_open) - tolerance
 
     def put(self, t: float, places: Places, values: Floats, tolerance: float) -> int | None:
@@ -104,14 +162,15 @@ class Window(Columns):
             return
         self._reserve(len(self.columns), self._size + len(t))
         added = self._blank(slice(self._size, self._size + len(t)))
-        self._times[0, added], self._times[1, added] = t, self._position(t)
-        self._times[2, added] = self._series
+        self._times[0, added], self._times[1, added] = t, self.position_of(t)
+        self._times[2, added] = self.series
         self._values[:, columns, added] = values
         self._size, self.newest = self._size + len(t), float(t[-1])
 
     def match(self, t: Floats, tolerance: float) -> Ints:
         """The open frame at each time, or -1."""
-        known = self.t[self.first_open :]
+        if not len(known := self.t[self.first_open :]):
+            return np.full(len(t), -1)
         nearest = ((known[1:] + known[:-1]) / 2).searchsorted(t)
         return np.where(np.abs(known[nearest] - t) <= tolerance, self.first_open + nearest, -1)
 
@@ -125,65 +184,68 @@ class Window(Columns):
         self._values[:, column, frames] = np.where(np.isnan(held), values[:, first], held)
 
     def unrequested(self, node: int) -> Floats:
-        """The times of the open frames whose responses a request to this node could bring."""
+        """The times of the recent frames whose responses a request to this node could bring."""
         columns = self.columns_of[node]
         wanted = np.all(self._lacks_response(columns) & ~self._requested[columns, : self._size], axis=0)
-        return self.t[self.first_open :][wanted[self.first_open :]]
+        return self.t[self.first_recent :][wanted[self.first_recent :]]
 
     def streaming(self) -> Bools:
         """Per node: whether its response comes without being asked for."""
         recent = self.view(max(0, self._size - _RECENT))
         given = ~np.isnan(recent.values)
         unasked = given[self.responses].any(axis=0) & ~recent.requested
-        streams = unasked.sum(axis=1) > _STREAMING * given.any(axis=0).sum(axis=1)
+        streams = unasked.sum(axis=1) > STREAMING * given.any(axis=0).sum(axis=1)
         return np.bincount(self.owner[streams], minlength=len(self.nodes)) > 0
 
-    def contradicts(self, t: float, columns: tuple[Column, ...], values: Floats, tolerance: float) -> bool:
+    def analog_reports(self, columns: Sequence[Column]) -> Ints:
+        """In how many frames each column has a state or a response."""
+        values = self._values[: self.responses.stop, self.locate(columns), : self._size]
+        count: Ints = (~np.isnan(values)).any(axis=0).sum(axis=1)
+        return count
+
+    def contradicts(self, sample: Sample, tolerance: float) -> bool:
         """Whether an open frame at this time has other values for any of these readings."""
-        if self.first_open == self._size or (frame := self.match(np.array([t]), tolerance)[0]) < 0:
+        if (frame := self.match(np.array([sample.t]), tolerance)[0]) < 0:
             return False
-        if not self.has_placed(columns):
-            known = [column in self.column_index for column in columns]
-            held = self._values[:, self.locate([c for c in columns if c in self.column_index]), frame]
-            return bool((np.abs(held - values[:, known]) > 0).any())
-        return bool((np.abs(self._values[:, self.place(columns), frame] - values) > 0).any())
+        places, values = self.find(sample)
+        return bool((np.abs(self._values[:, places, frame] - values) > 0).any())
 
     def drop(self, count: int) -> None:
+        self._closed = max(self._closed, self.position.item(count - 1))
         self._times, self._values, self._requested, self._reports = (a[..., count:] for a in self._arrays)
         self._size -= count
         self._series_start = max(0, self._series_start - count)
-        if not self._size:
-            self.newest, self._origin = None, (0.0, 0.0)
 
-    def checkpoint(self) -> dict[str, Any]:
+    def checkpoint(self) -> WindowState:
         frames = self.view()
         used = ~np.isnan(frames.values).all(axis=2)
-        return {
-            "columns": self.columns,
-            "times": self._times[:, : self._size],
-            "used": used,
-            "values": frames.values.transpose(2, 0, 1)[:, used],
-            "requested": frames.requested,
-            "reports": self.reports,
-            "series": [self._series, self._series_start, *self._origin],
-        }
+        return WindowState(
+            self.columns,
+            self._times[:, : self._size],
+            used,
+            frames.values.transpose(2, 0, 1)[:, used],
+            frames.requested,
+            self.reports,
+            (self.series, self._series_start, *self._origin),
+            self._closed,
+        )
 
-    def restore(self, saved: dict[str, Any], columns: Sequence[Column | None]) -> Ints:
-        """`columns` names the saved ones anew, or leaves them out. Returns the place of each, or -1."""
-        kept, places = np.array([column is not None for column in columns], bool), np.full(len(columns), -1)
-        places[kept] = self.locate([column for column in columns if column is not None])
-        self._reserve(len(self.columns), size := saved["times"].shape[1])
+    def restore(self, saved: WindowState, columns: Sequence[Column | None]) -> None:
+        """`columns` names the saved ones anew, or leaves them out."""
+        places = np.full(len(columns), -1)
+        kept, found = self.relocate(columns)
+        places[kept] = found
+        self._reserve(len(self.columns), size := saved.times.shape[1])
         frames = self._blank(slice(0, size))
-        field, column = np.nonzero(saved["used"])
+        field, column = np.nonzero(saved.used)
         wanted = kept[column]
-        self._values[field[wanted], places[column[wanted]], frames] = saved["values"].T[wanted]
-        self._times[:, frames] = saved["times"]
-        self._requested[places[kept], frames] = saved["requested"][kept]
-        self._reports[places[kept], frames] = saved["reports"][kept]
-        self._series, self._series_start, time, position = saved["series"]
-        self._size, self._origin = size, (time, position)
+        self._values[field[wanted], places[column[wanted]], frames] = saved.values.T[wanted]
+        self._times[:, frames] = saved.times
+        self._requested[found, frames] = saved.requested[kept]
+        self._reports[found, frames] = saved.reports[kept]
+        self.series, self._series_start = saved.series[:2]
+        self._size, self._origin, self._closed = size, saved.series[2:], saved.closed
         self.newest = float(self.t[-1]) if size else None
-        return places
 
     def _frame_for(self, t: float, places: Places, values: Floats, tolerance: float) -> tuple[int, bool]:
         """The frame that these readings belong to, and whether it is yet to be inserted."""
@@ -211,14 +273,9 @@ class Window(Columns):
         if frame < self._size:
             for array in self._arrays:
                 array[..., frame + 1 : self._size + 1] = array[..., frame : self._size]
-        self._times[:, self._blank(frame)] = t, self._position(t), self._series, 0
+        self._times[:, self._blank(frame)] = t, self.position_of(t), self.series, 0
         self._size += 1
         self.newest = self._times.item(0, self._size - 1)
-
-    def _position(self, t: Any) -> Any:
-        if not self._size and abs(first := float(np.min(t))) > _LARGEST_POSITION:
-            self._origin = first, 0.0
-        return self._origin[1] + (t - self._origin[0])
 
     def _blank(self, frames: Any) -> Any:
         self._values[:, :, frames] = np.nan
@@ -228,7 +285,7 @@ class Window(Columns):
     def _append(self, columns: Sequence[Column]) -> None:
         self._reserve(len(self.columns) + len(columns), self._size)
         super()._append(columns)
-        if self._elastic:  # the estimator has what it needs of old frames, and memory is bounded
+        if self._lateness:  # the estimator has what it needs of old frames, and memory is bounded
             share = min(1, _FULL_WIDTH / len(self.columns))
             self.length, self.held = (min(want, max(int(want * share), _SHORTEST)) for want in self._wanted)
 

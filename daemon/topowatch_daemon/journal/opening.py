@@ -3,9 +3,9 @@
 import logging
 from typing import Any
 
+from topowatch import Tracker
 from topowatch.errors import InputError
 from topowatch.tracking.packing import pack, unpack
-from topowatch.tracking.tracker import Tracker
 from topowatch_daemon.journal.player import Player
 from topowatch_daemon.journal.setup import arguments, describe
 from topowatch_daemon.journal.store import Journal

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 
+from topowatch import Tracker
 from topowatch.errors import InputError
-from topowatch.events import Outcome
-from topowatch.tracking.tracker import KEPT_EVENTS, Tracker
+from topowatch.events import KEPT_EVENTS, Outcome
 from topowatch_daemon.journal.receipts import is_repeat, no_receipts
 from topowatch_daemon.journal.setup import describe
 from topowatch_daemon.journal.store import Batch, Journal, Mark

@@ -7,12 +7,12 @@ from urllib.parse import unquote
 
 import msgspec
 
+from topowatch import Tracker
 from topowatch.errors import InputError
 from topowatch.events import Outcome
 from topowatch.frames import MAX_COLUMNS, Frames, as_frames
 from topowatch.options import Options
 from topowatch.tracking.packing import unpack
-from topowatch.tracking.tracker import Tracker
 from topowatch_daemon.mqtt.layout_cache import Layouts
 
 SAMPLES = "samples"  # the kind of a message from VILLASnode or Telegraf, once the channel map has read it

@@ -1,5 +1,6 @@
 """Readings as they arrive, put into frames and series by the daemon's own rules, and written at once."""
 
+import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
@@ -10,19 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from topowatch.arrays import Floats
-from topowatch.events import Event
 from topowatch.formats.recordings.writer import RecordingWriter
 from topowatch.frames import Frames, as_frames, as_id, as_reply
 from topowatch.models import MODELS, Model
 from topowatch.options import MAX_WINDOW, Options
-from topowatch.tracking.clock import Sample
-from topowatch.tracking.columns import Places
-from topowatch.tracking.intake import Intake
-from topowatch.tracking.window import Window
+from topowatch.tracking.columns import Sample
+from topowatch.tracking.intake import Intake, Listener
 
 _OPEN_FRAMES = 64  # whose values are kept, to tell a feed that starts again
 STATES = {name for m in MODELS.values() for name, field in m.spellings.items() if field in m.state}
+GRID_FIELDS = MODELS["ac"].spellings.keys() - MODELS["sine"].spellings.keys()
 
 
 class _AsSent(Model):
@@ -33,18 +31,6 @@ class _AsSent(Model):
         return {name: name for name in self.fields}
 
 
-class _Tapped(Window):
-    def __init__(self, options: Options) -> None:
-        super().__init__(options)
-        self.stored: list[Sample] = []  # each at its frame's time
-
-    def put(self, t: float, places: Places, values: Floats, tolerance: float) -> int | None:
-        if (frame := super().put(t, places, values, tolerance)) is not None:
-            index = range(len(self.columns))[places] if isinstance(places, slice) else places.tolist()
-            self.stored.append(Sample(self.t.item(frame), tuple(self.columns[k] for k in index), values))
-        return frame
-
-
 class Recorder:
     """The file is made when there is something to put in it."""
 
@@ -52,8 +38,11 @@ class Recorder:
         states = tuple(name for name in fields if name in STATES)
         model = _AsSent("the feed", states, tuple(n for n in fields if n not in STATES), electrical=True)
         self.options = Options(model, window=_OPEN_FRAMES, actions=("0",) if "action" in fields else ())
-        self._path, self._window = path, _Tapped(self.options)
-        self._intake = Intake(self._window, self._begin_series, self._forget)
+        self._path, listener = path, Listener(self._note_stored, self._note_gap, self._forget)
+        on_grid = not set(fields).isdisjoint(GRID_FIELDS)
+        self._intake = Intake(self.options, listener, stepwise=on_grid, by_device=on_grid)
+        self._intake.on_probation = False  # a recording keeps strays too
+        self._stored: list[Sample] = []  # each at its frame's time
         self._writer: RecordingWriter | None = None
         self._waiting: list[tuple[int, Sample]] = []  # with its series
         self._late: list[Sample] = []  # until it is clear that the feed has not started again
@@ -74,10 +63,12 @@ class Recorder:
                 self._late.append(sample)
             elif intake.rejected["clock"] > before["clock"]:
                 self.problems[intake.last_rejection] += 1
-            if self._window.stored:
+            if self._stored:
                 self._collect()
-            if intake.aligned and len(self._window) > 2 * _OPEN_FRAMES:
-                self._window.drop(_OPEN_FRAMES)
+            if intake.aligned and len(intake.window) > 2 * _OPEN_FRAMES:
+                intake.window.drop(_OPEN_FRAMES)
+            if intake.scans.times and not intake.accepted % _OPEN_FRAMES:
+                intake.scans.forget_times(math.inf)
 
     def reply(self, node: str, payload: Mapping[str, Any]) -> None:
         frames = as_reply(self.options, as_id(node), payload)
@@ -107,12 +98,15 @@ class Recorder:
             if self._writer:
                 self._writer.close()
 
+    def _note_stored(self, sample: Sample, position: float | None) -> None:
+        self._stored.append(sample)
+
     def _collect(self) -> None:
-        for sample in self._window.stored:
+        for sample in self._stored:
             self._keep(sample, 0.0)
         for sample in self._late:
             self._keep(sample, self._intake.tolerance)
-        self._window.stored, self._late = [], []
+        self._stored, self._late = [], []
 
     def _keep(self, sample: Sample, tolerance: float) -> None:
         times, at = self._times, bisect_left(self._times, sample.t)
@@ -124,14 +118,16 @@ class Recorder:
                 del times[:MAX_WINDOW]
         self._waiting.append((self._series, sample._replace(t=nearest)))
 
-    def _begin_series(self, _: Event) -> None:
+    def _note_gap(self, since: float, to: float, new_series: bool) -> None:
+        if not new_series:
+            return
         self._late = []
         self._collect()
         self._series, self._times = self._series + 1, []
 
     def _forget(self) -> None:
         """The first samples are about to come again, now that the feed's period is known."""
-        self._window.stored, self._waiting, self._times, self.frames = [], [], [], 0
+        self._stored, self._waiting, self._times, self.frames = [], [], [], 0
 
 
 def _blocks(samples: list[Sample], series: int) -> Iterable[Frames]:

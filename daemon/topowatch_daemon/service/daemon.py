@@ -10,8 +10,8 @@ from contextlib import asynccontextmanager, suppress
 
 import msgspec
 
+from topowatch import Tracker
 from topowatch.events import Event, Outcome
-from topowatch.tracking.tracker import Tracker
 from topowatch_daemon.bridges.gateways import ForeignFeeds
 from topowatch_daemon.journal.store import Journal, number_of
 from topowatch_daemon.mqtt.broker import Broker

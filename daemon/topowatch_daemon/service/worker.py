@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from topowatch import Tracker
 from topowatch.estimate import Estimate
 from topowatch.events import Outcome
-from topowatch.tracking.tracker import Tracker
 from topowatch_daemon.journal.player import Player
 from topowatch_daemon.journal.store import Batch, Journal
 from topowatch_daemon.mqtt.messages import Message

@@ -20,7 +20,7 @@ def restored(checkpoint, model, recalled=True, **options):
 
 def forgetful(checkpoint):
     saved = unpack(checkpoint)
-    saved["estimator"][1] = pack({"from": "another release"})
+    saved["estimator"][0] = "of another release"
     return pack(saved)
 
 
@@ -91,9 +91,8 @@ def test_an_updated_network_keeps_changes_and_acknowledgements(outage, update, r
         rows.remove(5)
     case["branch"], case["bus"] = case["branch"][rows], case["bus"][:: 1 if update == "none" else -1]
     ids = {str(row + 1): str(place + 1) for place, row in enumerate(rows)}
-    tracker = restored(
-        checkpoint if recalled else forgetful(checkpoint), "ac", recalled, network=case, window=64
-    )
+    saved = checkpoint if recalled else forgetful(checkpoint)
+    tracker = restored(saved, "ac", recalled and update == "none", network=case, window=64)
 
     def rename(branch):
         return ids.get(branch, "gone")
@@ -102,7 +101,7 @@ def test_an_updated_network_keeps_changes_and_acknowledgements(outage, update, r
     assert play(tracker, scenario, range(200, 260), rename) == []
     assert play(tracker, scenario, range(260, 300), rename) == [("cleared", "c2", "opened", ids["18"])]
     assert (tracker.frames, len(tracker.estimate().events)) == (300, 4)
-    assert len(tracker.ledger()["normal"]["accepted"]) == (update in ("none", "reordered"))
+    assert len(tracker.estimate().accepted) == (update in ("none", "reordered"))
 
 
 def test_only_plain_data_and_arrays_are_packed():

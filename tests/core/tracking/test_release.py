@@ -19,23 +19,23 @@ class Stepper:
         self.taken = []  # each frame's time, and how many responses it had
 
     def take(self, frame):
-        self.taken.append((float(frame.t[0]), int((~np.isnan(frame.values[-1])).sum())))
+        self.taken.append((float(frame.t[0]), int((~np.isnan(frame.values[:6][-1])).sum())))
         return False
 
     def solve(self, readings, rng):
         assert not len(readings) or readings.t[-1] == self.taken[-1][0]
-        return self.preview(readings, rng), []
+        return self.preview(readings, rng)
 
     def preview(self, readings, rng):
         return Posterior.blank(len(readings.nodes))
 
-    def retire(self, readings):
-        pass
+    def memory(self):
+        return {}
 
 
 @pytest.fixture
 def tracker(monkeypatch):
-    monkeypatch.setattr("topowatch.tracking.tracker.estimator_for", Stepper)
+    monkeypatch.setattr("topowatch.tracker.estimator_for", Stepper)
     return topowatch.Tracker("sine", window=64)
 
 
@@ -76,12 +76,13 @@ def test_a_slow_device_is_waited_for_and_a_dead_one_is_not(tracker):
 def test_a_wrong_clock_does_not_take_frames_from_the_others(tracker, ahead):
     for t in range(150):
         assert not send(tracker, t + ahead * (t >= 20), NODES[:1]) + send(tracker, t, NODES[1:])
-    taken = tracker._estimator.taken
-    assert [t for t, count in taken if count >= 6][:148] == list(range(148))
+    taken = [t for t, count in tracker._estimator.taken if count >= 6]
+    assert taken == list(range(int(taken[0]), int(taken[-1]) + 1)) and taken[-1] >= 147
+    assert ("a" in tracker.estimate().nodes) == (abs(ahead) < YEARS)  # one with no link is forgotten
 
 
 def test_a_clock_that_creeps_ahead_blinds_nobody_and_survivors_are_heard(monkeypatch):
-    monkeypatch.setattr("topowatch.tracking.tracker.estimator_for", Stepper)
+    monkeypatch.setattr("topowatch.tracker.estimator_for", Stepper)
     tracker, fields = topowatch.Tracker("ac"), ["v_mag_pu", "q_pu"]
     for t in range(600):
         assert not send(tracker, t + t // 4, NODES[:1], fields) + send(tracker, t, NODES[1:], fields)
@@ -124,7 +125,7 @@ def test_a_node_whose_only_message_was_rejected_is_not_a_node(tracker):
 
 
 def test_a_node_has_one_vote_on_the_time_however_many_branches(monkeypatch):
-    monkeypatch.setattr("topowatch.tracking.tracker.estimator_for", Stepper)
+    monkeypatch.setattr("topowatch.tracker.estimator_for", Stepper)
     tracker = topowatch.Tracker("ac")
     for t in range(40):
         send(tracker, t, fields=["v_mag_pu"])

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from topowatch import Tracker
 from topowatch.errors import InputError
-from topowatch.tracking.tracker import Tracker
 from topowatch_daemon.bridges.gateways import ForeignFeeds
 from topowatch_daemon.cli.signals import run_and_exit
 from topowatch_daemon.journal.opening import resume

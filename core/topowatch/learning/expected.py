@@ -29,7 +29,7 @@ def link_key(options: Options, source: str, target: str) -> tuple[str, str]:
 def expected_links(options: Options) -> dict[tuple[str, str], list[Circuit]]:
     """Each pair's circuits, in or out of service."""
     assert options.network is not None
-    return _links(options.network, options.model.directed, options.model.name == "sine")
+    return _links(options.network, options.model.directed, options.model.weighted)
 
 
 @lru_cache(maxsize=4)

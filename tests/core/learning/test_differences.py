@@ -4,8 +4,8 @@ import pytest
 
 import topowatch
 from topowatch.formats.networks import read_network
+from topowatch.learning.expected import check_ids, unmatched
 from topowatch.options import Options
-from topowatch.tracking.expected import check_ids, unmatched
 from topowatch_sim import networks, scenarios
 from topowatch_sim.networks import Network
 

@@ -12,11 +12,11 @@ import numpy as np
 from scipy.special import expit, logit, ndtr
 
 from topowatch.audit import Measured, measure
+from topowatch.learning.expected import Circuit, expected_links, link_key
 from topowatch.options import Options
 from topowatch.posterior import Candidate, Finding, Posterior
 from topowatch.tracking.estimator import Readings, Shift
-from topowatch.tracking.expected import Circuit, expected_links, link_key
-from topowatch.tracking.normal import CLEARS_BELOW
+from topowatch.tracking.ledger import CLEARS_BELOW
 
 Pair = tuple[str, str]
 Link = tuple[float, float, float]  # probability, weight and weight_sd
@@ -114,7 +114,7 @@ class _Comparison:
         if pair not in self._measured:
             return float(self._readings.t[0])
         (present, weight, _), normal = self._link(pair), self._normal(pair)
-        now = (weight if self._options.model.name == "sine" else self._usual) * (present >= 0.5)
+        now = (weight if self._options.model.weighted else self._usual) * (present >= 0.5)
         before = self._usual if math.isnan(normal) else normal
         return float(self._readings.t[self._measured[pair].onset(now, before)])
 
