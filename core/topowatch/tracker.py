@@ -491,6 +491,11 @@ class Tracker:
                 except ValidationError:  # it was written by another version
                     self._estimator = estimator_for(self.options)
                 else:
+                    if self.options.grid:  # its suspects stand until it next solves
+                        known = self._estimator.preview(taken, self._rng())
+                        self._posterior = replace(
+                            known, ripe=saved.ripe, improvement=self._posterior.improvement
+                        )
                     return True
             self._rebuild(replace(taken, revised=math.inf))
         return False

@@ -26,7 +26,8 @@ def test_the_peers_estimate_an_rtu_scan():
 
 
 @pytest.mark.parametrize(
-    ("line", "message"), [("speed --rows fast", "no row 'fast'"), ("accuracy --rows obs", "for grid and speed alone")]
+    ("line", "message"),
+    [("speed --rows fast", "no row 'fast'"), ("accuracy --rows obs", "for grid and speed alone")],
 )
 def test_rows_are_checked(tmp_path, line, message):
     result = CliRunner().invoke(main, [*line.split(), "--output", str(tmp_path)])

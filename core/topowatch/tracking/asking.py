@@ -9,6 +9,7 @@ from msgspec import Struct
 from topowatch.arrays import Bools, Floats
 from topowatch.frames import Device, Frames
 from topowatch.options import Options
+from topowatch.tracking.channels import RTU
 from topowatch.tracking.clock import LATENESS_S
 from topowatch.tracking.intake import Intake
 
@@ -66,7 +67,7 @@ class Asking:
             angled = given[intake.angles][:, :, frames >= 0].any(axis=(0, 2))
             devices = {column.sender for column, has in zip(reply.columns, angled, strict=True) if has}
             framed = np.array(
-                [c.sender in devices or intake.channels.is_phasor_unit(c) for c in reply.columns]
+                [c.sender in devices or intake.channels.kind_of(c) > RTU for c in reply.columns]
             )
         useful = given if self._model.electrical else given[window.responses]
         in_frames = bool(useful[:, framed][:, :, frames >= 0].any())

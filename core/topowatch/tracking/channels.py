@@ -11,7 +11,8 @@ from topowatch.frames import Column, Device
 from topowatch.tracking.columns import Columns, Places
 
 DELAY_MARGIN = 1.5  # a channel is waited for this many times as long as it has lately been late
-_DELAY_HALF_LIFE = 600.0  # of feed time
+_DELAY_HALF_LIFE = 120.0  # of feed time
+RTU, ONE_ANGLE, PMU = 0, 1, 2  # a device that has given no angle, at one time, or at more
 _UNHEARD = (-math.inf, math.inf, 0.0, 0.0, math.inf, -math.inf, 0.0, 0.0)
 
 
@@ -30,10 +31,11 @@ class Channels(Columns):
     hole_from: Floats  # its last long silence, whose readings may yet come from a buffer
     hole_to: Floats
     doubt: Floats  # its clock has stepped back, and it is not trusted until it lags by less than this
+    kind: Floats  # of its device
 
-    def __init__(self, by_device: bool) -> None:
+    def __init__(self, by_device: bool, most_nodes: int) -> None:
         """Unless `by_device`, every reading belongs to a frame."""
-        super().__init__()
+        super().__init__(most_nodes=most_nodes)
         self.devices: dict[Device, int] = {}
         self._by_device = by_device
         self._table: Floats = np.empty((len(_UNHEARD), 0))
@@ -49,20 +51,13 @@ class Channels(Columns):
     @property
     def framed(self) -> Bools:
         """Whether each column's device has given an angle, so that its readings make frames."""
-        return self._framed > 0
-
-    def is_framed(self, places: Places) -> Bools:
-        return self._framed[places] > 0
+        return self.kind > RTU
 
     def per_device(self, values: Floats) -> Floats:
         """The largest of each device's columns."""
         found = np.full(len(self.devices), -np.inf)
         np.maximum.at(found, self.device, values)
         return found
-
-    def mark_framed(self, columns: Ints) -> None:
-        for device in {self.columns[at].sender for at in columns.tolist()}:
-            self._framed[list(self.of_device(device))] = 1
 
     def note(self, t: float, places: Places, lag: float, long: float) -> float:
         """These columns have reported. Returns the step from the newest of their earlier times."""
@@ -89,7 +84,7 @@ class Channels(Columns):
         """Whether every awaited column has reported this time, or a later one."""
         last = self._holding_up
         latest, allowed = self.latest.item(last), DELAY_MARGIN * self.delay.item(last) + patience
-        if newest - allowed <= latest < t and self._framed.item(last):
+        if newest - allowed <= latest < t and self.kind.item(last):
             return False
         behind = self.awaited(newest, patience) & (self.latest < t)
         self._holding_up = len(behind) - 1 - int(behind[::-1].argmax())
@@ -119,13 +114,13 @@ class Channels(Columns):
             self._table = np.pad(self._table, ((0, 0), (0, count)))
             self._device = np.pad(self._device, (0, count))
         self._table[:, held:count] = np.array(_UNHEARD)[:, None]
-        self._table[-1, held:count] = [not self._by_device or self.is_phasor_unit(one) for one in columns]
+        self._table[-1, held:count] = [self.kind_of(one) if self._by_device else PMU for one in columns]
         self._device[held:count] = [self.devices.setdefault(c.sender, len(self.devices)) for c in columns]
         super()._append(columns)
         self._name_rows()
 
-    def is_phasor_unit(self, column: Column) -> bool:
-        return any(self._framed[at] for at in self.of_device(column.sender))
+    def kind_of(self, column: Column) -> float:
+        return next((self.kind.item(at) for at in self.of_device(column.sender)), RTU)
 
     def of_device(self, device: Device) -> Iterable[int]:
         own = self.columns_of[self.node_index[device[0]]] if device in self.devices else ()
@@ -134,4 +129,4 @@ class Channels(Columns):
     def _name_rows(self) -> None:
         rows = self._table[:, : len(self.columns)]
         self.latest, self.step, self.delay, self.offset = rows[:4]
-        self.hole_from, self.hole_to, self.doubt, self._framed = rows[4:]
+        self.hole_from, self.hole_to, self.doubt, self.kind = rows[4:]

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Set
 
 import numpy as np
 from msgspec import Struct
@@ -78,11 +79,10 @@ class FeedClock:
             (self._steps if framed else self._scan_steps).append(abs(step))
             self._learn(framed)
 
-    def accept(self, sample: Sample) -> None:
-        t = sample.t
+    def accept(self, t: float, senders: Set[Device]) -> None:
         if self.claims:
-            for column in sample.columns:
-                self.claims.pop(column.sender, None)
+            for device in self.claims.keys() & senders:
+                del self.claims[device]
         self._unopposed.clear()
         if t > self.newest:
             if t - self.newest > max(1.0, 2.5 * (self.scan_period or self.period or 0.0)):

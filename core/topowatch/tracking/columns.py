@@ -58,7 +58,8 @@ class Subsets(PerLayout[tuple[Column, ...]]):
 
 
 class Columns:
-    def __init__(self, nodes: Iterable[str] = ()) -> None:
+    def __init__(self, nodes: Iterable[str] = (), most_nodes: int = MAX_NODES) -> None:
+        self._most_nodes = most_nodes
         self.nodes = list(nodes)
         self.node_index = {node: at for at, node in enumerate(self.nodes)}
         self.columns: list[Column] = []
@@ -103,15 +104,15 @@ class Columns:
         at = np.array([self.column_index.get(column, -1) for column in sample.columns], np.int64)
         return at[at >= 0], sample.values[:, at >= 0]
 
-    def check_room(self, columns: Sequence[Column], most_nodes: int = MAX_NODES) -> list[Column]:
+    def check_room(self, columns: Sequence[Column]) -> list[Column]:
         """The new ones among these columns, which must be within the limits."""
         new = [column for column in columns if column not in self.column_index]
         counts = Counter(column.node for column in new)
         strangers = [node for node in counts if node not in self.node_index]
-        too_many = strangers and len(self.nodes) + len(strangers) > most_nodes
+        too_many = strangers and len(self.nodes) + len(strangers) > self._most_nodes
         if too_many or len(self.columns) + len(new) > MAX_COLUMNS:
             raise InputError(
-                f"node {new[-1].node!r} is past the limit of {most_nodes:,} nodes or {MAX_COLUMNS:,} "
+                f"node {new[-1].node!r} is past the limit of {self._most_nodes:,} nodes or {MAX_COLUMNS:,} "
                 "channels; split the network into areas"
             )
         for node, count in counts.items():

@@ -11,15 +11,16 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from topowatch.arrays import Floats, Ints
+from topowatch.arrays import Bools, Floats, Ints
 from topowatch.errors import InputError
 from topowatch.frames import MAX_NODES, Column, misplaced
 from topowatch.options import Options
-from topowatch.tracking.channels import DELAY_MARGIN, Channels, ChannelsState
+from topowatch.tracking.channels import DELAY_MARGIN, PMU, Channels, ChannelsState
 from topowatch.tracking.clock import JUMP_FRAMES, LATENESS_S, ClockState, FeedClock, off_clock
-from topowatch.tracking.columns import PerLayout, Places, Sample, Subsets, indices
+from topowatch.tracking.columns import PerLayout, Sample, Subsets, indices
 from topowatch.tracking.holes import find_holes
 from topowatch.tracking.probation import Held, Probation
+from topowatch.tracking.routing import Router
 from topowatch.tracking.scans import ScanBuffer, ScansState
 from topowatch.tracking.stepping import LEAP_S, Stepping
 from topowatch.tracking.window import Window, WindowState
@@ -55,12 +56,6 @@ class IntakeState(Struct):
     strangers: list[tuple[Column, float]] = []
 
 
-class _Route(NamedTuple):
-    places: Places  # among the channels
-    framed: np.ndarray | bool  # per column, unless all are alike
-    device: int  # -1 if there are several
-
-
 class Intake:
     """With `by_device`, times are seconds, readings may be long delayed, and only angles make frames."""
 
@@ -94,9 +89,12 @@ class Intake:
 
     def _empty(self) -> None:
         self.window = Window(self._options, self._stepwise, LATENESS_S * self.by_device)
-        self.scans, self.channels = ScanBuffer(self._options.model), Channels(self.by_device)
+        self.scans, self.channels = (
+            ScanBuffer(self._options.model),
+            Channels(self.by_device, self._most_nodes),
+        )
         self._stepping, self._probation = Stepping(self.channels), Probation()
-        self._routes = PerLayout[_Route]()
+        self._router = Router(self.channels, self.angles)
         self._together = -math.inf  # the position of the last frame that two devices filled in turn
         self._previous = -math.inf, -1  # the last sample's frame, and its device
         self._checked = -math.inf  # the time up to which holes have been reported
@@ -264,7 +262,7 @@ class Intake:
         given = ~np.isnan(frames.values).all(axis=0) & ~frames.requested
         heard = np.flatnonzero(given.any(axis=1))
         places = self.channels.locate([frames.columns[at] for at in heard.tolist()])
-        self.channels.mark_framed(places)
+        self.channels.kind[places] = PMU
         self.channels.latest[places] = np.where(given[heard], frames.t, -np.inf).max(axis=1, initial=-np.inf)
 
     def _without_strangers(self, sample: Sample) -> Sample:
@@ -284,12 +282,12 @@ class Intake:
 
     def _check_room(self, sample: Sample) -> None:
         try:
-            self.channels.check_room(sample.columns, self._most_nodes)
+            self.channels.check_room(sample.columns)
         except InputError:
             if not (self._opening and self._early):
                 raise
             self._take_again(self._early)  # the room may have gone to a stray message
-            self.channels.check_room(sample.columns, self._most_nodes)
+            self.channels.check_room(sample.columns)
 
     def _admit(self, sample: Sample, silence: float) -> None:
         clock, t = self.clock, sample.t
@@ -347,10 +345,7 @@ class Intake:
                 self._store(one)
             self._follow_leap()
             return True
-        # A feed that starts again from an earlier time contradicts frame after frame.
-        if not self._follow_jump(sample):
-            self._reject_duplicate(sample)
-        return True
+        return self._follow_jump(sample)  # a feed that starts again contradicts frame after frame
 
     def _follow_jump(self, sample: Sample) -> bool:
         if series := self.clock.hold(sample, self.channels):
@@ -394,7 +389,7 @@ class Intake:
         ) <= _TRUSTED_DEVICES
 
     def _put(self, sample: Sample) -> bool:
-        route, values, t = self._route(sample), sample.values, sample.t
+        route, values, t = self._router.route(sample, self.clock.tolerance), sample.values, sample.t
         given = np.logical_or.reduce(values == values, axis=0)
         if isinstance(route.framed, bool):
             parts = [(sample, route.places, given, route.framed)]
@@ -423,7 +418,7 @@ class Intake:
         if not stored:
             self._reject_duplicate(sample)
             return False
-        self.clock.accept(sample)
+        self.clock.accept(t, route.senders)
         self.frames += new
         self.accepted += 1
         return True
@@ -432,23 +427,6 @@ class Intake:
         first = values.item(0)
         rows = [*range(self.window.states), *self.angles * self.by_device]
         return first == first or not np.isnan(values[rows]).all()
-
-    def _route(self, sample: Sample) -> _Route:
-        channels = self.channels
-        if (route := self._routes.get(sample.columns)) is None:
-            places = channels.place(sample.columns)
-            framed, devices = channels.is_framed(places), channels.device[places]
-            alike = bool(framed[0]) if framed.all() or not framed.any() else framed
-            route = _Route(places, alike, int(devices[0]) if (devices == devices[0]).all() else -1)
-            self._routes.put(sample.columns, route)
-        if route.framed is not True:
-            angles = sample.values.take(self.angles, axis=0)
-            phasors = np.logical_or.reduce(angles == angles, axis=0) & np.logical_not(route.framed)
-            if np.count_nonzero(phasors):
-                channels.mark_framed(indices(route.places)[phasors])
-                self._routes = PerLayout()
-                return self._route(sample)
-        return route
 
     def _put_frame(self, sample: Sample, device: int) -> tuple[bool, bool]:
         """Whether anything was stored, and whether at a new time."""
@@ -463,7 +441,7 @@ class Intake:
         self._listener.stored(sample if t == sample.t else sample._replace(t=t), position)
         return True, len(window) > before
 
-    def _put_scan(self, sample: Sample, given: np.ndarray, count: int) -> tuple[bool, bool]:
+    def _put_scan(self, sample: Sample, given: Bools, count: int) -> tuple[bool, bool]:
         places, values = self.scans.place(sample.columns), sample.values
         if count < len(given):
             places, values = indices(places)[given], values[:, given]

@@ -287,3 +287,9 @@ def test_infer_takes_rtus_alone_and_a_span_of_them():
     )
     assert (len(estimate.interrogated), estimate.events) == (2, [])
     assert estimate.t == START + max(t for _, t, bus, *_ in messages if bus in "12" and t <= 30)
+
+
+def test_one_stray_angle_does_not_make_a_pmu_of_an_rtu():
+    tracker = play([(9.0, 9.0, "3", "rtu", {"v_ang_rad": 0.0}), *rtus(40)])
+    assert [len(block) for block in tracker.readings()] == [1, *[20] * 6]
+    assert told(tracker) == []
