@@ -109,7 +109,7 @@ class _Run:
         if own["budget"] is not None and not options.model.response:
             raise InputError(f"a budget hides responses, and {options.model.name} has none; leave it out")
         read = ("network", "channels", "prior", "planned")
-        return cls(options, given | {name: getattr(options, name) for name in read if name in given}, **own)
+        return cls(options, given | {name: getattr(options, name) or None for name in read}, **own)
 
     def read(self, data: Any, t: Any, nodes: Any, branches: Any, devices: Any, columns: Any) -> Recorded:
         sources, options = _listed(_named_arrays(data, self.options.model)), self.options
