@@ -50,6 +50,13 @@ def test_a_clock_that_is_off_is_named_and_kept_from_the_physics(node, ahead_s, w
     assert np.flatnonzero(~heard).tolist() == [node - 1]
 
 
+@pytest.mark.parametrize("jump_s", [3600, -START])
+def test_a_clock_that_jumps_is_named(jump_s):
+    table = feed()
+    table.loc[(table.node == 2) & (table.t > START + 12), "t"] += jump_s
+    assert list(problems(table)) == [("clock", "2")]
+
+
 def test_losses_are_counted_for_each_device():
     table = feed()
     frame = ((table.t - START) * 30).round()

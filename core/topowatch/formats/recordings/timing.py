@@ -13,6 +13,7 @@ from topowatch.formats.recordings.spool import Recording
 from topowatch.formats.tables.times import CALENDAR
 from topowatch.frames import Frames
 from topowatch.models import MODELS
+from topowatch.tracking.clock import off_clock, reach_of
 
 PHASOR_FRAMES, SCANS = 60, 2  # of each device, in the sample
 _SAMPLE_CELLS = 1 << 20  # columns times frames
@@ -68,6 +69,19 @@ class Timing:
         pmus = [device for device in heard if device.has_angles]
         self._usual = {False: _usual(heard), True: _usual(pmus if len(pmus) > 2 else heard)} if heard else {}
 
+    @cached_property
+    def _astray(self) -> set[int]:
+        """The devices that have some reports far outside the others' span, which `infer` leaves out."""
+        heard = {number: device for number, device in self._devices.items() if len(device.t)}
+        t = [device.t for device in heard.values()]
+        senders, reach = (
+            np.repeat(list(heard), list(map(len, t))),
+            reach_of(self._usual[False].period_s, True),
+        )
+        if np.diff(self._t).max(initial=0) <= reach:
+            return set()
+        return set(senders[off_clock(np.concatenate(t), senders, reach)].tolist())
+
     def _reports(self, devices: int) -> tuple[Bools, list[tuple[Ints, Ints]]]:
         """Which devices give angles, and for each the frames that it reported in, with how many readings."""
         keys, sizes, has_angles, count = [], [], np.zeros(devices, bool), len(self._t)
@@ -83,7 +97,7 @@ class Timing:
         return has_angles, list(zip(np.split(key % count, cuts), np.split(size, cuts), strict=True))
 
     def problems(self) -> Iterator[dict[str, Any]]:
-        for device in self._devices.values():
+        for number, device in self._devices.items():
             if not len(device.t):
                 yield device.problem("missing", "has no reading; check its link, and its rows in the map")
             elif ahead_s := self._ahead_s(device):
@@ -91,6 +105,8 @@ class Timing:
                 yield device.problem(
                     "clock", f"has a clock that is {offset}; set it, or correct its time zone"
                 )
+            elif number in self._astray:
+                yield device.problem("clock", "has a clock that jumps far from the others; check its source")
             elif (lost := self._lost(device)) > _TOLERATED_LOSS * (due := lost + len(device.t)):
                 share = (
                     f"{lost:,} of its {due:,} {'frames' if device.has_angles else 'scans'} ({lost / due:.0%})"
@@ -101,7 +117,7 @@ class Timing:
         """The first frames of each PMU and the first scans of each RTU, unless its clock is off."""
         recording, last = self._recording, np.full(len(self._has_angles), -1)  # each device's last frame
         for number, device in self._devices.items():
-            if len(device.t) and not self._ahead_s(device):
+            if len(device.t) and not self._ahead_s(device) and number not in self._astray:
                 last[number] = device.frames[: PHASOR_FRAMES if device.has_angles else SCANS][-1]
         if (pmus := self._has_angles & (last >= 0)).any():
             last[pmus] = np.median(last[pmus])  # one that loses frames must not stretch the sample
