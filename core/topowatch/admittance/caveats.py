@@ -6,6 +6,7 @@ import numpy as np
 
 from topowatch.admittance.circuits import Circuits
 from topowatch.admittance.injections import Injections
+from topowatch.admittance.phasors import has_circuits
 from topowatch.admittance.segment import LEAST_FRAMES, MAX_BUSES
 from topowatch.arrays import Ints
 from topowatch.posterior import Caveat
@@ -36,8 +37,8 @@ def caveats(injections: Injections, circuits: Circuits, readings: Readings) -> I
             f"the grid moves too little; give a circuit the same id at both ends, or {_MODEL}",
         )
     if (latest := injections.latest) is None:
-        code = injections.refusal or "few_frames"
-        if code != "few_frames" or not any(column.branch for column in readings.columns):
+        code = injections.state.refusal or "few_frames"
+        if code != "few_frames" or not has_circuits(readings):
             yield Caveat(code=code, message=_REFUSALS[code])
         else:
             yield Caveat(
@@ -52,6 +53,18 @@ def caveats(injections: Injections, circuits: Circuits, readings: Readings) -> I
             code="outdated",
             message="the grid or a sensor has changed, and the frames since do not yet show how; "
             "these are the links from before",
+        )
+    if latest.hidden is not None:
+        sign = (
+            f"the links among {some(buses[latest.hidden])} look like those through one bus"
+            if latest.hidden
+            else "the injections do not sum to zero"
+        )
+        yield Caveat(
+            code="hidden_node",
+            message=f"{sign}, so a bus seems to be absent from the data, and links that it could explain are "
+            f"doubted; add its readings, or {_MODEL}",
+            nodes=[readings.nodes[bus] for bus in buses[latest.hidden]],
         )
     if latest.loud.any():
         yield Caveat(

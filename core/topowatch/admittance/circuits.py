@@ -1,9 +1,8 @@
 """Links from currents that are measured circuit by circuit."""
 
 from collections import defaultdict
-from dataclasses import asdict, dataclass
-from typing import Any
 
+import msgspec
 import numpy as np
 
 from topowatch.admittance.phasors import Phasors, independent_share, mean
@@ -18,8 +17,7 @@ _STEADY_ERROR = 0.005  # in a difference of voltages, in per unit
 _INDUCTIVE = np.exp(1.2j)
 
 
-@dataclass
-class Circuit:
+class Circuit(msgspec.Struct):
     branch: str
     rows: list[int]  # its ends among the flows; the first is at `near`
     near: int
@@ -30,19 +28,24 @@ class Circuit:
     weight_sd: float = 0.0
 
 
+class CircuitsMemory(msgspec.Struct):
+    known: list[Circuit]
+    trust: float
+    unplaced: int
+
+
 class Circuits:
     def __init__(self) -> None:
         self._known: dict[int, Circuit] = {}
         self._trust = 1.0
         self.unplaced = 0  # circuits whose far end is not known
 
-    def memory(self) -> dict[str, Any]:
-        known = [asdict(circuit) for circuit in self._known.values()]
-        return {"known": known, "trust": self._trust, "unplaced": self.unplaced}
+    def memory(self) -> CircuitsMemory:
+        return CircuitsMemory(list(self._known.values()), self._trust, self.unplaced)
 
-    def recall(self, memory: dict[str, Any]) -> None:
-        self._known = {circuit["rows"][0]: Circuit(**circuit) for circuit in memory["known"]}
-        self._trust, self.unplaced = memory["trust"], memory["unplaced"]
+    def recall(self, memory: CircuitsMemory) -> None:
+        self._known = {circuit.rows[0]: circuit for circuit in memory.known}
+        self._trust, self.unplaced = memory.trust, memory.unplaced
 
     def chance(self, circuit: Circuit) -> float:
         """That it links its pair. Where many far ends cannot be found, those that are may be bystanders."""
@@ -75,8 +78,12 @@ class Circuits:
 
     def _place(self, phasors: Phasors, carrying: Bools) -> None:
         ends = defaultdict(list)
+        placed_rows = {row for circuit in self._known.values() for row in circuit.rows}
         for row, branch in enumerate(phasors.branch):
-            ends[branch].append(row)
+            if (
+                row in placed_rows or not np.isnan(phasors.flow[row]).all()
+            ):  # a breaker's status is no current
+                ends[branch].append(row)
         local = max(map(len, ends.values())) > 2  # each bus numbers its own circuits
         alone = []
         for branch, rows in ends.items():

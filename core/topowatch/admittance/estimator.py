@@ -3,21 +3,31 @@
 from copy import deepcopy
 from typing import Any
 
+import msgspec
 import numpy as np
 from scipy.special import expit
 
 from topowatch.admittance.caveats import caveats
-from topowatch.admittance.circuits import Circuits, total
-from topowatch.admittance.injections import Injections
-from topowatch.admittance.phasors import Phasors, mean
+from topowatch.admittance.circuits import Circuits, CircuitsMemory, total
+from topowatch.admittance.injections import Injections, InjectionsMemory
+from topowatch.admittance.phasors import Phasors, by_place, choose_devices, has_circuits, mean
 from topowatch.admittance.segment import LEAST_FRAMES, link_odds
-from topowatch.arrays import Floats
+from topowatch.arrays import Floats, Ints
 from topowatch.options import Options
 from topowatch.posterior import Posterior
 from topowatch.tracking.estimator import Readings, Shift
+from topowatch.tracking.packing import typed
 
 _CIRCUIT_FRAMES = 30  # between looks at the circuits, which are cheap
 _LEAST_LISTED = 1e-3
+
+
+class Memory(msgspec.Struct):
+    injections: InjectionsMemory
+    circuits: CircuitsMemory
+    due: bool
+    unsolved: int
+    devices: Ints | None = None
 
 
 class AdmittanceEstimator:
@@ -29,17 +39,17 @@ class AdmittanceEstimator:
         self._injections, self._circuits = Injections(options.held), Circuits()
         self._due = False  # a fit to the injections
         self._unsolved = 0
+        self._devices: Ints | None = None  # as the last solve chose them
 
     def take(self, frame: Readings) -> bool:
-        self._due |= self._injections.take(frame)
+        self._due |= self._injections.take(frame if self._devices is None else by_place(frame, self._devices))
         self._unsolved += 1
-        if self._unsolved == _CIRCUIT_FRAMES and any(column.branch for column in frame.columns):
-            return True
-        return self._due
+        return self._due or (self._unsolved >= _CIRCUIT_FRAMES and has_circuits(frame))
 
     def solve(self, readings: Readings, rng: np.random.Generator) -> tuple[Posterior, list[Shift]]:
-        shifts = []
-        circuits = len(readings) and any(column.branch for column in readings.columns)
+        self._devices = choose_devices(readings)
+        readings = by_place(readings, self._devices)
+        shifts, circuits = [], has_circuits(readings)
         if self._due or not circuits or self._unsolved != _CIRCUIT_FRAMES:
             shifts = self._injections.solve(readings, rng)
         if circuits:
@@ -51,34 +61,34 @@ class AdmittanceEstimator:
 
     def preview(self, readings: Readings, rng: np.random.Generator) -> Posterior:
         """The last solve's answer; a fit takes too long to repeat for every frame."""
-        if self._injections.refusal is None and self._injections.latest is None and len(readings):
+        if self._injections.state.refusal is None and self._injections.latest is None and len(readings):
             return deepcopy(self).solve(readings, rng)[0]
-        return self._posterior(readings)
+        return self._posterior(by_place(readings, choose_devices(readings)))
 
     def retire(self, readings: Readings) -> None:
         """The last fit outlives its frames, until a later one can replace it."""
 
     def misfit(self, readings: Readings, posterior: Posterior) -> tuple[Floats, Floats]:
         latest = self._injections.latest
-        phasors = Phasors.of(readings, latest.reference() if latest else None)
+        phasors = Phasors.of(
+            by_place(readings, choose_devices(readings)), latest.reference() if latest else None
+        )
         left = np.nan_to_num(phasors.injection - mean(phasors.injection)[:, None])
         if latest is not None:
             left[latest.sample.buses] = latest.residual(phasors).raw * latest.sample.metered[:, None]
         norm = np.linalg.norm(left, axis=1)
         return norm, norm / np.sqrt(2 * len(readings))
 
-    def memory(self) -> dict[str, Any]:
-        return {
-            "injections": self._injections.memory(),
-            "circuits": self._circuits.memory(),
-            "due": self._due,
-            "unsolved": self._unsolved,
-        }
+    def memory(self) -> Memory:
+        return Memory(
+            self._injections.memory(), self._circuits.memory(), self._due, self._unsolved, self._devices
+        )
 
-    def recall(self, memory: dict[str, Any], readings: Readings) -> None:
-        self._injections.recall(memory["injections"])
-        self._circuits.recall(memory["circuits"])
-        self._due, self._unsolved = memory["due"], memory["unsolved"]
+    def recall(self, memory: Any, readings: Readings) -> None:
+        saved = typed(memory, Memory)
+        self._injections.recall(saved.injections)
+        self._circuits.recall(saved.circuits)
+        self._due, self._unsolved, self._devices = saved.due, saved.unsolved, saved.devices
 
     def warm_up(self) -> None:
         """Nothing here is compiled."""

@@ -1,13 +1,15 @@
 """Readings as complex numbers, with the angle that all of them share taken out."""
 
+from collections import defaultdict
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from topowatch.arrays import Complexes, Ints
+from topowatch.frames import Column
+from topowatch.phasors import DEAD_PU, current_from_power, phasor
 from topowatch.tracking.estimator import Readings
-
-_DEAD_PU = 0.2  # a voltage below this is a dead bus or a dead sensor
 
 
 class Phasors(NamedTuple):
@@ -27,16 +29,15 @@ class Phasors(NamedTuple):
         node = np.array([index[column.node] for column in readings.columns], int)
         circuit = np.array([column.branch is not None for column in readings.columns], bool)
         voltage, injection = np.full((2, len(index), len(readings)), np.nan, complex)
-        live = (v_mag > _DEAD_PU) & ~np.isnan(v_ang)
+        read = np.where(v_mag < DEAD_PU, np.nan, phasor(v_mag, v_ang))
+        live = ~np.isnan(read)
         # A bus's voltage may come with any of its columns.
-        for column in (at for at in np.flatnonzero(circuit & live.any(axis=1))):
-            voltage[node[column], live[column]] = (v_mag[column] * np.exp(1j * v_ang[column]))[live[column]]
+        for column in np.flatnonzero(circuit & live.any(axis=1)):
+            voltage[node[column], live[column]] = read[column, live[column]]
         buses = node[~circuit]
-        own = v_mag[~circuit] * np.exp(1j * v_ang[~circuit])
-        voltage[buses] = np.where(live[~circuit], own, voltage[buses])
-        current = i_mag * np.exp(1j * np.where(i_mag == 0, 0, i_ang))
-        with np.errstate(invalid="ignore"):
-            current = np.where(np.isnan(current), np.conj((p + 1j * q) / voltage[node]), current)
+        voltage[buses] = np.where(live[~circuit], read[~circuit], voltage[buses])
+        current = phasor(i_mag, i_ang)
+        current = np.where(np.isnan(current), current_from_power(voltage[node], p + 1j * q), current)
         injection[buses] = current[~circuit]
 
         known = np.nan_to_num(voltage)
@@ -46,6 +47,37 @@ class Phasors(NamedTuple):
         turn = _turn(known[: len(reference)], reference)
         branches = [column.branch for column in readings.columns if column.branch is not None]
         return cls(voltage * turn, injection * turn, current[circuit] * turn, node[circuit], branches)
+
+
+def choose_devices(readings: Readings) -> Ints:
+    """(2, places): the column to take the voltage from, and the current, at each bus and circuit end.
+
+    Each device has a steady error of its own, so a blend of two would step whenever one missed a frame.
+    The first is taken that is nearly as complete as any.
+    """
+    places = defaultdict(list)
+    for at, column in enumerate(readings.columns):
+        places[column.node, column.branch].append(at)
+    v_mag, v_ang, i_mag, i_ang, p, q = ~np.isnan(readings.values[:6])
+    counts = (v_mag & v_ang).sum(axis=1), (i_mag & i_ang | p & q).sum(axis=1)
+    chosen = [
+        [own[np.argmax(count[own] >= 0.8 * count[own].max())] for own in places.values()] for count in counts
+    ]
+    return np.array(chosen, int).reshape(2, -1)
+
+
+def by_place(readings: Readings, chosen: Ints) -> Readings:
+    """With one column for each place, and no status."""
+    values = np.concatenate([readings.values[:2, chosen[0]], readings.values[2:6, chosen[1]]])
+    columns = [Column(readings.columns[at].node, readings.columns[at].branch) for at in chosen[0].tolist()]
+    return replace(readings, columns=columns, values=values, requested=readings.requested[chosen[1]])
+
+
+def has_circuits(readings: Readings) -> bool:
+    """Whether any current is measured circuit by circuit."""
+    return not np.isnan(
+        readings.values[2:6, [column.branch is not None for column in readings.columns]]
+    ).all()
 
 
 def mean(values: Complexes) -> Complexes:

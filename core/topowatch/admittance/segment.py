@@ -2,18 +2,19 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
+import msgspec
 import numpy as np
 from scipy.special import expit, logit
 
+from topowatch.admittance import rivals
 from topowatch.admittance.fit import LinkPosterior, fit
 from topowatch.admittance.graph import Graph, Observations
 from topowatch.admittance.likelihood import Noise, Residual, inverse, root
 from topowatch.admittance.phasors import Phasors
 from topowatch.admittance.sample import Sample, energy_form, filled
 from topowatch.admittance.search import from_scratch, refine
-from topowatch.arrays import Bools, Complexes, Floats
+from topowatch.arrays import Bools, Complexes, Floats, Ints
 
 MAX_BUSES = 400
 LEAST_FRAMES = 20
@@ -23,11 +24,26 @@ _LINKS_PER_BUS = 1.5
 _STAYS = 0.99  # the chance that a link outlasts a change somewhere
 _LOUD = 10.0  # times the usual variance
 _UNSURE = 0.45  # a link between two buses that fit badly
-_DOUBTED = 0.85  # a link of one
 
 
 class CannotTell(Exception):
     """Its argument is the code of the warning."""
+
+
+class SavedSegment(msgspec.Struct):
+    buses: Ints
+    metered: Bools
+    centre: Floats  # this and the next three are real parts, then imaginary ones
+    series: Floats
+    shunt: Floats
+    gain: Floats
+    ends: Ints
+    noise: Floats
+    links: Floats
+    frames: int
+    variance: Floats
+    loud: Bools
+    hidden: list[int] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +55,9 @@ class Segment:
     frames: int
     variance: Floats  # of each voltage, then of each current
     loud: Bools
+    hidden: (
+        list[int] | None
+    )  # the likely neighbours of an absent bus, as far as they are known; None: no sign
 
     @cached_property
     def _energy_form(self) -> Complexes:
@@ -69,39 +88,24 @@ class Segment:
         flows = covariance @ incidence @ residual.weighted
         return np.asarray(flows.var(axis=1) / np.diag(covariance).real)
 
-    def memory(self) -> dict[str, Any]:
-        graph = self.fit.graph
-        phasors = {
-            "centre": self.sample.centre,
-            "series": graph.series,
-            "shunt": graph.shunt,
-            "gain": graph.gain,
-        }
-        return {name: np.stack([values.real, values.imag]) for name, values in phasors.items()} | {
-            "buses": self.sample.buses,
-            "metered": self.sample.metered,
-            "ends": graph.ends,
-            "noise": np.stack(graph.noise),
-            "links": np.stack(self.fit[1:]),
-            "frames": self.frames,
-            "variance": self.variance,
-            "loud": self.loud,
-        }
+    def saved(self) -> SavedSegment:
+        sample, (graph, *links) = self.sample, self.fit
+        centre, series, shunt, gain = (
+            np.stack([z.real, z.imag]) for z in (sample.centre, graph.series, graph.shunt, graph.gain)
+        )
+        fitted = graph.ends, np.stack(graph.noise), np.stack(links), self.frames, self.variance
+        return SavedSegment(
+            sample.buses, sample.metered, centre, series, shunt, gain, *fitted, self.loud, self.hidden
+        )
 
     @classmethod
-    def recall(cls, memory: dict[str, Any]) -> "Segment":
+    def restored(cls, saved: SavedSegment) -> "Segment":
         centre, series, shunt, gain = (
-            memory[name][0] + 1j * memory[name][1] for name in ("centre", "series", "shunt", "gain")
+            z[0] + 1j * z[1] for z in (saved.centre, saved.series, saved.shunt, saved.gain)
         )
-        graph = Graph(memory["ends"], series, shunt, gain, Noise(*memory["noise"]))
-        sample = Sample(memory["buses"], memory["metered"], centre, np.zeros((len(centre), 0), complex))
-        return cls(
-            sample,
-            LinkPosterior(graph, *memory["links"]),
-            memory["frames"],
-            memory["variance"],
-            memory["loud"],
-        )
+        found = LinkPosterior(Graph(saved.ends, series, shunt, gain, Noise(*saved.noise)), *saved.links)
+        sample = Sample(saved.buses, saved.metered, centre, np.zeros((len(centre), 0), complex))
+        return cls(sample, found, saved.frames, saved.variance, saved.loud, saved.hidden)
 
     def _cells(self, phasors: Phasors) -> Complexes:
         buses, metered = self.sample.buses, self.sample.metered[:, None]
@@ -134,7 +138,8 @@ def learn(
     # A link's past speaks for it only while it may still have the weight that it had.
     gone = (prior > 0) & (found.weight + 3 * found.weight_sd < was / 2)
     found.probability[gone] = expit(logit(found.probability[gone]) + link_odds(buses) - prior[gone])
-    return Segment(sample, found, sample.frames, sample.variance, _check_fit(data, found))
+    loud = _check_fit(data, found)
+    return Segment(sample, found, sample.frames, sample.variance, loud, _allow_for_rivals(data, found, loud))
 
 
 def link_odds(nodes: int) -> float:
@@ -167,7 +172,7 @@ def _patterns(data: Observations) -> int:
 
 
 def _check_fit(data: Observations, found: LinkPosterior) -> Bools:
-    """Refuse a fit that the data hardly support. Doubt the links among the buses that it fits badly."""
+    """Refuse a fit that the data hardly support. Returns the buses that it fits badly."""
     graph, moving = found.graph, data.metered & ~data.idle
     firm = (found.probability > 0.9) & (found.weight_sd < 0.25 * found.weight)
     unexplained = graph.noise.current[moving] / data.variance[moving]
@@ -182,7 +187,21 @@ def _check_fit(data: Observations, found: LinkPosterior) -> Bools:
         raise CannotTell("faint_links")
     if np.median(unexplained) > 0.3 or loud.mean() > 1 / 3:
         raise CannotTell("poor_fit")
-    doubted = loud | ~data.metered
-    np.minimum(found.probability, _UNSURE, out=found.probability, where=doubted & doubted[:, None])
-    np.minimum(found.probability, _DOUBTED, out=found.probability, where=loud | loud[:, None])
     return np.asarray(loud)
+
+
+def _allow_for_rivals(data: Observations, found: LinkPosterior, loud: Bools) -> list[int] | None:
+    """Lower the probabilities that a bad sensor or an unseen bus could explain. Returns `Segment.hidden`."""
+    graph, doubted = found.graph, loud | ~data.metered
+    star, lacking = rivals.star_limit(graph), not loud.any() and rivals.lacks_an_injection(data, graph)
+    unsure = loud | lacking | rivals.unresolved(data, graph)
+    limits = (
+        star,
+        rivals.shortcut_limit(graph, found.weight, found.weight_sd),
+        rivals.triangle_limit(graph, loud | lacking),
+        np.where(unsure[:, None] | unsure, rivals.DOUBTED, 1),
+        np.where(doubted[:, None] & doubted, _UNSURE, 1),
+    )
+    np.minimum(found.probability, np.min(limits, axis=0), out=found.probability)
+    neighbours = np.flatnonzero(star.min(axis=1) < 1).tolist()
+    return neighbours if neighbours or lacking else None

@@ -172,3 +172,29 @@ def test_a_restored_tracker_goes_on_alike(response):
 def test_responses_come_by_interrogation():
     scenario = varied()
     assert wrong(infer(scenario, budget=14, heartbeat=0), scenario) == 0
+
+
+@pytest.mark.parametrize(("absent", "neighbours"), [("6", {"5", "7", "11", "31"}), ("3", set())])
+def test_an_absent_bus_leaves_no_confident_false_link(absent, neighbours):
+    scenario = varied("ieee39", 150)
+    kept = [at for at, node in enumerate(scenario.nodes) if node != absent]
+    fields = {name: values[:, kept] for name, values in scenario.fields.items()}
+    estimate = infer(scenario, fields, nodes=[scenario.nodes[at] for at in kept], branches=None)
+    sure = weights(edge for edge in estimate.edges if edge["probability"] >= 0.9)
+    assert sure.keys() <= weights(scenario.truth().links()).keys() and len(estimate.edges) > 38
+    assert estimate.warnings and neighbours <= set(estimate.warnings[0].get("nodes", []))
+
+
+def test_a_second_device_and_breaker_status_change_nothing():
+    scenario = varied()
+    slow = np.where(np.arange(100)[:, None] % 5, np.nan, 1.004)
+    blank = np.full((100, 2), np.nan)
+    fields = {name: np.c_[slow * values, values, blank] for name, values in scenario.fields.items()}
+    fields["closed"] = np.c_[np.full((100, 28), np.nan), np.ones((100, 2))]
+    ids = {
+        "nodes": [*scenario.nodes, *scenario.nodes, "1", "14"],
+        "branches": [None] * 28 + ["x", "x"],
+        "devices": ["slow"] * 14 + [None] * 16,
+    }
+    estimate = infer(scenario, fields, **ids)
+    assert estimate.edges == infer(scenario).edges and not estimate.warnings
