@@ -18,6 +18,7 @@ _EXTRAS = {
     "peers": ("abess", "sklearn", "threadpoolctl"),
     "accuracy": ("abess", "sklearn", "threadpoolctl"),
     "robustness": (),
+    "oscillators": (),
     "games": (),
     "grid": (),
     "grid_peers": ("power_grid_model",),
@@ -62,6 +63,7 @@ def main(
     peers         wrong edges and CPU time against abess and scikit-learn
     accuracy      wrong edges, speed and calibration against the project's targets
     robustness    other graphs, other sizes and spoiled recordings
+    oscillators   sine from phases alone, and with a hub absent from the data
     grid          AC grids in a control room's conditions, against the project's targets
     grid_peers    a nearly exact case, against a least-squares residual test and a current threshold
     blind         an AC grid's links with no model
