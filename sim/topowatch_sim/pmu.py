@@ -46,7 +46,8 @@ class Concentrator:
                 size, angle = fields[f"{kind}_mag_pu"][:, column], fields[f"{kind}_ang_rad"][:, column]
                 step = max(round(base * float(np.nanmax(size, initial=0)) / _FULL_SCALE, 5), 1e-5)
                 for phase, turn in turns.items():
-                    channels.append(Channel(f"{name} {phase}".strip(), bool(branch), step))
+                    component = 4 + "ABC".index(phase) if phase else 1
+                    channels.append(Channel(f"{name} {phase}".strip(), bool(branch), step, component))
                     phasors.append(base * size * np.exp(1j * angle) * turn)
             stations.append(Station(f"BUS {bus}", channels, integer, polar))
             self._phasors.append(np.column_stack(phasors))
@@ -69,6 +70,7 @@ class Concentrator:
 @click.option("--three-phase", is_flag=True, help="Send phases instead of positive sequence.")
 @click.option("--integer", is_flag=True, help="Send 16-bit integers instead of floats.")
 @click.option("--polar/--rectangular", default=True)
+@click.option("--cfg-3", is_flag=True, help="Describe the stream by CFG-3 alone.")
 @click.option("--seed", type=click.IntRange(min=0), default=0)
 def main(
     target: str,
@@ -78,6 +80,7 @@ def main(
     rate: int,
     trip: tuple[str, ...],
     id_code: int,
+    cfg_3: bool,
     seed: int,
     **form: bool,
 ) -> None:
@@ -92,7 +95,8 @@ def main(
             network, seed=seed, frames=frames, events=events, metered=buses, rate=rate, response="circuits"
         )
         device, start = Concentrator(scenario, id_code=id_code, **form), int(time.time())
-        _play(target, device.encoder.configuration(start), device.frames(start), 1 / rate)
+        describe = device.encoder.configuration_3 if cfg_3 else device.encoder.configuration
+        _play(target, describe(start), device.frames(start), 1 / rate)
     except (InputError, ValueError, OSError, Collapse) as error:
         raise click.UsageError(str(error)) from None
 

@@ -11,7 +11,8 @@ from contextlib import suppress
 from typing import Self
 
 _COMMAND = struct.Struct(">HHH8xH2x")
-_STOP, _START, _SEND_CFG_2 = 1, 2, 5
+_STOP, _START = 1, 2
+_ASKS_FOR = {3: 5, 5: 6}  # the command for each kind of configuration frame
 _LOOK_S = 0.05
 
 
@@ -25,7 +26,10 @@ class Server:
         configuration: bytes,
         frames: Iterator[bytes],
         period_s: float,
+        data_to: tuple[str, int] | None = None,
     ) -> None:
+        """With `data_to`, the data frames go there over UDP."""
+        self._data_to = data_to
         self.configuration = configuration
         self.commands: list[int] = []  # as obeyed
         self.finished = threading.Event()  # every frame has been sent
@@ -54,40 +58,44 @@ class Server:
                 continue
             with suppress(ConnectionError):
                 if self._tcp:
-                    with self._socket.accept()[0] as link:
-                        self._converse(link)
+                    with self._socket.accept()[0] as connection:
+                        self._converse(connection)
                 else:
                     self._converse(self._socket)
 
-    def _converse(self, link: socket.socket) -> None:
+    def _converse(self, connection: socket.socket) -> None:
         due: float | None = None  # the next frame's time, while they flow
         client = None
 
         def send(data: bytes) -> None:
             if client:
-                link.sendto(data, client)
+                connection.sendto(data, client)
             else:
-                link.sendall(data)
+                connection.sendall(data)
 
         while not self._closing.is_set():
             wait_s = _LOOK_S if due is None else min(_LOOK_S, max(0.0, due - time.monotonic()))
-            if select.select([link], [], [], wait_s)[0]:
-                frame, peer = link.recvfrom(_COMMAND.size, socket.MSG_WAITALL)
+            if select.select([connection], [], [], wait_s)[0]:
+                frame, peer = connection.recvfrom(_COMMAND.size, socket.MSG_WAITALL)
                 if not frame:
                     return
                 if (order := self._order(frame)) and not self._tcp:
                     client = peer
-                if order == _SEND_CFG_2:
+                if order == _ASKS_FOR[self.configuration[1] >> 4]:
                     send(self.configuration)
                 elif order in (_START, _STOP):
                     due = (due or time.monotonic()) if order == _START else None
             elif due is not None and time.monotonic() >= due:
                 if data := next(self._frames, None):
-                    send(data)
+                    (self._send_apart if self._data_to else send)(data)
                     due += self._period_s
                 else:
                     self.finished.set()
                     due = None
+
+    def _send_apart(self, data: bytes) -> None:
+        with socket.socket(type=socket.SOCK_DGRAM) as apart:
+            apart.sendto(data, self._data_to or ())
 
     def _order(self, frame: bytes) -> int | None:
         """Like a real device, it ignores what is damaged or meant for another."""

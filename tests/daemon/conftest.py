@@ -14,7 +14,7 @@ from topowatch_sim.client import Client
 COMMAND = [sys.executable, "-m", "topowatch_daemon"]
 
 
-def wait_until(condition, timeout_s=30):
+def wait_until(condition, timeout_s=120):  # long enough for a daemon to compile what it first needs
     deadline = time.monotonic() + timeout_s
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never held"
@@ -56,7 +56,7 @@ class Daemon:
         return next(one.value for one in samples if (one.name, one.labels) == (f"topowatch_{name}", labels))
 
     def wait_ready(self):
-        wait_until(lambda: self.get("/readyz")[0] == 200, timeout_s=240)  # it may have to compile
+        wait_until(lambda: self.get("/readyz")[0] == 200, timeout_s=400)  # it may have to compile
         return self
 
 

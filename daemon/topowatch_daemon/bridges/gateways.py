@@ -1,5 +1,6 @@
 """Messages from VILLASnode and Telegraf, read through the channel map. It has no clock and no socket."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from topowatch.formats.recordings.channels import ChannelMap
 from topowatch.frames import MAX_NODES
 from topowatch_daemon.bridges.gateway_formats import Sample, telegraf_samples, villas_samples
 
-Observation = tuple[float, dict[str, Any], list[str], list[str | None]]
+Observation = tuple[Any, ...]  # the arguments of `Tracker.observe`
 
 _FILTER = re.compile(r"(([^+#/\0]*|\+)/)*([^+#/\0]*|\+|#)")
 _DISTRUST_S = 10.0  # of the feed's time, around a column's last clash
@@ -25,7 +26,7 @@ class _Route(NamedTuple):
     channels: ChannelMap  # every channel of the nodes that these columns belong to
 
 
-class ForeignFeeds:
+class Gateways:
     def __init__(self, villas: Sequence[str], telegraf: Sequence[str], channels: ChannelMap | None) -> None:
         self.topics = list(dict.fromkeys([*villas, *telegraf]))
         for topic in self.topics:
@@ -40,6 +41,7 @@ class ForeignFeeds:
         for column in list(self._words):
             for device, name in _cuts(column):
                 self._words |= {device, *device.split(), name}
+        self._dotted = {word.replace(".", "/"): word for word in self._words if "." in word}
         self._route = lru_cache(maxsize=8192)(self._find_route)
         self._widths: defaultdict[str, Counter[int]] = defaultdict(Counter)
         self._latest: dict[str, tuple[Sample, str, Any]] = {}  # by column, with its topic and value
@@ -47,15 +49,15 @@ class ForeignFeeds:
         self._open: dict[float, dict[str, Any]] = {}
 
     def matches(self, topic: str) -> bool:
-        return any(topic_matches_sub(pattern, topic) for pattern in self.topics)
+        return _matches(self.topics, topic)
 
     def decode(self, topic: str, payload: bytes) -> list[Observation]:
         """The arguments of `Tracker.observe`, for each sample. A bad message raises InputError."""
-        villas = any(topic_matches_sub(pattern, topic) for pattern in self._villas)
+        villas = _matches(self._villas, topic)
         samples = villas_samples(payload) if villas else telegraf_samples(payload)
         routed, words = [], self._words
         for sample in samples:
-            called = frozenset(words.intersection((topic, *sample.labels)))
+            called = frozenset(words.intersection((topic, self._dotted.get(topic), *sample.labels)))
             if route := self._route(called, frozenset(words.intersection(sample.values))):
                 routed.append((sample, route))
         if samples and not routed:
@@ -82,8 +84,8 @@ class ForeignFeeds:
                 if name in own and (device in called or called.issuperset(device.split())):
                     names[column] = name
         everything = self._channels.channels
-        targets = {(c.node, c.branch) for c in everything if c.column in names or c.status in names}
-        wanted = [channel for channel in everything if (channel.node, channel.branch) in targets]
+        targets = {c.target for c in everything if c.column in names or c.status in names}
+        wanted = [channel for channel in everything if channel.target in targets]
         return _Route(names, ChannelMap(wanted, self._channels.name)) if wanted else None
 
     def _check_width(self, topic: str, sample: Sample) -> None:
@@ -128,11 +130,16 @@ class ForeignFeeds:
                 self._open
             ) > 2:
                 raise InputError(f"the status column {unheard[0]!r} has never come; correct the channel map")
-            cells = cells | {status: [float("inf")] for status in awaited}
-        fields, nodes, branches, _ = route.channels.apply(cells)
+            cells = cells | {status: [math.inf] for status in awaited}
+        fields, *ids = route.channels.apply(cells)
         if not any((block == block).any() for block in fields.values()):
             return None
-        return sample.t, {name: block[0] for name, block in fields.items()}, nodes, branches
+        return sample.t, {name: block[0] for name, block in fields.items()}, *ids
+
+
+def _matches(patterns: Sequence[str], topic: str) -> bool:
+    """RabbitMQ delivers each dot in a topic as a slash."""
+    return any(topic_matches_sub(form, topic) for one in patterns for form in {one, one.replace(".", "/")})
 
 
 def _cuts(column: str) -> list[tuple[str, str]]:

@@ -35,10 +35,9 @@ class ConfigOption(click.Option):
 
 
 def _defaults(path: Path, ctx: click.Context, typed: Mapping[str, Any]) -> dict[str, Any]:
-    from topowatch_daemon.cli.commands.serve import serve
-
-    own = _options(ctx.command)
-    known, defaults = _options(serve) | own, {}
+    root, own = ctx.find_root().command, _options(ctx.command)
+    serve = root.get_command(ctx, "serve") if isinstance(root, click.Group) else None
+    known, defaults = (_options(serve) if serve else {}) | own, {}
     spelled: dict[str, str] = {}
     for key, value in _read(path).items():
         name = key.replace("_", "-")

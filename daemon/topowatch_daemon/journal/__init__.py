@@ -1,5 +1,5 @@
-"""The daemon's durable state: a checkpoint, the inputs since, and the events."""
+"""The daemon's durable state: a checkpoint, the inputs since, the events, and the readings around them."""
 
-from topowatch_daemon.journal.recorded import read_recorded
+from topowatch_daemon.journal.contents import Contents, read_journal
 
-__all__ = ["read_recorded"]
+__all__ = ["Contents", "read_journal"]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from topowatch.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 FILE = "journal.db"
 _NOT_THE_FILE = ("FULL", "IOERR", "CANTOPEN", "READONLY", "BUSY")  # SQLite's errors
 _APPLICATION = 0x54505754
@@ -17,7 +17,7 @@ _APPLICATION = 0x54505754
 _SCHEMA = f"""
 PRAGMA page_size = 8192;
 PRAGMA application_id = {_APPLICATION};
-PRAGMA user_version = {FORMAT};
+PRAGMA user_version = 1;
 CREATE TABLE checkpoints (id INTEGER PRIMARY KEY, parts INTEGER, crc INTEGER, head BLOB);
 CREATE TABLE parts (checkpoint INTEGER, part INTEGER, crc INTEGER, data BLOB, PRIMARY KEY (checkpoint, part));
 CREATE TABLE inputs (last INTEGER PRIMARY KEY, clock REAL, epoch REAL, crc INTEGER, messages BLOB);
@@ -26,6 +26,20 @@ CREATE TABLE ledger (after INTEGER, crc INTEGER, data BLOB);
 CREATE TABLE events (number INTEGER PRIMARY KEY, published INTEGER, crc INTEGER, event TEXT);
 CREATE INDEX unpublished ON events (number) WHERE NOT published;
 PRAGMA journal_mode = WAL;
+"""
+# What leads from each format to the next. A new journal takes the same steps.
+_MIGRATIONS = {
+    1: """
+    CREATE TABLE excerpts (
+        after INTEGER PRIMARY KEY, start REAL, until REAL, important INTEGER, crc INTEGER, data BLOB
+    )""",
+}
+# On macOS, only fullfsync makes a commit reach the disk.
+_WRITING = """
+PRAGMA synchronous = FULL;
+PRAGMA fullfsync = ON;
+PRAGMA secure_delete = OFF;
+PRAGMA journal_size_limit = 33554432;
 """
 
 
@@ -92,7 +106,7 @@ def connect(folder: Path, *, writing: bool) -> sqlite3.Connection:
             "upgrade, or give another --state-dir"
         )
     if writing:
-        connection.executescript(
-            "PRAGMA synchronous = FULL; PRAGMA secure_delete = OFF; PRAGMA journal_size_limit = 33554432"
-        )
+        connection.executescript(_WRITING)
+        for old in range(version, FORMAT):
+            connection.executescript(f"BEGIN; {_MIGRATIONS[old]}; PRAGMA user_version = {old + 1}; COMMIT")
     return connection

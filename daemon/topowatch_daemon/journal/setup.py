@@ -5,7 +5,10 @@ from typing import Any
 from topowatch.network import Electrical, Network
 from topowatch.options import Options
 
-_KEPT = ("window", "method", "strategy", "seed", "payoffs", "actions", "lags", "basis", "inputs", "sources")
+_KEPT = (
+    *("window", "method", "strategy", "seed", "min_probability", "prior"),
+    *("payoffs", "actions", "lags", "basis", "inputs", "sources"),
+)
 
 
 def describe(options: Options) -> dict[str, Any]:

@@ -1,10 +1,11 @@
 """What the journal holds, and how it is written and read. Inputs are numbered from 1, across restarts."""
 
+import math
 import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -12,12 +13,15 @@ from zlib import crc32
 import msgspec
 
 from topowatch.events import Event
+from topowatch.frames import Frames
 from topowatch.tracking.packing import pack, unpack
-from topowatch_daemon.journal import database
+from topowatch_daemon.journal import database, excerpts
+from topowatch_daemon.journal.attempts import Attempts
 from topowatch_daemon.journal.database import Damaged
 from topowatch_daemon.mqtt.messages import Message
 
 KEPT_EVENTS = 200_000
+EXCERPT_BYTES = 256 * 2**20
 _WITNESS = "last-event"  # a file with the number of the newest event
 _PART_BYTES = 4 * 2**20
 _MESSAGES = msgspec.msgpack.Decoder(list[Message])
@@ -48,6 +52,7 @@ class Journal:
     def __init__(self, folder: Path, *, owner: bool = True) -> None:
         """Any but the `owner` gets a view of the journal as it is now, even if a daemon is writing it."""
         self.folder, self._lock = folder, threading.RLock()
+        self.attempts = Attempts(folder if owner else None)
         with database.explained(folder):
             self._claim = database.claim(folder) if owner else None
             if self._claim is not None and not (folder / database.FILE).exists():
@@ -56,7 +61,7 @@ class Journal:
             self._connection.execute("BEGIN")
             self._check()
             last, clock, size = self._one("SELECT max(last), max(clock), sum(length(messages)) FROM inputs")
-            self.head: dict[str, Any] | None = None  # of the checkpoint that was found
+            self.head: dict[str, Any] | None = None  # of the checkpoint
             for crc, head in self._connection.execute("SELECT crc, head FROM checkpoints"):
                 self.head = unpack(_verified(crc, head))
             if last and not self.head:
@@ -70,12 +75,25 @@ class Journal:
         with self._lock, database.explained(self.folder):
             self._connection.close()
             self._connection = database.connect(self.folder, writing=True)
+        if self.head:
+            with self._transaction() as connection:  # the replay copies these again
+                connection.execute("DELETE FROM excerpts WHERE after > ?", (self.head["position"],))
 
     def close(self) -> None:
         with self._lock:
             self._connection.close()
+            self.attempts.close()
             if self._claim is not None:
                 os.close(self._claim)
+
+    def back_up(self) -> Path:
+        """A copy beside the journal, in place of any earlier one."""
+        copy = self.folder / f"{database.FILE}.failed"
+        with self._lock, database.explained(self.folder):
+            copy.touch(mode=0o600)
+            with closing(sqlite3.connect(copy)) as target:
+                self._connection.backup(target)
+        return copy
 
     def append(self, batch: Batch) -> None:
         data = msgspec.msgpack.encode(batch.messages)
@@ -130,6 +148,26 @@ class Journal:
             connection.execute(
                 "DELETE FROM events WHERE number <= (SELECT max(number) FROM events) - ?", (KEPT_EVENTS,)
             )
+        self.head = unpack(packed)
+
+    def add_excerpt(self, position: int, blocks: list[Frames], important: bool) -> None:
+        """Past the limit, the oldest are let go, and those that are not `important` first."""
+        data, t = excerpts.packed(blocks), [time for block in blocks for time in block.t.tolist()]
+        with self._transaction() as connection:
+            row = position, min(t), max(t), important, crc32(data), data
+            connection.execute("INSERT INTO excerpts VALUES (?, ?, ?, ?, ?, ?)", row)
+            while self._one("SELECT total(length(data)) FROM excerpts")[0] > EXCERPT_BYTES:
+                oldest = "SELECT rowid FROM excerpts ORDER BY important, after LIMIT 1"
+                connection.execute(f"DELETE FROM excerpts WHERE rowid = ({oldest})")
+
+    def excerpts(self, start: float = -math.inf, until: float = math.inf) -> list[Frames]:
+        """Those that touch these times, oldest first. A damaged one is no reason to refuse the rest."""
+        query = "SELECT crc, data FROM excerpts WHERE until >= ? AND start <= ? ORDER BY after"
+        with self._transaction() as connection:
+            if self._one("PRAGMA user_version")[0] < 2:
+                return []
+            rows = connection.execute(query, (start, until)).fetchall()
+        return [block for crc, data in rows if crc32(data) == crc for block in excerpts.unpacked(data)]
 
     def checkpoint(self) -> bytearray:
         with self._transaction() as connection:

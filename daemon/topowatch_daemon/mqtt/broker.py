@@ -1,24 +1,16 @@
-"""Where the broker is, and how to connect to it."""
+"""Where the broker is, and who we are to it."""
 
 import os
 import re
-import socket
 import ssl
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit
-
-import aiomqtt
-from paho.mqtt.reasoncodes import ReasonCode
 
 from topowatch.errors import InputError
 from topowatch_daemon.mqtt.topics import Topics
 
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
-_KEEPALIVE_S = 15
 ADVICE = "check that it is running, and the address, user, password and certificates"
 
 
@@ -30,7 +22,6 @@ class Broker:
     username: str | None = None
     password: str | None = field(default=None, repr=False)
     tls: ssl.SSLContext | None = None
-    mqtt_5: bool = True  # whether to offer it
 
     @classmethod
     def parse(
@@ -65,42 +56,6 @@ class Broker:
     def __str__(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
         return f"{'mqtts' if self.tls else 'mqtt'}://{host}:{self.port}"
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """Keywords for an `aiomqtt.Client`."""
-        return {
-            "hostname": self.host,
-            "port": self.port,
-            "username": self.username,
-            "password": self.password,
-            "tls_context": self.tls,
-            "keepalive": _KEEPALIVE_S,
-            "socket_options": [(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
-        }
-
-    @asynccontextmanager
-    async def connect(
-        self, kinds: Iterable[str], filters: Iterable[str] = (), **session: Any
-    ) -> AsyncIterator[aiomqtt.Client]:
-        """A new client, subscribed as by `subscribe`."""
-        async with aiomqtt.Client(**self.settings, **session) as client:
-            await self.subscribe(client, kinds, filters)
-            yield client
-
-    async def subscribe(
-        self,
-        client: aiomqtt.Client,
-        kinds: Iterable[str],
-        filters: Iterable[str],
-        timeout: float | None = None,
-    ) -> None:
-        """To these kinds of our own topics, and to these filters of others'."""
-        wanted = [*map(self.topics.of, kinds), *filters]
-        granted = await client.subscribe([(topic, 1) for topic in wanted], timeout=timeout) if wanted else ()
-        for topic, code in zip(wanted, granted, strict=False):
-            if isinstance(code, ReasonCode) and code.is_failure:
-                raise aiomqtt.MqttError(f"its access list refuses a subscription to {topic}")
 
 
 def _password() -> str | None:

@@ -1,4 +1,4 @@
-"""What is refused at the door, before it costs the journal or the worker anything."""
+"""What is refused on arrival, before it costs the journal or the worker anything."""
 
 from topowatch.frames import MAX_NODES
 

@@ -2,25 +2,26 @@
 
 import asyncio
 import logging
-from collections import deque
+from collections import Counter, deque
 
-import aiomqtt
+from topowatch_daemon.mqtt.broker import Broker
+from topowatch_daemon.mqtt.client import IN_FLIGHT, Client
+from topowatch_daemon.mqtt.connection import Connection
+from topowatch_daemon.mqtt.shrinking import in_halves
 
-from topowatch_daemon.mqtt.broker import ADVICE, Broker
-
-_BATCH = 20  # as many as a broker allows in flight by default
 _MAX_BYTES = 64 << 20
-_RETRY_S = 1.0
 
 log = logging.getLogger(__name__)
 
 
 class Publisher:
     def __init__(self, broker: Broker) -> None:
-        self.dropped = 0  # frames
+        self.published = self.dropped = 0  # frames
+        self.refused: Counter[str] = Counter()  # frames, by the broker's reason
+        self.connected = False
         self._broker = broker
         self._waiting: deque[bytes] = deque()
-        self._sending: list[bytes] = []  # until the broker confirms them
+        self._sending: list[bytes] = []  # until the broker answers
         self._bytes = 0
         self._filled = asyncio.Event()
 
@@ -37,29 +38,24 @@ class Publisher:
 
     async def run(self) -> None:
         """Until cancelled. The daemon ignores a frame that comes twice around a reconnection."""
-        last_cause = None
-        while True:
-            try:
-                async with self._broker.connect(()) as client:
-                    log.info("publishing on %s at %s", self._broker.topics.of("frames"), self._broker)
-                    last_cause = None
-                    await self._send(client)
-            except aiomqtt.MqttError as error:
-                if str(error) != last_cause:
-                    log.warning("cannot use the broker at %s: %s; %s. Retrying", self._broker, error, ADVICE)
-                last_cause = str(error)
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise asyncio.CancelledError  # a failed disconnection took its place
-            await asyncio.sleep(_RETRY_S)
+        await Connection(self._broker).keep(self._send)
 
-    async def _send(self, client: aiomqtt.Client) -> None:
-        client.pending_calls_threshold, topic = 2 * _BATCH, self._broker.topics.of("frames")
-        while True:
-            while not self:
-                self._filled.clear()
-                await self._filled.wait()
-            if not self._sending:
-                self._sending = [self._waiting.popleft() for _ in range(min(_BATCH, len(self._waiting)))]
-                self._bytes -= sum(map(len, self._sending))
-            await asyncio.gather(*(client.publish(topic, payload, 1) for payload in self._sending))
-            self._sending = []
+    async def _send(self, client: Client) -> None:
+        topic, self.connected = self._broker.topics.of("frames"), True
+        log.info("publishing on %s at %s", topic, self._broker)
+        try:
+            while True:
+                while not self:
+                    self._filled.clear()
+                    await self._filled.wait()
+                if not self._sending:
+                    count = min(IN_FLIGHT, len(self._waiting))
+                    self._sending = [self._waiting.popleft() for _ in range(count)]
+                    self._bytes -= sum(map(len, self._sending))
+                sent = (client.deliver(topic, payload, shrink=in_halves) for payload in self._sending)
+                refusals = await asyncio.gather(*sent)
+                self.published += refusals.count(None)
+                self.refused.update(filter(None, refusals))
+                self._sending = []
+        finally:
+            self.connected = False

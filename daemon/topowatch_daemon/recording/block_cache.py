@@ -13,7 +13,7 @@ from topowatch.recorded import Recorded
 _AHEAD_READINGS = 1 << 18  # of one field
 
 
-class Reel:
+class BlockCache:
     def __init__(self, recording: Recorded, options: Options) -> None:
         self._recording, self._options = recording, options
         self._ahead = max(_AHEAD_READINGS // len(recording.columns), 1)
@@ -45,8 +45,8 @@ class Reel:
 
 @dataclass(frozen=True)
 class _Field:
-    reel: Reel
+    cache: BlockCache
     index: int
 
     def __getitem__(self, cells: tuple[int | Ints, Any]) -> Floats:
-        return self.reel.read(self.index, *cells)
+        return self.cache.read(self.index, *cells)

@@ -9,13 +9,13 @@ from typing import Any
 
 from topowatch.errors import InputError
 
-_FORMS = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
-
 
 def check_output(output: Path, overwrite: bool, inputs: Iterable[Path | None] = ()) -> None:
     """Before the first frame, which may be long in coming."""
-    if Path(output.name.lower().removesuffix(".gz")).suffix not in _FORMS:
-        raise InputError(f"cannot tell a format from the name {output}; end it in {', '.join(_FORMS)}")
+    from topowatch.formats.recordings.writer import SUFFIXES  # a bridge that only publishes needs no pandas
+
+    if Path(output.name.lower().removesuffix(".gz")).suffix not in SUFFIXES:
+        raise InputError(f"cannot tell a format from the name {output}; end it in {', '.join(SUFFIXES)}")
     if not os.access(output if output.exists() else output.parent, os.W_OK) and output.parent.is_dir():
         raise InputError(f"cannot write {output}: permission denied; choose another place")
     if not output.parent.is_dir():

@@ -10,9 +10,10 @@ import msgspec
 
 from topowatch.errors import InputError
 from topowatch.frames import as_id
-from topowatch.models import MODELS
-from topowatch_daemon.mqtt.messages import Decoder, Message
-from topowatch_daemon.recording.frame_writer import STATES, Recorder
+from topowatch.models import MODELS, Model
+from topowatch_daemon.mqtt.decoding import Decoder, as_object
+from topowatch_daemon.mqtt.messages import Message
+from topowatch_daemon.recording.frame_writer import GRID_FIELDS, STATES, Recorder
 
 MAX_CAUSES = 20
 _VOTES = 5  # messages that choose the model
@@ -20,7 +21,7 @@ _MAX_UNDECIDED = 10_000  # messages
 _MAX_ACTIONS = 1000
 
 
-class Tape:
+class MessageWriter:
     def __init__(self, output: Path, model: str | None) -> None:
         self.messages: list[Message] = []  # not yet written
         self.recorder: Recorder | None = None  # until the model is known
@@ -51,12 +52,12 @@ class Tape:
                 self.recorder.close()
 
     def _choose_model(self, last: bool) -> str | None:
-        """Each model's state has names of its own. One stray message must not decide."""
+        """One stray message must not decide."""
         votes: Counter[str] = Counter()
         for message in self.messages:
             with suppress(InputError):
-                states = STATES & Decoder.parse(message)[1].keys()
-                votes.update(name for name, model in MODELS.items() if states & model.spellings.keys())
+                body = as_object(message)[1]
+                votes.update(name for name, model in MODELS.items() if _is_of(model, body))
         if last or len(self.messages) > _MAX_UNDECIDED or max(votes.values(), default=0) >= _VOTES:
             if votes:
                 return votes.most_common(1)[0][0]
@@ -68,14 +69,14 @@ class Tape:
         if recorder.options.actions:
             message = self._with_named_actions(message, recorder)
         if message.kind == "reply":
-            recorder.reply(*Decoder.parse(message))
+            recorder.reply(*as_object(message))
         else:
             for frames in self._decoder.readings(message):
                 recorder.take(frames)
 
     def _with_named_actions(self, message: Message, recorder: Recorder) -> Message:
         """A feed shows its actions only as it goes. A number is written as it came, like a name."""
-        body, known = Decoder.parse(message)[1], recorder.options.actions
+        body, known = as_object(message)[1], recorder.options.actions
         given = body.get("action")
         names = list(map(_action_name, given if isinstance(given, list) else [given]))
         actions = tuple(dict.fromkeys([*known, *filter(None, names)]))
@@ -87,6 +88,13 @@ class Tape:
         if given is not None:
             body["action"] = names if isinstance(given, list) else names[0]
         return message._replace(payload=msgspec.json.encode(body))
+
+
+def _is_of(model: Model, body: dict[str, Any]) -> bool:
+    """Each model's state has names of its own. An RTU may send no state, but only a grid has its fields."""
+    if model.electrical:
+        return bool(body.get("branches") or GRID_FIELDS & body.keys())
+    return bool(STATES & model.spellings.keys() & body.keys())
 
 
 def _action_name(cell: Any) -> str | None:

@@ -15,12 +15,13 @@ from topowatch.arrays import Floats
 from topowatch.errors import InputError
 from topowatch.formats.recordings.reader import open_recordings
 from topowatch.options import Options, id_list
+from topowatch.parsing import parse_options
 from topowatch.recorded import Recorded
 from topowatch.tracking.clock import JUMP_FRAMES
 from topowatch_daemon.cli.progress import meter
 from topowatch_daemon.mqtt.broker import ADVICE, Broker
 from topowatch_daemon.mqtt.control import refuse_live_feed
-from topowatch_daemon.recording.block_cache import Reel
+from topowatch_daemon.recording.block_cache import BlockCache
 from topowatch_sim.client import Client
 from topowatch_sim.feed import Feed
 
@@ -28,6 +29,7 @@ _LINGER_S = 2.0
 _AHEAD_VALUES = 400_000  # about 8 MiB of messages, far less than a daemon lets wait
 _AHEAD_FRAMES_ASKED = 100  # a reply waits behind the frames before it, while the window moves on
 _PATIENCE_S = 15.0
+_LONGEST_WAIT_S = 10.0  # RTUs that scan together leave many close times, and then a pause
 
 
 class _Playable(NamedTuple):
@@ -44,7 +46,7 @@ def run(
     columns: str | None,
     **given: Any,
 ) -> None:
-    options = Options.parse(**given)
+    options = parse_options(**given)
     with meter(files) as progress:
         frames = open_recordings(files, options, columns=columns, progress=progress)[""]
     playable = _playable(frames, options, metered)
@@ -60,7 +62,7 @@ def run(
     )
     feed = Feed(client, playable, speed=speed or math.inf, heartbeat=heartbeat)
     ahead = max(_AHEAD_VALUES // (len(playable.fields) * len(frames.columns)), 10)
-    brake = _Brake(client, ahead if heartbeat == 1 and not metered else min(ahead, _AHEAD_FRAMES_ASKED))
+    flow = _FlowControl(client, ahead if heartbeat == 1 and not metered else min(ahead, _AHEAD_FRAMES_ASKED))
     click.echo(f"Publishing {len(frames):,} frames under {broker.topics.of('')} at {broker}.", err=True)
     bar = Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=Console(stderr=True))
     try:
@@ -70,11 +72,13 @@ def run(
 
                 def on_frame() -> None:
                     bar.advance(task)
-                    brake.hold(feed.sent)
+                    flow.hold(feed.sent)
 
                 for stop in _ends_of_runs(frames.t):
                     feed.play(stop, on_frame)
             feed.linger(_LINGER_S)
+    except PermissionError as refusal:
+        raise InputError(f"{refusal}; check that this user may write under {broker.topics.of('')}") from None
     except OSError as error:
         raise InputError(f"lost the broker at {broker} after {feed.sent} frames: {error}; {ADVICE}") from None
     click.echo(f"Answered {len(feed.asked)} requests to {len(set(feed.asked))} nodes.", err=True)
@@ -82,25 +86,25 @@ def run(
 
 def _playable(frames: Recorded, options: Options, metered: str | None) -> _Playable:
     model = options.model
-    nodes, branches, _ = zip(*frames.columns, strict=True)
-    keywords = {"model": model.name, "t": frames.t, "nodes": nodes, "branches": branches}
+    nodes, branches, devices = zip(*frames.columns, strict=True)
+    keywords = {"model": model.name, "t": frames.t, "nodes": nodes, "branches": branches, "devices": devices}
     if metered is not None:
         if not model.electrical:
             raise InputError(f"--metered does not fit the model {model.name!r}; use --heartbeat")
         keywords["metered"] = buses = id_list("metered", metered)
         if unknown := [bus for bus in buses or [""] if bus not in nodes]:
             raise InputError(f"--metered names {unknown[0]!r}, which the recording lacks; correct it")
-    return _Playable(Reel(frames, options).fields, keywords)
+    return _Playable(BlockCache(frames, options).fields, keywords)
 
 
 def _ends_of_runs(t: Floats) -> list[int]:
     """Where the recording has a gap, which nobody wants to sit through."""
     steps = np.diff(t)
     period = np.median(steps[steps > 0]) if (steps > 0).any() else math.inf
-    return [*(np.flatnonzero(steps > JUMP_FRAMES * period) + 1).tolist(), len(t)]
+    return [*(np.flatnonzero(steps > max(JUMP_FRAMES * period, _LONGEST_WAIT_S)) + 1).tolist(), len(t)]
 
 
-class _Brake:
+class _FlowControl:
     """Keeps a replay from running so far ahead of a daemon that the daemon must drop frames."""
 
     def __init__(self, client: Client, ahead: int) -> None:

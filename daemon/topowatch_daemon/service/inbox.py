@@ -17,6 +17,7 @@ _MAX_BATCHES = 100_000
 
 class _Waiting(NamedTuple):
     last: int
+    arrived: float  # of its first message
     size: int
     kinds: Counter[str]
     batch: Batch | None
@@ -29,6 +30,7 @@ class Inbox:
         self._rejections, self._journal = rejections, journal
         self._capacity = capacity_bytes or (CAPACITY_BYTES if journal else MEMORY_BYTES)
         self._last, clock = (journal.last_input, journal.clock) if journal else (0, 0.0)
+        self.has_history = self._last > 0  # an earlier run has taken input
         self._offset = clock - time.monotonic()
         self._fresh: list[Message] = []
         self._fresh_bytes = self._memory_bytes = 0
@@ -45,9 +47,16 @@ class Inbox:
     def empty(self) -> bool:
         return not (self._fresh or self._batches)
 
-    def put(self, message: Message) -> None:
+    @property
+    def oldest(self) -> float | None:
+        """When the message came that has waited longest."""
+        with self._filled:
+            return self._batches[0].arrived if self._batches else None
+
+    def put(self, message: Message, *, always: bool = False) -> None:
         size = len(message.node) + len(message.payload) + _OVERHEAD_BYTES
-        if self._bytes + self._fresh_bytes + size > self._capacity or len(self._batches) >= _MAX_BATCHES:
+        full = self._bytes + self._fresh_bytes + size > self._capacity or len(self._batches) >= _MAX_BATCHES
+        if full and not always:
             cause = (
                 "the queue is full; publish less often, or whole frames instead of a message for each node"
             )
@@ -67,7 +76,9 @@ class Inbox:
             self._journal.append(batch)
         with self._filled:
             kept = self._journal is None or self._memory_bytes + size <= MEMORY_BYTES
-            self._batches.append(_Waiting(batch.last, size, kinds, batch if kept else None))
+            self._batches.append(
+                _Waiting(batch.last, self._fresh[0].arrived, size, kinds, batch if kept else None)
+            )
             self._bytes += size
             self._memory_bytes += kept * size
             self.waiting.update(kinds)
@@ -80,7 +91,7 @@ class Inbox:
             self._inherited = 0
             if not self._filled.wait_for(lambda: self._batches, timeout_s):
                 return None
-            last, size, kinds, batch = self._batches.popleft()
+            last, _, size, kinds, batch = self._batches.popleft()
             self._bytes -= size
             self._memory_bytes -= (batch is not None) * size
             self.waiting.subtract(kinds)

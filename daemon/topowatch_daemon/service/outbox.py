@@ -2,14 +2,16 @@
 
 import asyncio
 import logging
-from collections import deque
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-BATCH = 20  # as many as a broker allows in flight by default
+from topowatch_daemon.mqtt.client import IN_FLIGHT
+
 MAX_EVENTS = 100_000
+_RETRY_S = 2.0  # after the broker has refused an event
 
 log = logging.getLogger(__name__)
 
@@ -18,28 +20,33 @@ class Publication(NamedTuple):
     topic: str
     payload: bytes
     retain: bool = False
+    event: int | None = None  # its number
 
 
 class Outbox:
     def __init__(self, confirm: Callable[[list[int]], None] = lambda _: None) -> None:
         """`confirm` is given the numbers of the events that the broker has taken."""
         self._confirm = confirm
-        self._events: deque[tuple[int, Publication]] = deque()
+        self._events: dict[int, Publication] = {}
+        self._events_due = 0.0
         self._requests: dict[str, bytes] = {}  # only a node's latest request is still awaited
         self._retained: dict[str, bytes] = {}
         self._unsent: dict[str, None] = {}  # retained topics, in order
         self._filled = asyncio.Event()
 
-    def __len__(self) -> int:
-        return len(self._events) + len(self._requests) + len(self._unsent)
+    @property
+    def unpublished_events(self) -> int:
+        return len(self._events)
+
+    @property
+    def has_due(self) -> bool:
+        return bool(self._requests or self._unsent or self._due_events())
 
     def add_event(self, number: int, topic: str, payload: bytes) -> None:
         if len(self._events) >= MAX_EVENTS:
-            log.error(
-                "%d events are waiting for the broker, so this one is only logged: %s", MAX_EVENTS, payload
-            )
+            log.error("%d events are waiting for the broker, so e%d waits for a restart", MAX_EVENTS, number)
             return
-        self._events.append((number, Publication(topic, payload)))
+        self._events[number] = Publication(topic, payload, event=number)
         self._filled.set()
 
     def add_request(self, topic: str, payload: bytes) -> None:
@@ -56,21 +63,31 @@ class Outbox:
 
     def resend_retained(self) -> None:
         """A broker that has restarted may have lost them."""
-        self._unsent = dict.fromkeys(self._retained)
+        self._unsent, self._events_due = dict.fromkeys(self._retained), 0.0
 
-    @asynccontextmanager
-    async def batch(self) -> AsyncIterator[list[Publication]]:
-        """Wait for the next publications. If sending them fails, the events stay queued."""
-        while not self:
+    async def next_batch(self) -> list[Publication]:
+        """Wait for some publications. Events stay here until `settle` hears that the broker has them."""
+        while not self.has_due:
             self._filled.clear()
-            await self._filled.wait()
-        batch = [event for _, event in islice(self._events, BATCH)]
-        events = len(batch)
-        for topic in list(islice(self._requests, BATCH - len(batch))):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_RETRY_S if self._events else None):
+                    await self._filled.wait()
+        batch = self._due_events()
+        for topic in list(islice(self._requests, IN_FLIGHT - len(batch))):
             batch.append(Publication(topic, self._requests.pop(topic)))
-        for topic in list(islice(self._unsent, BATCH - len(batch))):
+        for topic in list(islice(self._unsent, IN_FLIGHT - len(batch))):
             del self._unsent[topic]
             batch.append(Publication(topic, self._retained[topic], retain=True))
-        yield batch
-        if events:
-            self._confirm([self._events.popleft()[0] for _ in range(events)])
+        return batch
+
+    def settle(self, batch: Sequence[Publication], taken: Sequence[bool]) -> None:
+        events = {one.event: fate for one, fate in zip(batch, taken, strict=True) if one.event is not None}
+        if delivered := [number for number, fate in events.items() if fate]:
+            for number in delivered:
+                del self._events[number]
+            self._confirm(delivered)
+        if len(delivered) < len(events):
+            self._events_due = time.monotonic() + _RETRY_S
+
+    def _due_events(self) -> list[Publication]:
+        return list(islice(self._events.values(), IN_FLIGHT)) if time.monotonic() >= self._events_due else []

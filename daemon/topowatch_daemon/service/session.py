@@ -2,134 +2,64 @@
 
 import asyncio
 import logging
-import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import aiomqtt
-import msgspec
 from paho.mqtt.client import MQTTMessage
-from paho.mqtt.packettypes import PacketTypes
-from paho.mqtt.properties import Properties
+from prometheus_client import Counter
 
-from topowatch_daemon.mqtt.broker import ADVICE, Broker
-from topowatch_daemon.mqtt.client import Link
+from topowatch.errors import InputError
+from topowatch_daemon.mqtt.broker import Broker
+from topowatch_daemon.mqtt.client import Client
+from topowatch_daemon.mqtt.connection import Connection
+from topowatch_daemon.mqtt.shrinking import without_details
 from topowatch_daemon.mqtt.topics import INPUTS
-from topowatch_daemon.service.admission import Door
+from topowatch_daemon.service import status
+from topowatch_daemon.service.admission import Admission
 from topowatch_daemon.service.inbox import Inbox
-from topowatch_daemon.service.outbox import BATCH, Outbox
+from topowatch_daemon.service.outbox import Outbox, Publication
 
-_FIRST_RETRY_S, _LONGEST_RETRY_S = 0.1, 3.0
+_KEPT_S = 24 * 3600  # how long the broker keeps our input while we are away
 _FAREWELL_S = 1.0
+_LOOK_S = 0.2
 _GATHER_S = 0.004  # between commits
-_UNSUPPORTED_VERSION = 0x84
+_NODE_OUTPUTS = ("interrogate/+", "posterior/+")
 
 log = logging.getLogger(__name__)
 
 
-def status(online: bool, t: float | None) -> bytes:
-    return msgspec.json.encode({"state": "online" if online else "offline", "t": t})
-
-
-def _persistent_session(mqtt_5: bool) -> dict[str, Any]:
-    """The broker keeps our input while we are away.
-
-    MQTT 5 also lets it send a whole burst ahead. Otherwise it queues all but 20 messages, and by default
-    drops those past 1,000.
-    """
-    if not mqtt_5:
-        return {"clean_session": False}
-    properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-    properties.ReceiveMaximum, properties.SessionExpiryInterval = 65_535, 24 * 3600
-    return {"protocol": aiomqtt.ProtocolVersion.V5, "clean_start": False, "properties": properties}
-
-
-def _refuses_version(error: aiomqtt.MqttError) -> bool:
-    """Some older brokers say so, and some never answer."""
-    return getattr(error, "rc", None) == _UNSUPPORTED_VERSION or isinstance(error.__context__, TimeoutError)
-
-
-def _cancelling() -> bool:
-    task = asyncio.current_task()
-    return bool(task and task.cancelling())
-
-
 class Session:
     def __init__(
-        self,
-        broker: Broker,
-        door: Door,
-        inbox: Inbox,
-        outbox: Outbox,
-        on_connect: Callable[[], None],
+        self, broker: Broker, admission: Admission, inbox: Inbox, outbox: Outbox, refusals: Counter
     ) -> None:
-        self._broker, self._door, self._inbox, self._outbox = broker, door, inbox, outbox
-        self._on_connect = on_connect
-        self._mqtt_5 = broker.mqtt_5
-        self._link: Link | None = None
+        self.connected = False  # and subscribed
+        self.is_warm: Callable[[], bool] = lambda: False
+        self._broker, self._topics, self._refusals = broker, broker.topics, refusals
+        self._admission, self._inbox, self._outbox = admission, inbox, outbox
+        self._status = status.Status()
+        self._client: Client | None = None
         self._unacknowledged: list[int] = []
         self._received = asyncio.Event()
-        self._has_connected = False
-        self.connected = False  # and subscribed
+        self._told: set[tuple[str, str]] = set()
 
     async def run(self) -> None:
-        """Stay connected until cancelled."""
-        retry_s, last_cause = _FIRST_RETRY_S, None
-        while True:
-            began = time.monotonic()
-            try:
-                await self._converse()
-            except aiomqtt.MqttError as error:
-                if not self._has_connected and _refuses_version(error):
-                    self._mqtt_5 = not self._mqtt_5
-                if _cancelling():
-                    raise asyncio.CancelledError from None  # a failed disconnection took its place
-                if self.connected:
-                    rival = "if this repeats, see whether another daemon has the same --name"
-                    log.warning("lost the broker at %s; reconnecting (%s)", self._broker, rival)
-                    last_cause = None
-                elif str(error) != last_cause:
-                    log.warning("cannot use the broker at %s: %s; %s. Retrying", self._broker, error, ADVICE)
-                    last_cause = str(error)
-            finally:
-                if self._link:
-                    self._link.abandon()
-                self._link, self._unacknowledged = None, []  # the broker will deliver these again
-                lasted, self.connected = self.connected and time.monotonic() - began > _LONGEST_RETRY_S, False
-            retry_s = _FIRST_RETRY_S if lasted else min(2 * retry_s, _LONGEST_RETRY_S)
-            await asyncio.sleep(retry_s)
-
-    async def _converse(self) -> None:
-        topics = self._broker.topics
-        link = self._link = Link(
-            self._broker,
-            self._receive,
-            identifier=f"topowatch-{topics.name}",
-            will=aiomqtt.Will(topics.of("status"), status(False, None), qos=1, retain=True),
-            **_persistent_session(self._mqtt_5),
-        )
-        async with link as client:
-            client.pending_calls_threshold = 2 * BATCH
-            self._has_connected = True
-            # No message reaches `client.messages`, so reading it ends only when the connection does.
-            lost = asyncio.ensure_future(anext(client.messages))
-            sending = asyncio.create_task(self._send(client))
-            try:
-                done, _ = await asyncio.wait([lost, sending], return_when=asyncio.FIRST_COMPLETED)
-                await done.pop()
-            finally:
-                lost.cancel()
-                sending.cancel()
-                await asyncio.gather(lost, sending, return_exceptions=True)
-                if lost.cancelled():  # the broker does not send the will after a clean disconnection
-                    farewell = status(False, time.time())
-                    await client.publish(topics.of("status"), farewell, 1, retain=True, timeout=_FAREWELL_S)
+        """Stay connected until cancelled. Raises InputError if another daemon has the name."""
+        identifier = f"topowatch-{self._topics.name}"
+        await self._check_name(f"{identifier}:check")
+        will = aiomqtt.Will(self._topics.of("status"), status.WILL, qos=1, retain=True)
+        await Connection(
+            self._broker, self._receive, identifier=identifier, kept_s=_KEPT_S, manual_ack=True, will=will
+        ).keep(self._converse)
 
     async def commit_input(self) -> None:
         """Until cancelled: journal what has come, and only then acknowledge it."""
         while True:
             await self._received.wait()
+            if self._status.rival_is_older:  # two that started at once, unknown to each other
+                raise status.name_taken(self._topics.name, self._broker)
             self.commit()
             await asyncio.sleep(_GATHER_S)
 
@@ -137,28 +67,103 @@ class Session:
         # The event loop waits for the disk, and so a feed that outruns the disk waits in the broker.
         self._received.clear()
         self._inbox.commit()
-        packets, self._unacknowledged = self._unacknowledged, []
-        if packets and self._link:
-            self._link.acknowledge(packets)
+        if self._unacknowledged and self._client:
+            self._client.acknowledge(self._unacknowledged)
+            self._unacknowledged = []
+
+    def announce(self) -> None:
+        online = self.connected and self.is_warm()
+        self._outbox.retain(self._topics.of("status"), self._status.payload(online), urgent=True)
+
+    async def _check_name(self, identifier: str) -> None:
+        """Before our own client id is used, since the broker would then disconnect a daemon that has it."""
+        deadline = time.monotonic() + 2.5 * status.PERIOD_S
+
+        def undecided() -> bool:
+            return self._status.in_doubt and not self._status.rival_alive and time.monotonic() < deadline
+
+        async def listen(client: Client) -> None:
+            await client.listen([self._topics.of("status")], qos=0, required=False)
+            await client.unsubscribe(self._topics.of("events"))  # its answer follows the retained status
+            while undecided():
+                await asyncio.sleep(_LOOK_S)
+
+        # A broker that names clients by their user gives this one our own session. So it too asks for the
+        # session to be kept, and it acknowledges nothing.
+        session: dict[str, Any] = {"identifier": identifier, "kept_s": _KEPT_S, "manual_ack": True}
+        while True:
+            with suppress(InputError):  # the session itself will report the broker's trouble
+                await Connection(self._broker, self._hear_status, **session).once(listen)
+            if not undecided():
+                break
+            await asyncio.sleep(_LOOK_S)
+        if self._status.rival_alive:
+            raise status.name_taken(self._topics.name, self._broker)
+
+    async def _converse(self, client: Client) -> None:
+        topics, self._client = self._topics, client
+        self._received.set()  # the session's queued messages may have come already
+        try:
+            await client.listen([*map(topics.of, INPUTS), *self._admission.filters])
+            await client.listen(topics.dotted(INPUTS), required=False)
+            await client.listen([topics.of("status"), *topics.dotted(_NODE_OUTPUTS)], qos=0, required=False)
+            log.info("subscribed under %s at %s", topics.of(""), self._broker)
+            if self._inbox.has_history and not client.session_present:
+                log.warning("the broker had not kept our session, so what was sent meanwhile is lost")
+            self.connected, self._told = True, set()
+            self._outbox.resend_retained()
+            self.announce()
+            while True:
+                batch = await self._outbox.next_batch()
+                taken = await asyncio.gather(*(self._publish(client, one) for one in batch))
+                self._outbox.settle(batch, taken)
+        finally:
+            self.connected, self._client = False, None
+            self._unacknowledged = []  # the broker will deliver these again
+            if client.is_connected:  # the broker does not send the will after a clean disconnection
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_FAREWELL_S):
+                        await client.deliver(topics.of("status"), status.farewell(), retain=True)
+
+    async def _publish(self, client: Client, publication: Publication) -> bool:
+        kind, _ = self._topics.split(publication.topic) or ("", "")
+
+        def shrink(payload: bytes, room: int) -> list[bytes]:
+            advice = "its largest lists are left out. Raise the broker's limit, or read it over HTTP"
+            self._warn_once(kind, "size", f"is larger than the broker takes ({room:,} bytes), so {advice}")
+            return without_details(payload, room)
+
+        topic, payload = publication.topic, publication.payload
+        if refusal := await client.deliver(topic, payload, retain=publication.retain, shrink=shrink):
+            self._refusals.labels(kind).inc()
+            kept = ". The events are kept, and are offered again" if kind == "events" else ""
+            advice = f"check that this user may write there{kept}"
+            self._warn_once(kind, refusal, f"was refused by the broker ({refusal}); {advice}")
+        return not refusal
+
+    def _warn_once(self, kind: str, cause: str, text: str) -> None:
+        if (kind, cause) not in self._told:
+            self._told.add((kind, cause))
+            log.warning("a message on %s %s", self._topics.of(kind), text)
+
+    def _hear_status(self, received: MQTTMessage) -> None:
+        if self._topics.split(received.topic) == ("status", ""):
+            self._status.hear(received.payload)
 
     def _receive(self, received: MQTTMessage) -> None:
-        self._door.receive(received)
+        kind, node = self._topics.split(received.topic) or (None, "")
+        if kind == "status":
+            self._status.hear(received.payload)
+        elif kind in ("interrogate", "posterior"):
+            if "." in node and not received.topic.endswith(node):
+                self._repeat_encoded(kind, node, received.payload)
+        else:
+            self._admission.receive(received, kind, node)
         if received.qos:
             self._unacknowledged.append(received.mid)
         self._received.set()
 
-    async def _send(self, client: aiomqtt.Client) -> None:
-        """The broker's answers queue behind its backlog, so only the keep-alive says that it has gone."""
-        await self._broker.subscribe(client, INPUTS, self._door.filters, timeout=math.inf)
-        self.connected = True
-        log.info("subscribed under %s at %s", self._broker.topics.of(""), self._broker)
-        self._outbox.resend_retained()
-        self._on_connect()
-        while True:
-            async with self._outbox.batch() as batch:
-                await asyncio.gather(
-                    *(
-                        client.publish(one.topic, one.payload, 1, one.retain, timeout=math.inf)
-                        for one in batch
-                    )
-                )
+    def _repeat_encoded(self, kind: str, node: str, payload: bytes) -> None:
+        """Our own message has come back cut at its dots, so a subscriber to `kind/+` has missed it."""
+        send = self._outbox.retain if kind == "posterior" else self._outbox.add_request
+        send(f"{self._topics.of(kind)}/{node.replace('.', '%2E')}", payload)

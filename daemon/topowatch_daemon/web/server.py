@@ -65,7 +65,7 @@ async def serving(service: Service, listener: socket.socket) -> AsyncIterator[No
         return _json(request, msgspec.json.encode(history[max(len(history) - last, 0) :]))
 
     async def posterior(request: web.Request) -> web.Response:
-        row = service.posteriors.get(request.query.get("node", ""))
+        row = await service.posterior(request.query.get("node", ""))
         if row is None:
             return web.Response(status=404, text="no such node; give ?node=ID\n")
         return _json(request, row)
@@ -85,7 +85,7 @@ async def serving(service: Service, listener: socket.socket) -> AsyncIterator[No
         return _verdict(service.healthy, "the worker is stuck")
 
     async def readiness(_: web.Request) -> web.Response:
-        return _verdict(service.ready, "not connected to the broker" if service.snapshot else "warming up")
+        return _verdict(service.ready, service.not_ready or "")
 
     disable_created_metrics()  # type: ignore[no-untyped-call]
     app = web.Application(middlewares=[host_check(listener, exempt=("/healthz", "/readyz"))])

@@ -4,13 +4,14 @@ import socket
 import subprocess
 import sys
 from dataclasses import replace
+from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
 from topowatch.formats.recordings.reader import open_recordings
-from topowatch.options import Options
+from topowatch.parsing import parse_options
 from topowatch_daemon.cli.main import main
 from topowatch_sim import pmu
 from topowatch_sim.ac import simulate
@@ -102,6 +103,38 @@ def test_it_asks_starts_and_stops_a_device(start, eventually, scheme):
     assert list(dict.fromkeys(device.commands)) == [5, 2, 1] and column("A.V.mag_v") == list(range(1, 21))
 
 
+def test_commands_on_tcp_with_data_on_udp_and_cfg_3_alone(start, eventually, free_port):
+    data, metrics = free_port(), free_port()
+    described, sent = PMU.configuration_3(T), iter([*frames(1, 19), *frames(20, 1, stat=0x2000)])
+    with Server("tcp", ("127.0.0.1", 0), described, sent, 0.001, ("127.0.0.1", data)) as device:
+        start(f"{device.url} --id-code 7 --data udp://:{data} --metrics :{metrics} --output out.csv")
+        eventually(lambda: len(column("t")) == 20)
+    assert column("A.V.mag_v")[:19] == list(range(1, 20))
+    with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{metrics}/metrics") as response:
+        lines = response.read().decode().splitlines()
+    assert "topowatch_bridge_frames_received_total 20.0" in lines
+    assert 'topowatch_bridge_frames_flagged_total{station="A"} 1.0' in lines
+
+
+def test_a_digital_input_is_published_as_breaker_status(bridge, mosquitto, connect, tmp_path):
+    encoder, watcher = Encoder([replace(STATION, digitals=["52A", "52B"])]), connect(topics=["frames"])
+    (tmp_path / "b.bin").write_bytes(encoder.configuration(T) + encoder.data(T, [Reading([1], digital=0b01)]))
+    rows = ["column,node,field,branch,device,scale,offset", "A.52A,1,closed,7,A", "A.52B,1,closed,8,A,-1,1"]
+    (tmp_path / "map.csv").write_text("\n".join(rows))
+    bridge(f"b.bin --channels map.csv --broker {mosquitto.url}")
+    watcher.wait("the frame", lambda: watcher.latest["frames"])
+    ids = {"nodes": ["1", "1"], "branches": ["7", "8"], "devices": ["A", "A"]}
+    assert watcher.latest["frames"] == {"t": T, "closed": [1, 1]} | ids
+
+
+def test_frames_that_the_broker_refuses_are_not_called_published(bridge, mosquitto):
+    (mosquitto.folder / "acl").write_text("topic read #\n")
+    mosquitto.stop()
+    mosquitto.start("acl_file acl\n")
+    said = bridge(f"a.bin --channels map.csv --broker {mosquitto.url} --speed 0", status=2).stderr
+    assert "took 0 frames and refused 5 (Not authorized)" in said and "were published" not in said
+
+
 def test_it_listens_to_a_device_that_takes_no_commands(start, eventually, free_port):
     port = free_port()
     start(f"udp://:{port} --listen --output out.csv")
@@ -165,17 +198,17 @@ def test_bad_input_gets_one_message_and_leaves_no_file(bridge, tmp_path, line, c
     assert not (tmp_path / "out.csv").exists()
 
 
-@pytest.mark.parametrize("form", ["", "--three-phase --integer --rectangular"])
+@pytest.mark.parametrize("form", ["", "--three-phase --integer --rectangular", "--three-phase --cfg-3"])
 def test_the_simulated_device_gives_back_its_scenario(bridge, tmp_path, form):
     assert CliRunner().invoke(pmu.main, f"grid.bin --metered 2 --frames 20 --seed 3 {form}").exit_code == 0
     starter = bridge("grid.bin --print-map").stdout
     (tmp_path / "map.csv").write_text(starter.replace(",BUS ", ",").replace(",LINE ", ","))
     bridge("grid.bin --channels map.csv --output out.csv")
-    found = open_recordings([tmp_path / "out.csv"], Options.parse("ac", network="ieee39"))[""].select(
+    found = open_recordings([tmp_path / "out.csv"], parse_options("ac", network="ieee39"))[""].select(
         slice(None)
     )
     grid = simulate("ieee39", seed=3, frames=20, metered=["2"], response="circuits")
-    own = [list(zip(grid.nodes, grid.branches, strict=True)).index(column) for column in found.columns]
+    own = [list(zip(grid.nodes, grid.branches, strict=True)).index(column[:2]) for column in found.columns]
     wanted = [grid.fields[name][:, own].T for name in ("v_mag_pu", "v_ang_rad", "i_mag_pu", "i_ang_rad")]
     assert len(own) == 5
     np.testing.assert_allclose(found.values[:4], wanted, atol=1e-3)

@@ -1,5 +1,7 @@
 import cmath
+import csv
 import math
+import struct
 from binascii import crc_hqx
 from dataclasses import replace
 
@@ -10,7 +12,13 @@ from hypothesis import strategies as st
 
 from topowatch_daemon.bridges.c37118.framing import START, command
 from topowatch_daemon.bridges.c37118.starter import starter_map
-from topowatch_daemon.bridges.c37118.stream import NO_CONFIGURATION, OTHER_STREAM, UNCONFIRMED, Stream
+from topowatch_daemon.bridges.c37118.stream import (
+    LEAP_SECOND,
+    NO_CONFIGURATION,
+    OTHER_STREAM,
+    UNCONFIRMED,
+    Stream,
+)
 from topowatch_sim.pmu_frames import Channel, Encoder, Reading, Station
 
 T = 1_714_564_800
@@ -114,6 +122,82 @@ def test_the_status_word_empties_only_its_own_station(stat, usable):
     found = decode(encoder.configuration(T) + encoder.data(T, [Reading(PHASORS, stat), Reading(PHASORS)]))
     assert (found["A.stat"], found["A.status"] == [0], found["B.I.mag_a"]) == ([stat], usable, [400])
     assert np.isfinite([found["A.V.mag_v"], found["A.frequency_hz"]]).ravel().tolist() == [usable] * 2
+
+
+@pytest.mark.parametrize(
+    ("quality", "stat", "usable"),
+    [
+        (0x0F, 0, False),  # clock failure
+        (0x07, 0, False),  # within 1 ms
+        (0x06, 0, True),  # within 100 microseconds
+        (0x30, 0, True),  # only leap flags
+        (0, 0x0010, False),  # unlocked, by nobody knows how much
+        (0x04, 0x0030, True),
+        (0, 0x00B0, True),
+    ],
+)
+def test_a_clock_that_may_be_far_off_empties_the_frame(quality, stat, usable):
+    found = decode(PMU.configuration(T) + PMU.data(T + 1, [Reading(PHASORS, stat)], quality))
+    assert (np.isfinite(found["A.V.ang_rad"][0]), found["A.status"] == [0]) == (usable, usable)
+
+
+@pytest.mark.parametrize("stamp", [0, -1], ids=["as midnight", "as 23:59:59 again"])
+def test_a_leap_second_is_left_out(stamp):
+    midnight, stream = 1_483_228_800, Stream()
+    seconds = [(-2, 0x10, 1), (-1, 0x10, 1), (stamp, 0x10, 9), (0, 0x30, 1), (1, 0x20, 1)]
+    data = [
+        PMU.data(midnight + second + k / 10, [Reading([10 * mark, 0])], flags)
+        for second, flags, mark in seconds
+        for k in range(10)
+    ]
+    found = decode(PMU.configuration(T), *data, stream=stream)
+    assert found["t"] == pytest.approx(midnight - 2 + np.arange(40) / 10, rel=0, abs=1e-5)
+    assert set(found["A.V.mag_v"]) == {10} and stream.problems == {LEAP_SECOND: 10}
+
+
+@pytest.mark.parametrize("fragment_bytes", [60_000, 100])
+@pytest.mark.parametrize(("integer", "polar"), [(True, True), (True, False), (False, True)])
+def test_cfg_3_describes_what_cfg_2_does(integer, polar, fragment_bytes):
+    station = replace(STATION, integer=integer, polar=polar, nominal_hz=50, analogs=["MW"], digitals="xy")
+    encoder = Encoder([station, replace(station, name="B")])
+    data = encoder.data(T, [Reading(PHASORS, 0, 49.9, 0.1, [-12], 0b10)] * 2)
+    wanted = {name: pytest.approx(cells) for name, cells in decode(encoder.configuration(T), data).items()}
+    assert decode(encoder.configuration_3(T, fragment_bytes), data) == wanted
+
+
+def test_cfg_3_has_long_names_and_an_angle_offset():
+    encoder = Encoder([replace(STATION, name="Zürich Oerlikon Nord")])
+    described = encoder.configuration_3(T)[:-2].replace(
+        struct.pack(">ff", 10, 0), struct.pack(">ff", 10, 0.5)
+    )
+    assert decode(sealed(described), frames(encoder, 0, 1))["Zürich Oerlikon Nord.V.ang_rad"] == [2.0]
+
+
+@pytest.mark.parametrize(
+    ("names", "wanted"),
+    [
+        ("V0,V2,V1", {"V1": ""}),
+        ("VAB,VBC,VCA", {}),
+        ("V L1-L2,BUS AB,U12,3V0,VN,V ZERO", {}),
+        ("V1,V2,V3", {}),
+        ("VA,VB", {}),
+        ("VB", {"VB": "b"}),
+        ("VBUS", {"VBUS": ""}),
+        ("VALPM,VBLPM,VCLPM,V1LPM", {"VALPM": "a", "VBLPM": "b", "VCLPM": "c", "V1LPM": ""}),
+        ("UL1,UL2,UL3", {"UL1": "a", "UL2": "b", "UL3": "c"}),
+        ("I1RPM,I1SPM,I1TPM", {"I1RPM": "", "I1SPM": "", "I1TPM": ""}),
+        ("IARPM,IASPM,IATPM", {}),
+        ("IR,IS,IT,IN", {"IR": "a", "IS": "b", "IT": "c"}),
+        ("I LINE A,I LINE B,I LINE C", {}),
+    ],
+)
+def test_the_starter_map_leaves_what_is_in_doubt(names, wanted):
+    stream, channels = Stream(), [Channel(name, name[0] == "I") for name in names.split(",")]
+    stream.feed(Encoder([Station("N.1", channels)]).configuration(T))
+    rows = list(csv.DictReader(starter_map(stream.configuration).splitlines()))
+    assert len(rows) == 2 * len(channels) and all(row["field"] or row["note"] for row in rows)
+    assert {row["column"].split(".")[2]: row["phase"] for row in rows if row["field"]} == wanted
+    assert not any("." in row["node"] + row["branch"] + row["device"] for row in rows)
 
 
 @pytest.mark.parametrize(("rate", "period_s"), [(50, 0.02), (-5, 5.0)])

@@ -2,7 +2,10 @@
 
 import gzip
 import sqlite3
+import sys
 from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from zlib import crc32
 
@@ -12,12 +15,13 @@ import pytest
 from pypower.case30 import case30
 
 import topowatch
+from topowatch.options import PlannedOutage
 from topowatch_daemon.journal import player as playing
-from topowatch_daemon.journal import read_recorded
-from topowatch_daemon.journal.opening import resume
+from topowatch_daemon.journal import read_journal, store
 from topowatch_daemon.journal.player import Player
+from topowatch_daemon.journal.recovery import Recovery
 from topowatch_daemon.journal.store import Batch, Journal
-from topowatch_daemon.mqtt.messages import Message
+from topowatch_daemon.mqtt.messages import PLAN, Message
 from topowatch_sim import ac, networks, scenarios
 
 GRID = networks.lattice(12)
@@ -28,10 +32,10 @@ class Run:
     """One life of a daemon. `crash` ends it with no checkpoint."""
 
     def __init__(self, folder, model="sine", **options):
-        self.journal, self.tracker = Journal(folder), topowatch.Tracker(model, **options)
-        self.events, self.requests, self.rejections = [], [], []
+        self.journal, new_tracker = Journal(folder), partial(topowatch.Tracker, model, **options)
+        self.events, self.requests, self.rejections, Run.current = [], [], [], self
         try:
-            resume(self.journal, self.tracker)
+            self.tracker = Recovery(self.journal, new_tracker).resume(new_tracker())
         except topowatch.InputError:
             self.crash()
             raise
@@ -47,7 +51,7 @@ class Run:
         self.requests += outcome.requests
 
     def send(self, kind, body, node="", packet=0, again=False, taken=True):
-        payload, self.now = msgspec.json.encode(body), self.now + 0.02
+        payload, self.now = (msgspec.msgpack if kind == PLAN else msgspec.json).encode(body), self.now + 0.02
         message = Message(kind, node, payload, self.now, packet, crc32(payload), again)
         self.journal.append(batch := Batch(self.player.position + 1, 0.0, [message]))
         if taken:
@@ -75,6 +79,12 @@ class Run:
 
     def crash(self):
         self.journal.close()
+
+
+def readings(folder):
+    blocks = read_journal(folder).readings
+    t, values = (np.concatenate([getattr(one, name) for one in blocks], axis=-1) for name in ("t", "values"))
+    return replace(blocks[0], t=t, values=values)
 
 
 def test_a_replay_repeats_pauses_requests_and_time_outs(tmp_path):
@@ -151,6 +161,69 @@ def test_the_journal_is_bounded_and_events_outlive_the_window(tmp_path, monkeypa
     assert Run(tmp_path, window=64).tracker.estimate().events == run.events != []
 
 
+def test_the_readings_around_an_event_outlast_the_window_and_a_crash(tmp_path):
+    run = Run(tmp_path, window=64).play(range(135))
+    run.player.save()
+    run.play(range(135, 170)).crash()
+    run = Run(tmp_path, window=64).play(range(170, 220))
+    later = scenarios.sine(networks.rewire(GRID, 2, 0), 420)
+    run.play(range(220, 420), later).player.save()
+    kept, events = readings(tmp_path), read_journal(tmp_path).events
+    assert [event["type"] for event in events] == ["change"] * 2
+    first, last = int(kept.t[0]), int(events[-1]["t"]) + 30
+    assert first == 91 and kept.t[: last - first + 2].tolist()[:-1] == list(range(first, last + 1))
+    assert kept.t[last - first + 1] > 300 and kept.t[-1] == 419
+    np.testing.assert_array_equal(kept.values[0, :, : last - first].T, CUT.fields["angle_rad"][first:last])
+
+
+def test_past_their_limit_the_readings_around_changes_go_last(tmp_path, monkeypatch):
+    run = Run(tmp_path).play(range(50))
+    (window,) = run.tracker.readings()
+    monkeypatch.setattr(store, "EXCERPT_BYTES", 7000)
+    for number, important in enumerate([True, False, False, True, False]):
+        run.journal.add_excerpt(number, [window.select(slice(10 * number, 10 * number + 10))], important)
+    assert [block.t[0] for block in run.journal.excerpts()] == [0, 30, 40]
+
+
+def test_a_replay_meets_each_plan_where_it_came(tmp_path):
+    scenario = ac.simulate(case30(), seed=1, frames=100, events=[ac.Open(50, 6)], response="circuits")
+    run = Run(tmp_path, "ac", network=case30()).play(range(20), scenario)
+    run.send(PLAN, [PlannedOutage("6", 40, float("inf"))])
+    run.play(range(20, 100), scenario).crash()
+    assert [(event["branch"], event["planned"]) for event in run.events] == [("6", True)]
+    again = Run(tmp_path, "ac", network=case30())
+    assert [change["planned"] for change in again.tracker.estimate().changes] == [True]
+    again.send(PLAN, [])
+    assert [change["planned"] for change in again.tracker.estimate().changes] == [False]
+
+
+@pytest.mark.parametrize("death", [None, SystemExit], ids=["a fault in the window", "killed thrice"])
+def test_no_journal_keeps_a_daemon_from_starting(tmp_path, monkeypatch, caplog, death):
+    run = Run(tmp_path).play(range(200))
+    run.player.save()
+    run.send("acknowledge", {"changes": ["c1"]})
+    run.play([200], taken=False)
+    run.crash()
+    restore = topowatch.Tracker.restore
+
+    def failing(tracker, checkpoint, **how):
+        recalled = restore(tracker, checkpoint, **how)
+        if tracker.readings() and death:
+            tracker.take = lambda _: Run.current.crash() or sys.exit()
+        elif tracker.readings():
+            raise MemoryError
+        return recalled
+
+    monkeypatch.setattr(topowatch.Tracker, "restore", failing)
+    for _ in range(3 if death else 0):
+        with pytest.raises(death):
+            Run(tmp_path)
+    again = Run(tmp_path).play(range(205, 220))
+    assert [change["id"] for change in again.tracker.estimate().changes] == ["c2"]
+    assert again.tracker.estimate().events == run.events and len(again.tracker.readings()[0]) == 15
+    assert "goes on without them" in caplog.text and (tmp_path / "journal.db.failed").exists()
+
+
 def test_the_frames_can_be_read_while_the_daemon_runs(tmp_path):
     run = Run(tmp_path).play(range(30), heartbeat=10)
     run.player.save()
@@ -158,8 +231,13 @@ def test_the_frames_can_be_read_while_the_daemon_runs(tmp_path):
     asked = int(run.requests[0]["node"]), int(run.requests[0]["to"])
     run.answer()
     run.send("reply", {"t": [1], "p_pu": [9.0]}, "stranger")
-    options, frames = read_recorded(tmp_path)
-    assert (options.model.name, frames.t.tolist(), len(frames.columns)) == ("sine", list(range(40)), 12)
+    contents, frames = read_journal(tmp_path), readings(tmp_path)
+    assert contents.estimate.frames == 40
+    assert (contents.options.model.name, frames.t.tolist(), len(frames.columns)) == (
+        "sine",
+        list(range(40)),
+        12,
+    )
     np.testing.assert_array_equal(frames.values[0].T, CUT.fields["angle_rad"][:40])
     np.testing.assert_array_equal(frames.values[1, asked[0], : asked[1]], CUT.response[: asked[1], asked[0]])
 
@@ -168,7 +246,7 @@ def test_format_1_can_still_be_read(tmp_path):
     """The stored journal: IEEE-14 killed after 130 frames, with two lines open and one acknowledged."""
     stored = Path(__file__).with_name("data") / "journal-1.db.gz"
     (tmp_path / "journal.db").write_bytes(gzip.decompress(stored.read_bytes()))
-    assert read_recorded(tmp_path)[1].t[-1] == 129
+    assert readings(tmp_path).t[-1] == 129
     run = Run(tmp_path, "ac", network="ieee14")
     estimate = run.tracker.estimate()
     assert (estimate.frames, [(one["id"], one["branch"]) for one in estimate.changes]) == (
@@ -177,6 +255,8 @@ def test_format_1_can_still_be_read(tmp_path):
     )
     assert [event["type"] for event in estimate.events] == ["change", "acknowledged", "change"]
     assert [event["id"] for event in run.journal.events(unpublished=True)] == ["e3"]
+    run.crash()
+    assert Run(tmp_path, "ac", network="ieee14").journal._one("PRAGMA user_version") == (2,)
 
 
 def execute(statement):
@@ -202,7 +282,7 @@ def flip_a_digit(path):
         (flip_a_digit, "sine", "fails its checksum"),
         (execute("UPDATE parts SET data = zeroblob(9)"), "sine", "fails its checksum"),
         (execute("DELETE FROM checkpoints"), "sine", "checkpoint is missing"),
-        (execute("PRAGMA user_version = 2"), "sine", "from a newer topowatch"),
+        (execute("PRAGMA user_version = 3"), "sine", "from a newer topowatch"),
         (lambda path: None, "ultimatum", "--model sine, not ultimatum"),
     ],
 )

@@ -4,11 +4,10 @@ import asyncio
 import subprocess
 
 import pytest
-from aiomqtt import MqttError
 
 from topowatch import InputError
 from topowatch_daemon.mqtt.broker import Broker
-from topowatch_daemon.mqtt.control import visit
+from topowatch_daemon.mqtt.control import check_broker
 
 
 @pytest.fixture(scope="module")
@@ -34,11 +33,8 @@ def listener(mosquitto, free_port):
 
 
 def connects(url, **options):
-    async def attempt():
-        async with visit(Broker.parse(url, **options), ["status"]):
-            return True
-
-    return asyncio.run(attempt())
+    asyncio.run(check_broker(Broker.parse(url, **options)))
+    return True
 
 
 def identity(keys, name):
@@ -60,13 +56,8 @@ def test_tls_checks_the_host(listener, keys):
 def test_a_client_certificate(listener, keys, mosquitto):
     url = "mqtts://" + listener(identity(keys, "broker") + "\nrequire_certificate true")
     assert connects(url, ca_file=keys / "ca.pem", cert_file=keys / "other.pem", key_file=keys / "other.key")
-
-    async def without_one():
-        async with Broker.parse(url, ca_file=keys / "ca.pem").connect((), timeout=0.3):
-            pass
-
-    with pytest.raises(MqttError):
-        asyncio.run(without_one())
+    with pytest.raises(InputError, match="cannot use the broker"):
+        connects(url, ca_file=keys / "ca.pem")
     assert "did not return a certificate" in (mosquitto.folder / "mosquitto.log").read_text()
 
 

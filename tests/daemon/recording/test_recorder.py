@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from topowatch.formats.recordings.reader import open_recordings
-from topowatch.options import Options
+from topowatch.parsing import parse_options
 from topowatch_daemon.mqtt.messages import Message
 from topowatch_daemon.recording.frame_writer import Recorder
-from topowatch_daemon.recording.message_writer import Tape
+from topowatch_daemon.recording.message_writer import MessageWriter
 
 
 @pytest.fixture
@@ -19,7 +19,7 @@ def recorder(tmp_path):
 def written(recorder, tmp_path):
     def read():
         recorder.close()
-        return open_recordings([tmp_path / "feed.csv"], Options.parse("sine"))[""].select(slice(None))
+        return open_recordings([tmp_path / "feed.csv"], parse_options("sine"))[""].select(slice(None))
 
     return read
 
@@ -68,13 +68,13 @@ def test_one_wrong_clock_is_left_out_and_said(recorder, written):
 
 @pytest.mark.parametrize(("first", "second", "names"), [("C", "D", "C,D"), (0, 1.0, "C,D"), (2, 1, "2,1")])
 def test_the_feed_shows_its_model_and_its_actions(tmp_path, first, second, names):
-    tape = Tape(tmp_path / "game.csv", None)
-    tape.messages.append(Message("obs", "stray", b'{"t": 0, "value": 1}', 0.0))
+    writer = MessageWriter(tmp_path / "game.csv", None)
+    writer.messages.append(Message("obs", "stray", b'{"t": 0, "value": 1}', 0.0))
     for t in range(20):
         body = {"t": t, "nodes": ["a", "b"], "action": [second, first if t > 15 else None], "payoff": [1, 2]}
-        tape.messages.append(Message("frames", "", json.dumps(body).encode(), 0.0))
-        tape.write()
-    tape.close()
-    options = Options.parse("matrix-game", payoffs="1,2;3,4", actions=names)
+        writer.messages.append(Message("frames", "", json.dumps(body).encode(), 0.0))
+        writer.write()
+    writer.close()
+    options = parse_options("matrix-game", payoffs="1,2;3,4", actions=names)
     frames = open_recordings([tmp_path / "game.csv"], options)[""].select(slice(None))
-    assert (len(frames), frames.values[0, :, -1].tolist(), tape.refused.total()) == (20, [1, 0], 1)
+    assert (len(frames), frames.values[0, :, -1].tolist(), writer.refused.total()) == (20, [1, 0], 1)

@@ -9,6 +9,7 @@ import networkx as nx
 import pytest
 
 from topowatch_sim import networks, scenarios
+from topowatch_sim.ac import Open, simulate
 from topowatch_sim.feed import Feed
 from topowatch_sim.live_benchmark import settle
 from topowatch_sim.presets import preset
@@ -140,3 +141,25 @@ def test_demo_tells_the_whole_story(topowatch):
     assert "nodes asked (asking)" in result.stdout
     assert "10 edges were cut and 3 added" in result.stdout
     assert "Reported, cut:" in result.stdout
+
+
+@pytest.mark.slow
+def test_a_planned_outage_follows_its_file_and_may_overrun(serve, connect, eventually, tmp_path):
+    (planned := tmp_path / "planned.csv").write_text("branch,from,to\n3,0,\n")
+    options = ("--network", "ieee39", "--planned", planned)
+    daemon, client = serve(*options, model="ac", state_dir=tmp_path / "state").wait_ready(), connect()
+    Feed(client, simulate("ieee39", seed=1, frames=80, events=[Open(40, "3")]), speed=100).play()
+
+    def counts():
+        return [daemon.metric(name) for name in ("changes", "planned_changes", "overrun_outages")]
+
+    eventually(lambda: counts() == [1, 1, 0])
+    assert daemon.metric("planned_change_events_total") == 1
+    planned.write_text("branch,from,to\n3,0,1.5\n")
+    eventually(lambda: counts() == [1, 0, 1])
+    daemon.process.kill()
+    daemon.process.wait()
+    planned.write_text("branch,from,to\n3,0,100\n")
+    daemon = serve(*options, model="ac", state_dir=tmp_path / "state").wait_ready()
+    assert counts() == [1, 1, 0]
+    assert [event["type"] for event in daemon.json("/api/events")] == ["change", "overrun", "planned"]

@@ -59,28 +59,32 @@ def test_one_device_past_the_rate_limit_does_not_affect_another():
     assert limits.refusal("obs", "quiet", 2**20, 0.0)[0] == "oversize"
 
 
-def test_events_wait_for_a_connection_that_delivers_them():
+def test_events_wait_until_the_broker_has_taken_them(monkeypatch):
+    monkeypatch.setattr("topowatch_daemon.service.outbox._RETRY_S", 0.05)
+
     async def exchange():
         confirmed = []
         outbox = Outbox(confirmed.extend)
         outbox.retain("topology", b"old")
         outbox.add_event(1, "events", b"e1")
-        with pytest.raises(ConnectionError):
-            async with outbox.batch():
-                raise ConnectionError
-        assert not confirmed
+        await outbox.next_batch()  # and the connection is lost
         outbox.add_event(2, "events", b"e2")
         outbox.retain("topology", b"new")
-        async with outbox.batch() as batch:
-            assert [one.payload for one in batch] == [b"e1", b"e2", b"new"]
-        assert (len(outbox), confirmed) == (0, [1, 2])
+        assert [one.payload for one in await outbox.next_batch()] == [b"e1", b"e2", b"new"]
+
+        outbox.settle(await outbox.next_batch(), [True, False])
+        outbox.retain("topology", b"newer")
+        assert [one.payload for one in await outbox.next_batch()] == [b"newer"]
+        assert confirmed == [1]
+        outbox.settle(await outbox.next_batch(), [True])
+        assert (outbox.has_due, outbox.unpublished_events, confirmed) == (False, 0, [1, 2])
 
     asyncio.run(exchange())
 
 
-def posterior(probability=0.9, weight=10.0, noise_sd=0.1, expected_improvement=1.0, t=0.0):
+def posterior(probability=0.9, weight=10.0, noise_sd=0.1, expected_improvement=1.0, t=0.0, **details):
     link = {"source": "1", "target": "2", "probability": probability, "weight": weight, "weight_sd": 0.5}
-    links = [link] if probability else []
+    links = [link | details] if probability else []
     return {"t": t, "noise_sd": noise_sd, "expected_improvement": expected_improvement, "links": links}
 
 
@@ -94,6 +98,10 @@ def posterior(probability=0.9, weight=10.0, noise_sd=0.1, expected_improvement=1
         (posterior(), posterior(0.8), True),
         (posterior(0.49), posterior(0.51), True),
         (posterior(), posterior(weight=11.0), True),
+        (posterior(t=None), posterior(), True),
+        (posterior(observed=False), posterior(observed=True), True),
+        (posterior(circuits=[{"probability": 1.0}]), posterior(circuits=[{"probability": 0.1}]), True),
+        (posterior(circuits=[{"probability": 1.0}]), posterior(circuits=[{"probability": 0.99}]), False),
         (posterior(noise_sd=None), posterior(), True),
         (posterior(), posterior(expected_improvement=0.0), True),
     ],

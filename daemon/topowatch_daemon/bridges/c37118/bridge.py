@@ -13,22 +13,26 @@ import msgspec
 import numpy as np
 
 from topowatch.errors import InputError
+from topowatch.frames import as_frames
 from topowatch_daemon.bridges.c37118.configuration import Configuration
 from topowatch_daemon.bridges.c37118.device_map import DeviceMap
+from topowatch_daemon.bridges.c37118.metrics import Counts
 from topowatch_daemon.bridges.c37118.sources import Capture, Device
 from topowatch_daemon.bridges.c37118.starter import starter_map
-from topowatch_daemon.bridges.c37118.stream import Block, Stream
+from topowatch_daemon.bridges.c37118.stream import BAD_TIME, LEAP_SECOND, NO_CONFIGURATION, Block, Stream
 from topowatch_daemon.bridges.c37118.wide_csv import WideCsv
 from topowatch_daemon.logs import start_logging
 from topowatch_daemon.mqtt.broker import ADVICE, Broker
-from topowatch_daemon.mqtt.control import visit
+from topowatch_daemon.mqtt.control import check_broker
 from topowatch_daemon.mqtt.publisher import Publisher
 from topowatch_daemon.recording.capture import check_output, until_stopped
 
+_ID_KEYS = ("nodes", "branches", "devices")
 _MAP_WAIT_S = 10.0
 _LONGEST_PAUSE_S = 1.0  # in playing a file, unless its frames are further apart
 _REPORT_S = 60.0
 _DRAIN_S = 5.0
+_STREAM_LOSSES = {"no_configuration": NO_CONFIGURATION, "bad_time": BAD_TIME, "leap_second": LEAP_SECOND}
 _AHEAD = 200  # frames of a file that may wait for the broker
 
 log = logging.getLogger(__name__)
@@ -40,9 +44,22 @@ class Bridge:
         self._configuration: Configuration | None = None
         self._map: DeviceMap | None = None
         self._frames = 0  # that have reached the sink
-        self._losses: Counter[str] = Counter()  # besides the stream's
+        self._received, self._last_frame = 0, 0.0
+        self._flagged: Counter[str] = Counter()  # by station
+        self._left_out: Counter[str] = Counter()  # of a file, by cause
+        self._publisher: Publisher | None = None
         self._told: dict[str, tuple[int, float]] = {}
         start_logging()
+
+    def counts(self) -> Counts:
+        problems, publisher = self._stream.problems, self._publisher
+        lost = {reason: problems[sentence] for reason, sentence in _STREAM_LOSSES.items()}
+        published, queued, connected = 0, 0, False
+        if publisher is not None:
+            lost |= {"overflow": publisher.dropped, "refused": sum(list(publisher.refused.values()))}
+            published, queued, connected = publisher.published, len(publisher), publisher.connected
+        flagged, skipped = dict(self._flagged), self._stream.skipped_bytes
+        return Counts(self._received, published, lost, flagged, skipped, queued, self._last_frame, connected)
 
     def print_map(self) -> None:
         async def first() -> None:
@@ -72,7 +89,7 @@ class Bridge:
                 sink.write(block)
                 self._frames += len(block.t)
             elif self._map:
-                sink.observe(block.t, *self._map.apply(block))
+                sink.take(as_frames(sink.options, block.t, *self._map.apply(block)))
                 sink.flush()
 
         try:
@@ -81,8 +98,7 @@ class Bridge:
         except OSError as error:
             raise InputError(f"cannot write {output}: {error.strerror}; choose another place") from None
         if not isinstance(sink, WideCsv):
-            self._frames = sink.frames
-            self._losses.update({f"frames were left out: {why}": n for why, n in sink.problems.items()})
+            self._frames, self._left_out = sink.frames, sink.problems
         self._finish(f"written to {output}")
 
     def to_broker(self, broker: Broker, channels: Path, speed: float) -> None:
@@ -91,16 +107,16 @@ class Bridge:
         self._finish(f"published at {broker}")
 
     async def _publish(self, broker: Broker, channels: DeviceMap, speed: float) -> None:
-        publisher, from_file = Publisher(broker), isinstance(self._source, Capture)
+        publisher = self._publisher = Publisher(broker)
+        from_file = isinstance(self._source, Capture)
         due, newest = 0.0, -np.inf
         if from_file:  # a device's bridge is a service, and waits for its broker
-            async with visit(broker, ()):
-                pass
+            await check_broker(broker)
 
         async def publish(block: Block) -> None:
             nonlocal due, newest
-            fields, nodes, branches = channels.apply(block)
-            header = {"nodes": nodes, "branches": branches} if any(branches) else {"nodes": nodes}
+            fields, *ids = channels.apply(block)
+            header = {key: names for key, names in zip(_ID_KEYS, ids, strict=True) if any(names)}
             for frame, t in enumerate(block.t.tolist()):
                 if from_file:
                     pause = np.clip(t - newest, 0, max(_LONGEST_PAUSE_S, block.configuration.period_s))
@@ -112,8 +128,6 @@ class Bridge:
                 rows = {name: cells[frame].tolist() for name, cells in fields.items()}
                 if not all(np.isnan(cells[frame]).all() for cells in fields.values()):
                     publisher.add(msgspec.json.encode({"t": t, **header, **rows}))
-                    self._frames += 1
-            self._losses["frames were dropped while the broker was away"] = publisher.dropped
 
         sending = asyncio.create_task(publisher.run())
         try:
@@ -126,7 +140,12 @@ class Bridge:
         finally:
             sending.cancel()
             await asyncio.wait([sending])
-        self._frames -= publisher.dropped
+        self._frames = publisher.published
+        if refused := publisher.refused:
+            raise InputError(
+                f"the broker at {broker} took {self._frames:,} frames and refused {refused.total():,} "
+                f"({', '.join(refused)}); check that this user may write to {broker.topics.of('frames')}"
+            )
         if publisher:
             raise InputError(f"{len(publisher):,} frames never reached the broker at {broker}; {ADVICE}")
 
@@ -157,15 +176,25 @@ class Bridge:
                 log.info("%s is stream %d (stations: %d, phasors: %d)", self._source, *counts)
         self._configuration = configuration
         flagged = np.count_nonzero(block.values[:, list(configuration.statuses.values())], axis=0)
-        for station, count in zip(configuration.statuses, flagged.tolist(), strict=True):
-            if count:
-                cause = "their status word says invalid, test mode or unsynchronised"
-                self._losses[f"frames of {station!r} are left empty, since {cause}"] += count
+        self._flagged.update(dict(zip(configuration.statuses, flagged.tolist(), strict=True)))
+        self._received, self._last_frame = self._received + len(block.t), time.time()
         return block
 
+    def _problems(self) -> Counter[str]:
+        """How many frames or bytes each sentence is true of."""
+        cause = "their status word or time quality says invalid, test mode or unsynchronised"
+        found = {
+            f"frames of {name!r} are left empty, since {cause}": n for name, n in self._flagged.items() if n
+        }
+        found |= {f"frames were left out: {why}": count for why, count in self._left_out.items()}
+        if (publisher := self._publisher) is not None:
+            found["frames were dropped while the broker was away"] = publisher.dropped
+            found |= {f"frames were refused by the broker ({why})": n for why, n in publisher.refused.items()}
+        return self._stream.problems + Counter(found)
+
     def _report(self, every_s: float = 0.0) -> None:
-        damaged = {"bytes were skipped, since they fail the checksum": self._stream.splitter.skipped}
-        for problem, count in (self._stream.problems + self._losses + Counter(damaged)).items():
+        damaged = {"bytes were skipped, since they fail the checksum": self._stream.skipped_bytes}
+        for problem, count in (self._problems() + Counter(damaged)).items():
             told, when = self._told.get(problem, (0, -np.inf))
             if count > told and time.monotonic() - when >= every_s:
                 log.warning("%s: %s %s", self._source, f"{count:,}", problem)
@@ -186,7 +215,7 @@ class Bridge:
         stream = self._stream
         if stream.other_ids and self._configuration is None:
             cause = f"it is stream {min(stream.other_ids)}; give --id-code {min(stream.other_ids)}"
-        elif problems := stream.problems + self._losses:
+        elif problems := self._problems():
             cause = "; ".join(f"{count:,} {problem}" for problem, count in problems.items())
         elif self._configuration:
             cause = "every channel in the map is empty; look at them with --output and no map"

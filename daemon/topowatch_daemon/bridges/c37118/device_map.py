@@ -3,12 +3,11 @@
 import logging
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from topowatch.errors import InputError
-from topowatch.formats.recordings.channels import read_channel_map
+from topowatch.formats.recordings.channels import Mapped, read_channel_map
 from topowatch_daemon.bridges.c37118.configuration import Configuration
 from topowatch_daemon.bridges.c37118.stream import Block
 
@@ -45,10 +44,10 @@ class DeviceMap:
             raise InputError(problem)
         log.warning(problem)
 
-    def apply(self, block: Block) -> tuple[dict[str, Any], list[str], list[str | None]]:
+    def apply(self, block: Block) -> Mapped:
         cells = dict(zip(block.configuration.columns, block.values.T, strict=True))
-        fields, nodes, branches, _ = self._channels.apply(cells, self._source)
+        fields, nodes, branches, devices = self._channels.apply(cells, self._source)
         # Another device's nodes are left out, so that this one's clock is not taken for theirs.
         heard = np.flatnonzero(~np.isnan(list(fields.values())).all(axis=(0, 1))).tolist()
         fields = {name: values[:, heard] for name, values in fields.items()}
-        return fields, [nodes[k] for k in heard], [branches[k] for k in heard]
+        return fields, [nodes[k] for k in heard], [branches[k] for k in heard], [devices[k] for k in heard]

@@ -5,7 +5,7 @@ import struct
 from binascii import crc_hqx
 
 DATA, CFG_2, CFG_3 = 0, 3, 5  # kinds of frame
-STOP, START, SEND_CFG_2 = 1, 2, 5  # commands
+STOP, START, SEND_CFG_2, SEND_CFG_3 = 1, 2, 5, 6  # commands
 HEADER = 14  # bytes: SYNC, FRAMESIZE, IDCODE, SOC and FRACSEC
 _SMALLEST = HEADER + 2
 _SYNC = re.compile(rb"\xaa[\x01\x02\x11\x12\x21\x22\x31\x32\x41\x42\x51\x52]")  # six kinds, two versions
@@ -20,8 +20,10 @@ def id_of(frame: bytes) -> int:
 
 
 def command(id_code: int, order: int, now: float) -> bytes:
-    # Version 1, which devices of both editions of the standard accept.
-    frame = struct.pack(">HHHIIH", 0xAA41, HEADER + 4, id_code, int(now), 0, order)
+    # Version 1 wherever it has the command, since devices of both editions of the standard accept it.
+    frame = struct.pack(
+        ">HHHIIH", 0xAA42 if order == SEND_CFG_3 else 0xAA41, HEADER + 4, id_code, int(now), 0, order
+    )
     return frame + crc_hqx(frame, 0xFFFF).to_bytes(2)
 
 

@@ -22,11 +22,15 @@ def bridge() -> None:
     "--listen", is_flag=True, help="SOURCE is a local UDP address that the device sends to unasked."
 )
 @click.option(
+    "--data", metavar="udp://[ADDRESS]:PORT", help="Where the data comes, if SOURCE takes only the commands."
+)
+@click.option(
     "--channels", type=READABLE, metavar="MAP", help="A CSV that says which node and field each channel is."
 )
 @click.option("--print-map", is_flag=True, help="Print a starter channel map, and stop.")
 @flags.connection(required=False)
 @click.option("--output", type=WRITABLE, help="Write a wide CSV of every channel, or with a map a recording.")
+@click.option("--metrics", metavar="HOST:PORT", help="Serve Prometheus metrics here.")
 @flags.overwrite
 @flags.seconds
 @flags.speed
@@ -34,6 +38,8 @@ def c37118(
     source: str,
     id_code: int | None,
     listen: bool,
+    data: str | None,
+    metrics: str | None,
     channels: Path | None,
     print_map: bool,
     output: Path | None,
@@ -58,10 +64,17 @@ def c37118(
     from topowatch_daemon.bridges.c37118.sources import parse_source
     from topowatch_daemon.mqtt.broker import Broker
 
-    link = bridge.Bridge(parse_source(source, listen), id_code, seconds)
+    reader = bridge.Bridge(parse_source(source, listen, data), id_code, seconds)
+    if metrics:
+        from topowatch_daemon.bridges.c37118.metrics import serve_metrics
+        from topowatch_daemon.web.server import listen as bind
+
+        with bind(metrics) as trial:  # for its checks, and for its default of loopback
+            host, port = trial.getsockname()[:2]
+        serve_metrics(host, port, reader.counts)
     if print_map:
-        link.print_map()
+        reader.print_map()
     elif output:
-        link.to_file(output, overwrite, channels)
+        reader.to_file(output, overwrite, channels)
     elif channels:
-        link.to_broker(Broker.parse(**connection), channels, speed)
+        reader.to_broker(Broker.parse(**connection), channels, speed)

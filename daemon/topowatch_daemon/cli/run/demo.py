@@ -6,19 +6,15 @@ import math
 import socket
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-import amqtt.broker
-from amqtt.contexts import BrokerConfig, ListenerConfig, ListenerType
 from rich.console import Console
 
 from topowatch import Tracker
 from topowatch_daemon.cli.signals import run_and_exit
-from topowatch_daemon.mqtt.broker import Broker
-from topowatch_daemon.mqtt.topics import Topics
+from topowatch_daemon.mqtt.demo_broker import demo_broker
 from topowatch_daemon.service.daemon import Service
 from topowatch_daemon.web import server as web
 from topowatch_sim import presets
@@ -99,7 +95,7 @@ def run(name: str, seconds: float, seed: int, listener: socket.socket) -> None:
     tracker = Tracker(stale_after=seconds + _CATCH_UP_S, seed=seed, **asking, **known)
 
     async def demo(stop: asyncio.Event) -> None:
-        async with _embedded_broker() as broker:
+        async with demo_broker() as broker:
             for text in (
                 *opening,
                 f"Watch it live at {web.url(listener)}/",
@@ -163,22 +159,3 @@ async def _act(show: Callable[[], bool], play: Callable[[], None], stop: asyncio
             if time.monotonic() >= (end if settled else deadline):
                 return await playing
         await asyncio.sleep(_REFRESH_S)
-
-
-@asynccontextmanager
-async def _embedded_broker() -> AsyncIterator[Broker]:
-    """It holds no state, and its connections end with the process."""
-    broker = amqtt.broker.Broker(
-        BrokerConfig(
-            listeners={"default": ListenerConfig(type=ListenerType.EXTERNAL)},
-            plugins={"amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}},
-        )
-    )
-    await broker.start()
-
-    async def connected(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        await broker.stream_connected(reader, writer, "default")
-
-    # Our own listener, since amqtt does not tell which free port it was given.
-    async with await asyncio.start_server(connected, web.LOOPBACK, 0) as server:
-        yield Broker(web.LOOPBACK, server.sockets[0].getsockname()[1], Topics("demo"), mqtt_5=False)

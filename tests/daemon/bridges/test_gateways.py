@@ -7,7 +7,7 @@ from paho.mqtt.publish import multiple
 
 from topowatch import InputError, Tracker
 from topowatch.formats.recordings.channels import read_channel_map
-from topowatch_daemon.bridges.gateways import ForeignFeeds
+from topowatch_daemon.bridges.gateways import Gateways
 
 T = 1_714_564_800
 
@@ -16,7 +16,7 @@ T = 1_714_564_800
 def feeds(tmp_path):
     def make(*rows, header="column,node,field"):
         (tmp_path / "map.csv").write_text("\n".join([header, *rows]))
-        return ForeignFeeds(["villas/+"], ["telegraf/#"], read_channel_map(tmp_path / "map.csv", None))
+        return Gateways(["villas/+"], ["telegraf/#"], read_channel_map(tmp_path / "map.csv", None))
 
     return make
 
@@ -32,7 +32,7 @@ def metric(timestamp=T * 1000, tags=None, **fields):
 def readings(feed, topic, body):
     return [
         (t, node, name, pytest.approx(value))
-        for t, fields, nodes, _ in feed.decode(topic, json.dumps(body).encode())
+        for t, fields, nodes, *_ in feed.decode(topic, json.dumps(body).encode())
         for name, values in fields.items()
         for node, value in zip(nodes, values, strict=True)
         if not np.isnan(value)
@@ -59,6 +59,14 @@ def test_each_device_reports_only_its_own_nodes(feeds):
     tracker = Tracker("sine")
     tracker.observe(*observation)
     assert (observation[2], tracker.frames) == (["2"], 1)
+
+
+def test_an_rtu_gives_its_device_and_its_breakers(feeds):
+    feed = feeds(
+        "mw,8,p_pu,7,rtu", "open,8,closed,7,rtu,-1,1", header="column,node,field,branch,device,scale,offset"
+    )
+    ((_, fields, *ids),) = feed.decode("telegraf/x", json.dumps(metric(mw=0.5, open=True)).encode())
+    assert (fields, ids) == ({"p_pu": [0.5], "closed": [0]}, [["8"], ["7"], ["rtu"]])
 
 
 def test_a_column_that_two_devices_give_is_refused_from_both(feeds):
@@ -136,7 +144,7 @@ def test_a_bad_message_is_refused_with_its_cause(feeds, topic, payload, cause):
 @pytest.mark.parametrize(("topic", "cause"), [("a/#/b", "topic filter"), ("a/+", "--channels")])
 def test_bad_options(topic, cause):
     with pytest.raises(InputError, match=cause):
-        ForeignFeeds([topic], [], None)
+        Gateways([topic], [], None)
 
 
 def test_serve_reads_both_formats(serve, mosquitto, eventually, tmp_path):

@@ -10,11 +10,10 @@ from click.testing import CliRunner
 from topowatch import infer
 from topowatch.formats.recordings.reader import open_recordings
 from topowatch.frames import Frames, as_frames
-from topowatch.options import Options
+from topowatch.parsing import parse_options
 from topowatch_daemon.cli.main import main
 from topowatch_daemon.mqtt import control
-from topowatch_daemon.recording import block_cache as reel
-from topowatch_daemon.recording import replay
+from topowatch_daemon.recording import block_cache, replay
 from topowatch_sim.ac import Open, simulate
 from topowatch_sim.recording import write_long_csv
 
@@ -79,11 +78,11 @@ def test_a_recorded_feed_replays_to_the_same_changes(
     recording.send_signal(signal.SIGINT)
     assert "Wrote 260 frames" in recording.communicate(timeout=30)[1] and recording.returncode == 0
 
-    kept = open_recordings([tmp_path / "feed.csv.gz"], Options.parse("ultimatum"))[""].select(slice(None))
+    kept = open_recordings([tmp_path / "feed.csv.gz"], parse_options("ultimatum"))[""].select(slice(None))
     assert np.isfinite(kept.values[2, :, 1::3]).any()  # these came only in replies
     assert changes(infer(tmp_path / "feed.csv.gz", model="ultimatum").to_dict()) == wanted
     run(f"record --state-dir {tmp_path}/state --output {tmp_path}/journal.csv")
-    journal = open_recordings([tmp_path / "journal.csv"], Options.parse("ultimatum"))[""].select(slice(None))
+    journal = open_recordings([tmp_path / "journal.csv"], parse_options("ultimatum"))[""].select(slice(None))
     np.testing.assert_equal(journal.values, kept.values)
     monkeypatch.setattr(replay, "_LINGER_S", 0)  # a feed with every response is asked nothing
     assert play(tmp_path / "feed.csv.gz", "--name again").exit_code == 0
@@ -95,7 +94,7 @@ def test_a_grid_replays_with_dark_buses_that_answer(serve, mosquitto, eventually
     grid = simulate("ieee39", seed=1, frames=80, events=[Open(50, "3")])
     with (tmp_path / "grid.csv").open("w") as file:
         write_long_csv(grid, file)
-    monkeypatch.setattr(reel, "_AHEAD_READINGS", 39 * 7)
+    monkeypatch.setattr(block_cache, "_AHEAD_READINGS", 39 * 7)
     daemon.wait_ready()
     metered, line = "5,8,16,21,26,39", f"replay {tmp_path}/grid.csv --model ac --broker {mosquitto.url}"
     played = run(f"{line} --speed 0 --metered {metered}")
@@ -105,14 +104,14 @@ def test_a_grid_replays_with_dark_buses_that_answer(serve, mosquitto, eventually
     assert asked and set(asked).isdisjoint(metered.split(","))
 
 
-def test_a_reel_holds_a_block_and_gives_any_frame(monkeypatch):
-    monkeypatch.setattr(reel, "_AHEAD_READINGS", 6)
-    options = Options.parse("matrix-game", payoffs="1,0;0,1", actions="7,5")
+def test_the_cache_holds_a_block_and_gives_any_frame(monkeypatch):
+    monkeypatch.setattr(block_cache, "_AHEAD_READINGS", 6)
+    options = parse_options("matrix-game", payoffs="1,0;0,1", actions="7,5")
     actions = np.random.default_rng(0).choice([7, 5, np.nan], (50, 3))
     recording = as_frames(options, None, {"action": actions})
     loaded, select = [], Frames.select
     monkeypatch.setattr(Frames, "select", lambda *given: loaded.append(select(*given)) or loaded[-1])
-    action = reel.Reel(recording, options).fields["action"]
+    action = block_cache.BlockCache(recording, options).fields["action"]
     for frame in range(50):
         np.testing.assert_equal(action[frame, np.ones(3, bool)], actions[frame])
         cells = np.arange(max(frame - 3, 0), frame)[:, None], np.array([2, 0])
