@@ -2,7 +2,9 @@
 FROM python:3.11-slim-bookworm AS build
 COPY . /source
 RUN python -m venv /opt/topowatch \
-    && /opt/topowatch/bin/pip install --no-cache-dir --constraint /source/constraints.txt /source
+    && /opt/topowatch/bin/pip install --no-cache-dir --constraint /source/constraints.txt \
+        --requirement /source/deploy/requirements.txt \
+    && /opt/topowatch/bin/pip install --no-cache-dir --no-deps /source
 
 FROM python:3.11-slim-bookworm
 RUN groupadd --gid 9470 topowatch \

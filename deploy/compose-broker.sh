@@ -11,6 +11,8 @@ touch passwords
 add_user topowatch "$DAEMON_PASSWORD"
 add_user gateway "$GATEWAY_PASSWORD"
 add_user operator "$OPERATOR_PASSWORD"
+[ -z "${GATEWAY2_PASSWORD:-}" ] || add_user gateway2 "$GATEWAY2_PASSWORD"
+[ -z "${RECORDER_PASSWORD:-}" ] || add_user recorder "$RECORDER_PASSWORD"
 
 cp "$1/acl" .
 sed -e 's/^listener .*/listener 1883/' -e '/^certfile /d' -e '/^keyfile /d' "$1/secure.conf" > mosquitto.conf

@@ -20,6 +20,9 @@ services:
       DAEMON_PASSWORD: ${DAEMON_PASSWORD:?set it in deploy/.env}
       GATEWAY_PASSWORD: ${GATEWAY_PASSWORD:?set it in deploy/.env}
       OPERATOR_PASSWORD: ${OPERATOR_PASSWORD:?set it in deploy/.env}
+      # These users exist only if they are given a password.
+      GATEWAY2_PASSWORD:
+      RECORDER_PASSWORD:
     volumes:
       - ./compose-broker.sh:/deploy/compose-broker.sh:ro
       - ./mosquitto:/deploy/mosquitto:ro

@@ -2,7 +2,7 @@ groups:
   - name: topowatch
     rules:
       - alert: TopowatchTopologyChanged
-        expr: topowatch_changes > 0
+        expr: topowatch_changes > 0 unless topowatch_changes <= topowatch_planned_changes
         labels:
           severity: critical
         annotations:
@@ -12,7 +12,10 @@ groups:
             Once a change is understood and is to stay, run topowatch acknowledge with its id.
 
       - alert: TopowatchNewChange
-        expr: increase(topowatch_events_total{type="change"}[2m]) > 0
+        expr: >-
+          increase(topowatch_events_total{type="change"}[2m]) > 0
+          unless ignoring (type) increase(topowatch_events_total{type="change"}[2m])
+          <= ignoring (type) increase(topowatch_planned_change_events_total[2m]) + 0.5
         labels:
           severity: warning
         annotations:
@@ -20,6 +23,88 @@ groups:
           action: >-
             Read the events on the live page. This tells of a further change while others are open, and of one
             that cleared at once, such as a line that tripped and reclosed.
+
+      - alert: TopowatchStatusDisputed
+        expr: topowatch_disputed_statuses > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "The measurements contradict a breaker's reported status. Statuses: {{ $value }}."
+          action: >-
+            The live page names the circuit and shows the readings. Do not switch on the strength of that
+            status until the breaker has been checked by other means.
+
+      - alert: TopowatchDeviceForged
+        expr: topowatch_suspect_devices{reason="forged"} > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "The readings of a whole device cannot be true. Devices: {{ $value }}."
+          action: >-
+            The live page names the device. Distrust its readings and its breaker status in every other system
+            too, and have it examined.
+
+      - alert: TopowatchBusesDead
+        expr: topowatch_de_energised_buses > 0 unless topowatch_changes <= topowatch_planned_changes
+        labels:
+          severity: critical
+        annotations:
+          summary: "Some buses have no voltage. Buses: {{ $value }}."
+          action: >-
+            The live page shows the dead buses and the load that is lost. Before reclosing, read the angle and
+            voltage across each open circuit there.
+
+      - alert: TopowatchOutageOverrun
+        expr: topowatch_overrun_outages > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "A circuit is still open after the end of its planned outage. Circuits: {{ $value }}."
+          action: >-
+            Ask the crew. If the work goes on, move the end in the file of planned outages, which the daemon
+            reads again by itself.
+
+      - alert: TopowatchCircuitOverloaded
+        expr: topowatch_overloaded_circuits > 0
+        for: 30s
+        labels:
+          severity: critical
+        annotations:
+          summary: "Some circuits carry more than their rating. Circuits: {{ $value }}."
+          action: >-
+            The live page and /api/state give each circuit's loading. Take /api/case.m into your contingency
+            analysis before you switch or redispatch.
+
+      - alert: TopowatchPlanUnreadable
+        expr: topowatch_plan_unreadable == 1
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The file of planned outages cannot be used, so its last good form still applies."
+          action: >-
+            The daemon's log names the line. Correct it and save the file.
+
+      - alert: TopowatchFeedGap
+        expr: increase(topowatch_events_total{type="gap"}[5m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "The feed had a hole, in which a change may have come and gone unseen."
+          action: >-
+            The gap event gives its times. If the daemon was down then, raise max_queued_messages on the
+            broker. Otherwise check the bridge and its link.
+
+      - alert: TopowatchEventsUndelivered
+        expr: topowatch_unpublished_events > 0 and topowatch_broker_connected == 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "The broker does not take the daemon's events. Events waiting: {{ $value }}."
+          action: >-
+            The daemon's log has the broker's reason. Let the daemon's user write to the events topic, and the
+            events go out by themselves. Meanwhile read them on the live page.
 
       - alert: TopowatchFeedStale
         # The feed has stopped, or has not begun within five minutes.
@@ -30,7 +115,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "No readings are coming in, so a change would go unseen."
+          summary: "No readings are coming in, or the estimate is far behind them, so a change would go unseen."
           action: >-
             Do not rely on the estimate. Check the sensors, the bridge and their links to the broker. If
             messages do arrive, the daemon's log says why they are rejected.
@@ -56,6 +141,17 @@ groups:
           action: >-
             The live page names each channel and the reason. Have the device, its clock and its wiring
             checked, and confirm any change near it by other means.
+
+      - alert: TopowatchDeviceFailing
+        expr: topowatch_suspect_devices{reason!="forged"} > 0
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Some devices are in doubt ({{ $labels.reason }}). Devices: {{ $value }}."
+          action: >-
+            The live page names each device. Have its clock or its link checked. Near it, a change may go
+            unseen.
 
       - alert: TopowatchFallingBehind
         expr: topowatch_backlog_frames > 100

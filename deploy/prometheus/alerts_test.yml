@@ -168,3 +168,95 @@ tests:
         expr: *firing
         exp_samples:
           - {labels: '{alertname="TopowatchDown"}', value: 1}
+
+  - name: a planned outage raises nothing, though it leaves a bus dead, until it overruns
+    interval: 30s
+    input_series:
+      - {series: 'up{job="topowatch"}', values: 1x20}
+      - {series: 'topowatch_changes', values: 0 0 1x18}
+      - {series: 'topowatch_planned_changes', values: 0 0 1x7 0x10}
+      - {series: 'topowatch_events_total{type="change"}', values: 0 0 1x18}
+      - {series: 'topowatch_planned_change_events_total', values: 0 0 1x18}
+      - {series: 'topowatch_de_energised_buses', values: 0 0 1x18}
+      - {series: 'topowatch_overrun_outages', values: 0x9 1x10}
+    promql_expr_test:
+      - eval_time: 90s
+        expr: *firing
+        exp_samples: []
+      - eval_time: 6m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="TopowatchBusesDead"}', value: 1}
+          - {labels: '{alertname="TopowatchOutageOverrun"}', value: 1}
+          - {labels: '{alertname="TopowatchTopologyChanged"}', value: 1}
+
+  - name: a trip during a planned outage is told
+    interval: 30s
+    input_series:
+      - {series: 'up{job="topowatch"}', values: 1x20}
+      - {series: 'topowatch_changes', values: 1 1 2x18}
+      - {series: 'topowatch_planned_changes', values: 1x20}
+      - {series: 'topowatch_events_total{type="change"}', values: 1 1 2x18}
+      - {series: 'topowatch_planned_change_events_total', values: 1x20}
+    promql_expr_test:
+      - eval_time: 30s
+        expr: *firing
+        exp_samples: []
+      - eval_time: 1m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="TopowatchNewChange"}', value: 1}
+          - {labels: '{alertname="TopowatchTopologyChanged"}', value: 1}
+
+  - name: a disputed status and a forged device fire at once, and a silent device after a minute
+    interval: 30s
+    input_series:
+      - {series: 'up{job="topowatch"}', values: 1x20}
+      - {series: 'topowatch_disputed_statuses', values: 0 0 1x18}
+      - {series: 'topowatch_suspect_devices{reason="forged"}', values: 0 0 1x18}
+      - {series: 'topowatch_suspect_devices{reason="silent"}', values: 0 0 1x18}
+    promql_expr_test:
+      - eval_time: 1m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="TopowatchDeviceForged"}', value: 1}
+          - {labels: '{alertname="TopowatchStatusDisputed"}', value: 1}
+      - eval_time: 2m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="TopowatchDeviceFailing"}', value: 1}
+          - {labels: '{alertname="TopowatchDeviceForged"}', value: 1}
+          - {labels: '{alertname="TopowatchStatusDisputed"}', value: 1}
+
+  - name: an overload fires unless it passes at once
+    interval: 30s
+    input_series:
+      - {series: 'up{job="topowatch"}', values: 1x20}
+      - {series: 'topowatch_overloaded_circuits', values: 0 1 0 0 2x16}
+    promql_expr_test:
+      - eval_time: 1m
+        expr: *firing
+        exp_samples: []
+      - eval_time: 3m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="TopowatchCircuitOverloaded"}', value: 1}
+
+  - name: a hole in the feed, refused events and an unusable plan are told
+    interval: 30s
+    input_series:
+      - {series: 'up{job="topowatch"}', values: 1x20}
+      - {series: 'topowatch_events_total{type="gap"}', values: 0 0 1x18}
+      - {series: 'topowatch_unpublished_events', values: 0 0 2x18}
+      - {series: 'topowatch_broker_connected', values: 1x20}
+      - {series: 'topowatch_plan_unreadable', values: 0 0 1x18}
+    promql_expr_test:
+      - eval_time: 1m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="TopowatchFeedGap"}', value: 1}
+      - eval_time: 9m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="TopowatchEventsUndelivered"}', value: 1}
+          - {labels: '{alertname="TopowatchPlanUnreadable"}', value: 1}

@@ -7,11 +7,15 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
+
+from topowatch_sim.ac import simulate
+from topowatch_sim.feed import Feed
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 RULES = (DEPLOY / "prometheus" / "alerts.yml").read_text()
@@ -116,6 +120,22 @@ def test_the_example_configuration_runs_on_the_compose_broker(
     eventually(lambda: daemon.get("/api/posterior?node=10")[0] == 200)
     assert [link["source"] for link in daemon.json("/api/posterior?node=10")["links"]] == ["9"]
     assert topowatch("acknowledge", "--broker", compose_broker, "--all").returncode == 2
+
+
+@pytest.mark.slow
+def test_serve_runs_on_the_packages_of_the_image_alone(serve, connect, eventually, tmp_path, monkeypatch):
+    listed = re.findall(r"^\w[\w-]*", (DEPLOY / "requirements.txt").read_text(), re.MULTILINE)
+    absent = ["comtrade", "matplotlib", "networkx", "pyarrow"]
+    needed = tomllib.loads((DEPLOY.parent / "pyproject.toml").read_text())["project"]["dependencies"]
+    assert {re.match(r"[\w-]+", one)[0] for one in needed} == {*listed, *absent}
+    (tmp_path / "sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({absent}))\n")
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), *sys.path]))
+    (tmp_path / "map.csv").write_text("column,node,field\nv,1,v_mag_pu\n")
+    (tmp_path / "planned.csv").write_text("branch,from,to\n3,2024-05-01T08:00Z,\n")
+    files = ["--channels", tmp_path / "map.csv", "--planned", tmp_path / "planned.csv"]
+    daemon = serve("--network", "ieee14", *files, model="ac").wait_ready()
+    Feed(connect(), simulate("ieee14", frames=40, events=[]), rate=500).play()
+    eventually(lambda: daemon.get("/api/state")[0] == daemon.get("/api/case.m")[0] == 200)
 
 
 def test_the_compose_file_publishes_on_loopback_and_has_no_default_password():

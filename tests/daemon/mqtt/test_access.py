@@ -4,6 +4,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from topowatch_sim import networks, scenarios
 from topowatch_sim.feed import Feed
 from topowatch_sim.scoring import wrong_edges
@@ -25,7 +27,7 @@ def test_the_secure_configuration_has_the_same_limits():
 def test_a_sensor_writes_only_its_own_topics_and_only_an_operator_acknowledges(
     mosquitto, serve, connect, program, eventually, monkeypatch
 ):
-    users = ["topowatch", "gateway", "operator", "viewer", "8", "north%2F2"]
+    users = ["topowatch", "gateway", "gateway2", "recorder", "operator", "viewer", "8", "north%2F2"]
     passwords = mosquitto.folder / "passwords"
     passwords.write_text("".join(f"{user}:secret\n" for user in users))
     subprocess.run([program("mosquitto_passwd", "mosquitto"), "-U", passwords], check=True)
@@ -44,21 +46,22 @@ def test_a_sensor_writes_only_its_own_topics_and_only_an_operator_acknowledges(
         client.publish("acknowledge", {"changes": [f"acknowledged by {user}"]})
         for kind in ("events", "topology", "status"):
             client.publish(kind, {"forged": True})
-        if user != "gateway":
-            for node in ("8", "9", "north/2", "operator", "viewer", "topowatch"):
+        if not user.startswith("gateway"):
+            for node in ("8", "9", "north/2", "operator", "viewer", "recorder", "topowatch"):
                 client.publish("obs", reading, node)
             client.publish("reply", {"t": [1], "p_pu": [0.1]}, "9")
-        client.flush()
+        with pytest.raises(PermissionError):
+            client.flush()
     clients["8"].publish("obs", reading | {"t": 2}, "8")
 
     eventually(lambda: clients["viewer"].latest["topology"].get("frames") == 2)
     nodes = {node["id"] for node in clients["viewer"].latest["topology"]["nodes"]}
-    assert nodes == {"framed by gateway", "8", "north/2"}
+    assert nodes == {"framed by gateway", "framed by gateway2", "8", "north/2"}
     assert [user for user in clients if f"acknowledged by {user}" in daemon.log] == ["operator"]
     assert daemon.metric("messages_rejected_total", reason="duplicate") == 0
     assert daemon.metric("messages_rejected_total", reason="unsolicited") == 0
     assert clients["viewer"].events == [] and clients["viewer"].latest["status"]["state"] == "online"
-    assert not clients["8"].latest
+    assert not clients["8"].latest and {"frames", "obs/8"} <= clients["recorder"].latest.keys()
 
 
 def test_two_areas_share_a_broker_and_nothing_else(serve, connect, eventually, state_home):
