@@ -62,13 +62,13 @@ class Channels(Columns):
     def note(self, t: float, places: Places, lag: float, long: float) -> float:
         """These columns have reported. Returns the step from the newest of their earlier times."""
         latest = self.latest[places]
-        step = t - float(np.maximum.reduce(latest))
+        step = t - (latest.item(0) if len(latest) == 1 else float(np.maximum.reduce(latest)))
         if lag > 0:
             self.delay[places] = np.maximum(self.delay[places], lag)
         if long < step < math.inf:
             self.hole_from[places], self.hole_to[places] = latest, t
         if step > 0:
-            self.step[places] = t - latest
+            self.step[places] = step if len(latest) == 1 else t - latest
             self.latest[places] = t
         else:
             self.step[places] = np.where(latest < t, t - latest, self.step[places])

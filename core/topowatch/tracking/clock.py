@@ -75,8 +75,11 @@ class FeedClock:
 
     def learn(self, step: float, framed: bool) -> None:
         """A device has reported this long after, or before, its newest earlier time."""
-        if 0 < abs(step) < math.inf:
-            (self._steps if framed else self._scan_steps).append(abs(step))
+        steps = self._steps if framed else self._scan_steps
+        if len(steps) == _STEPS_KEPT and abs(step - steps[0]) < 1e-4 * step:
+            steps.rotate(-1)  # it would take the place of its like, so nothing changes
+        elif 0 < abs(step) < math.inf:
+            steps.append(abs(step))
             self._learn(framed)
 
     def accept(self, t: float, senders: Set[Device]) -> None:

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from topowatch.arrays import Bools, Floats, Ints
 from topowatch.errors import InputError
-from topowatch.frames import MAX_NODES, Column, misplaced
+from topowatch.frames import MAX_COLUMNS, MAX_NODES, Column, misplaced
 from topowatch.options import Options
 from topowatch.tracking.channels import DELAY_MARGIN, PMU, Channels, ChannelsState
 from topowatch.tracking.clock import JUMP_FRAMES, LATENESS_S, ClockState, FeedClock, off_clock
@@ -29,6 +29,7 @@ REJECTIONS = ("late", "clock", "duplicate", "unsolicited", "unknown_bus")
 _MAX_EARLY_FRAMES, _MAX_EARLY_BULK = 1000, 2_000_000  # a feed with no period by then has no states
 _TRUSTED_DEVICES = 4  # at one bus; any more are on probation
 _NAMED_STRANGERS = 100
+_ALL = np.ones(MAX_COLUMNS, bool)
 
 Rename = Callable[[Column], Column | None]
 
@@ -390,7 +391,8 @@ class Intake:
 
     def _put(self, sample: Sample) -> bool:
         route, values, t = self._router.route(sample, self.clock.tolerance), sample.values, sample.t
-        given = np.logical_or.reduce(values == values, axis=0)
+        whole = values.shape[1] == 1 or not math.isnan(np.add.reduce(values[0]))  # the usual case, and quick
+        given = _ALL[: values.shape[1]] if whole else np.logical_or.reduce(values == values, axis=0)
         if isinstance(route.framed, bool):
             parts = [(sample, route.places, given, route.framed)]
         else:
@@ -400,7 +402,7 @@ class Intake:
             ]
         lag, stored, new = self.clock.newest - t - self.clock.tolerance, False, False
         for part, places, has, framed in parts:
-            if not (count := np.count_nonzero(has)):
+            if not (count := len(has) if whole else np.count_nonzero(has)):
                 continue
             taken, is_new = (
                 self._put_frame(part, route.device) if framed else self._put_scan(part, has, count)
@@ -424,9 +426,9 @@ class Intake:
         return True
 
     def _has_state(self, values: Floats) -> bool:
-        first = values.item(0)
-        rows = [*range(self.window.states), *self.angles * self.by_device]
-        return first == first or not np.isnan(values[rows]).all()
+        if not math.isnan(values.item(0)):
+            return True
+        return not np.isnan(values[[*range(self.window.states), *self.angles * self.by_device]]).all()
 
     def _put_frame(self, sample: Sample, device: int) -> tuple[bool, bool]:
         """Whether anything was stored, and whether at a new time."""
@@ -434,7 +436,7 @@ class Intake:
         frame = window.put(sample.t, window.place(sample.columns), sample.values, self.clock.tolerance)
         if frame is None:
             return False, False
-        t, position = window.t.item(frame), window.position.item(frame)
+        t, position = window.time_of(frame)
         if device < 0 or (position == self._previous[0] and device != self._previous[1]):
             self._together = position
         self._previous = position, device

@@ -45,9 +45,11 @@ class Release:
     def next_frame(self, finished: bool) -> int | None:
         """The next frame to take, if it is due. With `finished`, no more readings are expected."""
         window, state = self._intake.window, self.state
-        if not len(window) or window.position.item(-1) <= state.position:
-            return None
-        if not self._is_due(frame := self.first_waiting, len(window) - frame - 1, finished):
+        frame = size = len(window)
+        while frame and size - frame <= _OPEN_FRAMES and window.time_of(frame - 1)[1] > state.position:
+            frame -= 1  # seldom more wait, and this is quicker than a search
+        frame = self.first_waiting if size - frame > _OPEN_FRAMES else frame
+        if frame == size or not self._is_due(frame, size - frame - 1, finished):
             return None
         state.position = window.position.item(frame)
         state.count += 1
@@ -99,8 +101,9 @@ class Release:
         if finished or (newer >= patience and intake.has_moved_on(frame, frame + patience)):
             return True
         # Otherwise it must follow on from the last frame, and have every column that the last ones had.
-        before, period = slice(max(0, frame - _USUAL), frame), intake.clock.period
-        if frame < _OPEN_FRAMES or period is None or window.reported[frame] < window.reported[frame - 1]:
+        reported, period = window.reported, intake.clock.period
+        if frame < _OPEN_FRAMES or period is None or reported.item(frame) < reported.item(frame - 1):
             return False
+        before = slice(max(0, frame - _USUAL), frame)
         follows = window.position[frame] - window.position[frame - 1] < 1.5 * period
         return bool(follows and (window.reports[:, frame] >= window.reports[:, before].max(axis=1)).all())

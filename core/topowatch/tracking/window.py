@@ -95,6 +95,10 @@ class Window(Columns):
         """A time less its position, in the present series."""
         return self._origin[0] - self._origin[1]
 
+    def time_of(self, frame: int) -> tuple[float, float]:
+        """A frame's time and position."""
+        return self._times.item(0, frame), self._times.item(1, frame)
+
     def position_of(self, t: Any) -> Any:
         if math.isnan(self._origin[0]):
             first = float(np.min(t))
@@ -143,16 +147,18 @@ class Window(Columns):
     def put(self, t: float, places: Places, values: Floats, tolerance: float) -> int | None:
         """Store (fields, columns) values, of which the first stands. Their frame; None if all are repeats."""
         frame, new = self._frame_for(t, places, values, tolerance)
+        reports: Any = 1
         if new:
             self._insert(frame, t)
-        else:
+        elif np.count_nonzero(self._reports[places, frame]) or np.count_nonzero(self._requested[places, frame]):
             held = self._values[:, places, frame]
             vacant, given = held != held, values == values
             if not np.count_nonzero(vacant & given) and given.any():
                 return None
             values = np.where(vacant, values, held)
+            reports += self._reports[places, frame]
         self._values[:, places, frame] = values
-        self._reports[places, frame] += 1
+        self._reports[places, frame] = reports
         self._times[3, frame] += values.shape[1]
         return frame
 
