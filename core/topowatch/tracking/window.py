@@ -150,7 +150,9 @@ class Window(Columns):
         reports: Any = 1
         if new:
             self._insert(frame, t)
-        elif np.count_nonzero(self._reports[places, frame]) or np.count_nonzero(self._requested[places, frame]):
+        elif np.count_nonzero(self._reports[places, frame]) or np.count_nonzero(
+            self._requested[places, frame]
+        ):
             held = self._values[:, places, frame]
             vacant, given = held != held, values == values
             if not np.count_nonzero(vacant & given) and given.any():
