@@ -3,6 +3,7 @@ import os
 import sys
 
 import networkx as nx
+import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -55,6 +56,8 @@ def test_the_extension_chooses_the_format(cli, tmp_path):
         ("--output out.json --plot absent/graph.png", "cannot write"),
         ("--output out.json --plot graph.doc", "end it in .png"),
         ("--output out.xlsx", "cannot write .xlsx"),
+        ("--output out.txt", "cannot write .txt"),
+        ("--output now.m", "give --model ac and --network"),
         ("--output out.graphml --by run", "several graphs"),
         ("--output out.json --from 1000", "no frame"),
         ("--model ac --scheduler inproc://unused", "does not fit"),
@@ -74,6 +77,16 @@ def test_progress_goes_to_standard_error_for_a_large_file_only(cli, monkeypatch)
     result = cli(f"{INFER} --window 40 --json")
     assert result.stderr.splitlines() == ["Reading: 100%", "Inferring: 40%", "Inferring: 80%"]
     assert json.loads(result.stdout)["frames"] == 80
+
+
+def test_compiling_is_announced_once(capsys):
+    first, second = (numba.njit(lambda: 1) for _ in range(2))
+    with meter.meter([], compiling=True):
+        first(), second()
+    assert capsys.readouterr().err == "Compiling for this machine, which is needed only once.\n"
+    with meter.meter([], compiling=True):
+        first()
+    assert capsys.readouterr().err == ""
 
 
 def test_a_cluster_gives_the_same_answer(cli):
