@@ -10,10 +10,13 @@ import scipy
 from topowatch.arrays import Floats
 from topowatch.options import Options
 from topowatch.pairwise.kernels import kernel_for
+from topowatch.pairwise.sine.phases import PhaseModel
 from topowatch.tracking.estimator import Readings
 
 _SPARE_FRAMES = 6  # beyond one for each coefficient, to tell the noise by
 _SHORTEST = 16  # frames
+_SHORTEST_PHASES = 100  # frames
+_SEEN_Z = 5.0
 _NODES = np.linspace(-5, 5, 101)
 
 
@@ -57,23 +60,42 @@ def measure(
 ) -> dict[tuple[int, int], Measured]:
     """Least squares of each end's response on all of its `neighbours`, which must hold the pairs."""
     kernel, response = kernel_for(options, readings.values[:-1]), readings.values[-1]
+    offset, least_noise = np.ones(len(readings)), 0.0
+    if (
+        from_phases := options.model.state_suffices
+        and len(readings) >= _SHORTEST_PHASES
+        and np.isnan(response).all()
+    ):
+        phases = readings.position, readings.series, readings.values[0]
+        observed = PhaseModel.of(*phases).observed(*phases)
+        kernel, response = observed.kernel, np.where(observed.seen, observed.response, np.nan)
+        offset, least_noise = kernel.background[0], observed.least_noise
     spans = [len(readings) >> k for k in range(1 + int(math.log2(max(len(readings) / _SHORTEST, 1))))]
     pairs, fits = list(pairs), {}
     for node in {end for pair in pairs for end in pair}:
         others = np.array(sorted(neighbours[node]))
         usable = np.flatnonzero(~np.isnan(response[node]) & kernel.known[[node, *others]].all(axis=0))
-        design = np.c_[kernel.design(np.full(len(others), node), others).T, np.ones(len(readings))]
+        design = np.c_[kernel.design(np.full(len(others), node), others).T, offset]
         recent = (usable[usable >= len(readings) - span] for span in spans)
-        found = np.stack([_fit(design[frames], response[node, frames]) for frames in recent], axis=-1)
+        found = np.stack(
+            [_fit(design[frames], response[node, frames], least_noise) for frames in recent], axis=-1
+        )
         used = np.isin(np.arange(len(readings)), usable)
         design[~used] = 0
         left = np.where(used, response[node], 0) - design @ found[:, 0, 0]
         for other, fitted, column in zip(others.tolist(), found, design.T, strict=False):
             fits[node, other] = *fitted, column, left + fitted[0, 0] * column
-    return {(a, b): Measured(*map(np.stack, zip(fits[a, b], fits[b, a], strict=True))) for a, b in pairs}
+    links = {(a, b): Measured(*map(np.stack, zip(fits[a, b], fits[b, a], strict=True))) for a, b in pairs}
+    if (
+        from_phases
+        and sum((link.weight > _SEEN_Z * link.sd)[:, 0].all() for link in links.values()) < len(links) / 4
+    ):
+        # These are no oscillators, but angles whose responses have yet to be asked for.
+        return {pair: link._replace(sd=np.full_like(link.sd, np.inf)) for pair, link in links.items()}
+    return links
 
 
-def _fit(design: Floats, response: Floats) -> Floats:
+def _fit(design: Floats, response: Floats, least_noise: float) -> Floats:
     """(coefficients, 3): each with its standard error and degrees of freedom."""
     frames, size = design.shape
     if frames < size + _SPARE_FRAMES or not (scale := float(np.abs(design).max())):
@@ -82,5 +104,5 @@ def _fit(design: Floats, response: Floats) -> Floats:
     inverse = np.linalg.inv(design.T @ design + 1e-10 * frames * scale**2 * np.eye(size))
     weight = inverse @ (design.T @ response)
     floor = 1e-4 * (np.sqrt(np.mean(response**2)) or scale)  # the kernels are in single precision
-    noise = np.sum((response - design @ weight) ** 2) / (frames - size) + floor**2
+    noise = np.sum((response - design @ weight) ** 2) / (frames - size) + floor**2 + least_noise
     return np.c_[weight, np.sqrt(noise * np.diag(inverse)), np.full(size, frames - size)]

@@ -1,6 +1,7 @@
 """Oscillators of which only the phases are known."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import topowatch
@@ -52,6 +53,13 @@ def test_angles_that_are_no_oscillators_give_no_links():
     for angle_rad in (3 * noise, 0.1 * noise, scenarios.sine(NETWORK, 200).states["angle_rad"]):
         estimate = infer(None, angle_rad)
         assert not estimate.edges and "few_responses" in codes(estimate)
+
+
+def test_phases_are_compared_with_a_network_only_if_they_are_oscillators():
+    model, after = pd.DataFrame(NETWORK.links())[["source", "target"]], networks.rewire(NETWORK, 1, 0, seed=1)
+    [change] = infer(*scenarios.kuramoto(after, 500, 0.05), network=model).changes
+    assert {frozenset((change["source"], change["target"]))} == NETWORK.edges - after.edges
+    assert not infer(None, np.random.default_rng(0).normal(0, 0.3, (200, 20)), network=model).changes
 
 
 def test_a_live_feed_finds_a_cut_and_survives_a_restart():
