@@ -81,8 +81,12 @@ def _blackout(buses: Sequence[str], circuits: int, lost_mw: float | None) -> str
 
 
 def _switching(changes: Sequence[Change], names: Mapping[str, str | None]) -> str:
-    parts = [f"bus {_called(one['source'], names)} split" for one in changes if one["kind"] == "split"]
-    links = [change for change in changes if change["kind"] != "split"]
+    links = [change for change in changes if change["source"] != change["target"]]
+    parts = [
+        f"bus {_called(one['source'], names)} {'split' if one['kind'] == 'split' else 'rejoined'}"
+        for one in changes
+        if one["source"] == one["target"]
+    ]
     noun = "circuit" if any(change.get("branch") is not None for change in links) else "link"
     # A place is named only if it holds whichever candidate is the true one.
     ends = [{one["source"], one["target"]} for link in links for one in (link, *link.get("alternatives", ()))]

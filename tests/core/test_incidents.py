@@ -56,6 +56,7 @@ def test_what_begins_together(rows, groups):
         ([("a", "b", 0, {"alternatives": [{"source": "b", "target": "c"}]})], "1 circuit opened at b"),
         ([("a", "n", 0, {"branch": None, "kind": "added"})], "1 link added between a and North (n)"),
         ([("a", "a", 0, {"kind": "split", "planned": True})], "bus a split (planned)"),
+        ([("a", "a", 0, {"kind": "closed"})], "bus a rejoined"),
         ([("a", "b", 0, dead("b c", None))], "substations b and c are dead: 1 circuit"),
         (
             [("a", "b", 0, dead("b c d e", 1000)), ("a", "f", 0, dead("f", 200)), ("x", "y", 0)],

@@ -5,7 +5,6 @@ import socket
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
 
@@ -17,9 +16,10 @@ from prometheus_client.aiohttp import make_aiohttp_handler
 from topowatch.errors import InputError
 from topowatch_daemon.service.daemon import Service
 from topowatch_daemon.web.guard import add_headers, host_check
+from topowatch_daemon.web.rendering import PAGE
+from topowatch_daemon.web.views import Choice, Views, coordinates
 
 LOOPBACK = "127.0.0.1"
-PAGE = Path(__file__).with_name("page")
 
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 
@@ -48,12 +48,14 @@ def url(listener: socket.socket) -> str:
 
 @asynccontextmanager
 async def serving(service: Service, listener: socket.socket) -> AsyncIterator[None]:
+    views = Views(service)
+
     async def page(_: web.Request) -> web.FileResponse:
         return web.FileResponse(PAGE / "index.html")
 
     async def topology(request: web.Request) -> web.Response:
         if service.snapshot is None:
-            return _verdict(False, "warming up")
+            return _verdict("warming up")
         return _json(request, service.snapshot.topology)
 
     async def events(request: web.Request) -> web.Response:
@@ -70,22 +72,51 @@ async def serving(service: Service, listener: socket.socket) -> AsyncIterator[No
             return web.Response(status=404, text="no such node; give ?node=ID\n")
         return _json(request, row)
 
+    async def state(request: web.Request) -> web.Response:
+        body = await service.state()
+        return no_state() if body is None else _json(request, body)
+
+    async def case(_: web.Request) -> web.Response:
+        text = await service.case()
+        if text is None:
+            return no_state()
+        return web.Response(text=text, headers={"Content-Disposition": 'attachment; filename="case.m"'})
+
+    def no_state() -> web.Response:
+        network = service.options.network
+        if service.options.model.electrical and network and network.electrical:
+            return _verdict("there is no state yet; it needs some frames")
+        return web.Response(status=404, text="only a grid has a state; serve --model ac with a --network\n")
+
+    async def places(request: web.Request) -> web.Response:
+        return _json(request, msgspec.json.encode(coordinates(service.options.network)))
+
+    async def page_view(request: web.Request) -> web.Response:
+        if service.snapshot is None:
+            return _verdict("warming up")
+        try:
+            choice = msgspec.convert(dict(request.query), Choice, strict=False)
+        except msgspec.ValidationError:
+            return web.Response(status=400, text="events is not a count; give one like ?events=100\n")
+        return _json(request, msgspec.json.encode(await views.of(service.snapshot, choice)))
+
     async def status(request: web.Request) -> web.Response:
         last_frame = _reading(service.metrics.last_frame)
-        state = {
+        body = {
             "ready": service.ready,
+            "not_ready": service.not_ready,
             "healthy": service.healthy,
             "frame_age_s": max(time.time() - last_frame, 0) if last_frame else None,
             "backlog_frames": _reading(service.metrics.backlog),
             "asking": service.snapshot.asking if service.snapshot else [],
         }
-        return _json(request, msgspec.json.encode(state))
+        return _json(request, msgspec.json.encode(body))
 
     async def health(_: web.Request) -> web.Response:
-        return _verdict(service.healthy, "the worker is stuck")
+        return _verdict(None if service.healthy else "the worker is stuck")
 
     async def readiness(_: web.Request) -> web.Response:
-        return _verdict(service.ready, service.not_ready or "")
+        return _verdict(service.not_ready)
 
     disable_created_metrics()  # type: ignore[no-untyped-call]
     app = web.Application(middlewares=[host_check(listener, exempt=("/healthz", "/readyz"))])
@@ -93,10 +124,14 @@ async def serving(service: Service, listener: socket.socket) -> AsyncIterator[No
     app.add_routes(
         [
             web.get("/", page),
+            web.get("/page/view", page_view),
             web.static("/page", PAGE),
             web.get("/api/topology", topology),
             web.get("/api/events", events),
             web.get("/api/posterior", posterior),
+            web.get("/api/state", state),
+            web.get("/api/case.m", case),
+            web.get("/api/coordinates", places),
             web.get("/api/status", status),
             web.get("/metrics", make_aiohttp_handler(service.metrics.registry)),
             web.get("/healthz", health),
@@ -124,5 +159,5 @@ def _reading(gauge: Gauge) -> float:
     return next(iter(gauge.collect())).samples[0].value
 
 
-def _verdict(good: bool, otherwise: str) -> web.Response:
-    return web.Response(text="ok\n") if good else web.Response(status=503, text=f"{otherwise}\n")
+def _verdict(trouble: str | None) -> web.Response:
+    return web.Response(status=503, text=f"{trouble}\n") if trouble else web.Response(text="ok\n")

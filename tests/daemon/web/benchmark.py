@@ -1,4 +1,4 @@
-"""What the live page costs on a simulated mesh: `python tests/web/benchmark.py NODES`."""
+"""What the live page costs on a simulated mesh: `python tests/daemon/web/benchmark.py NODES`."""
 
 import shutil
 import sys
@@ -43,7 +43,7 @@ def measure(site, page, estimate):
             estimate["frames"] += 1
             estimate["edges"][step]["probability"] = 0.7 if redrawn else 0.998
             site.publish(estimate)
-            page.locator("#facts", has_text=f"{estimate['frames']} frames").wait_for()
+            page.locator("#facts", has_text=f"{estimate['frames']:,} frames").wait_for()
         print(
             f"a refresh with {name}: {1000 * (busy_s() - began) / REFRESHES:.0f} ms of the tab's main thread"
         )

@@ -1,8 +1,11 @@
+import asyncio
 import json
 import time
 from http.client import HTTPConnection
 
 import pytest
+
+from topowatch.parsing import parse_options
 
 
 def get(site, path, method="GET", **headers):
@@ -75,3 +78,23 @@ def test_status_gives_the_age_of_the_last_frame(site):
     assert json.loads(get(site, "/api/status").body)["frame_age_s"] is None
     site.metrics.last_frame.set(time.time() - 1000)
     assert 1000 <= json.loads(get(site, "/api/status").body)["frame_age_s"] < 2000
+
+
+def test_the_state_and_the_corrected_case(site):
+    paths = ("/api/state", "/api/case.m")
+    assert all(b"--network" in get(site, path).body and get(site, path).status == 404 for path in paths)
+    site.options = parse_options("ac", network="ieee14")
+    assert [get(site, path).status for path in paths] == [503, 503]
+    site.present, site.corrected = {"t": 2.5, "buses": []}, "function mpc = Zürich\n"
+    assert json.loads(get(site, "/api/state").body) == site.present
+    assert get(site, "/api/case.m").body.decode() == site.corrected
+
+
+def test_a_slow_state_does_not_hold_up_the_page(site, estimate, monkeypatch):
+    flow = {"branch": "1", "source": "a", "target": "b", "p_mw": 50.0, "loading": 1.5}
+    site.present = {"buses": [], "circuits": [flow]}
+    site.publish(estimate([("a", "b")]))
+    assert "1 overload" in json.loads(get(site, "/page/view").body)["verdict"]
+    monkeypatch.setattr("topowatch_daemon.web.views._PATIENCE_S", 0.01)
+    site.state = lambda: asyncio.Event().wait()
+    assert "1 overload" in json.loads(get(site, "/page/view").body)["verdict"]

@@ -1,10 +1,11 @@
 // The network on the screen: kept in step with the marks, and moved only for a new node or link.
 
-import { byId } from "./dom.js";
+import { byId, magnification } from "./dom.js";
 import { nodeKey } from "./marks.js";
 import { URGENT, style } from "./style.js";
 import cytoscape from "./vendor/cytoscape.min.js";
 
+// Lengths on the screen and zooms are those of a laptop, and are magnified on a larger screen.
 const MARGIN = 30;
 const CLOSEST_FIT = 1.5;
 const FARTHEST_MARK = 0.75; // urgent marks are never drawn smaller than at this zoom
@@ -25,31 +26,30 @@ export class Drawing {
   #untidy = false;
   #resting;
   #busy = false;
-  #following = true; // whether the view fits itself to the network
+  #anchors = []; // the model's coordinates
+  #followed = (cy) => cy.nodes(); // the nodes that the view fits itself to, until the user moves it
 
   constructor(select) {
     const container = byId("map");
     const cy = cytoscape({
       container,
       style: style(),
-      maxZoom: 4,
+      maxZoom: 8,
       autounselectify: true,
       autoungrabify: true,
     });
     this.#cy = cy;
-    cy.on("tap", ({ target }) => {
-      if (target === cy) select(null);
-      else select((target.isNode() ? target : target.source()).data("node"));
-    });
-    cy.on("dragpan scrollzoom pinchzoom", () => (this.#following = false));
+    cy.on("tap", ({ target, position }) => select(this.#choice(target, position)));
+    cy.on("dragpan scrollzoom pinchzoom", () => (this.#followed = null));
     cy.on("zoom", () => cy.batch(() => this.#rescale()));
-    cy.on("resize", () => this.#following && this.#frame(cy.nodes()));
+    cy.on("resize", () => this.#frame());
     matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => cy.style(style()));
     this.#layout.onmessage = ({ data }) => this.#move(data);
   }
 
-  update(marks) {
+  update(marks, anchors) {
     const cy = this.#cy;
+    this.#anchors = anchors.map(([id, x, y]) => [nodeKey(id), { x, y: -y }]);
     const drawn = new Map([...marks].map(([id, mark]) => [id, JSON.stringify(mark)]));
     const gone = [...this.#drawn.keys()].filter((id) => !drawn.has(id));
     const fresh = [...marks.values()].filter(({ data }) => drawn.get(data.id) !== this.#drawn.get(data.id));
@@ -60,7 +60,7 @@ export class Drawing {
         this.#arranged.delete(id);
       }
       for (const { data, classes } of fresh)
-        cy.getElementById(data.id).data("label", data.label).classes(classes);
+        cy.getElementById(data.id).data({ label: data.label, claim: data.claim }).classes(classes);
       cy.add(fresh.filter(({ data }) => !this.#drawn.has(data.id)));
       this.#rescale();
     });
@@ -73,15 +73,13 @@ export class Drawing {
   /** Bring these nodes and their neighbours into view. */
   show(ids) {
     const wanted = new Set(ids.map(nodeKey));
-    this.#following = false;
-    this.#cy.resize();
-    this.#frame(
-      this.#cy
+    this.#followed = (cy) =>
+      cy
         .nodes()
         .filter((node) => wanted.has(node.id()))
         .closedNeighborhood()
-        .nodes(),
-    );
+        .nodes();
+    this.#frame();
   }
 
   /** Act on a key, and tell whether it was one of the drawing's. */
@@ -92,36 +90,50 @@ export class Drawing {
     if (pan) cy.panBy({ x: STEP * pan[0], y: STEP * pan[1] });
     else if (factor)
       cy.zoom({ level: factor * cy.zoom(), renderedPosition: { x: cy.width() / 2, y: cy.height() / 2 } });
-    else if (key === "0") this.#frame(cy.nodes());
-    else return false;
-    this.#following = key === "0";
+    else if (key !== "0") return false;
+    this.#followed = key === "0" ? (cy) => cy.nodes() : null;
+    this.#frame();
     return true;
+  }
+
+  /** What a tap means. A node wins over whatever is drawn across it, and a plain link gives its nearer end. */
+  #choice(target, { x, y }) {
+    if (target === this.#cy) return {};
+    const distance = (node) => Math.hypot(node.position("x") - x, node.position("y") - y);
+    const nearest = (nodes) => nodes.min(distance).ele;
+    const node = nearest(this.#cy.nodes());
+    if (distance(node) <= node.outerHeight() / 2) return { node: node.data("node") };
+    if (target.data("claim")) return { claim: target.data("claim") };
+    return { node: (target.isNode() ? target : nearest(target.connectedNodes())).data("node") };
   }
 
   #rescale() {
     const cy = this.#cy;
+    const zoom = cy.zoom() / magnification();
     const resize = (marks, scale) =>
       marks.filter((mark) => (mark.data("scale") ?? 1) !== scale).data("scale", scale);
     for (const urgent of [cy.nodes(URGENT), cy.edges(URGENT)]) {
       const crowding = Math.max(1, Math.sqrt(urgent.length / CROWD));
-      resize(urgent, Math.max(1, FARTHEST_MARK / cy.zoom() / crowding));
+      resize(urgent, Math.max(1, FARTHEST_MARK / zoom / crowding));
     }
     resize(cy.nodes().not(URGENT), 1);
     // In steps, since restyling every edge is slow.
-    resize(cy.edges().not(URGENT), Math.max(1, 2 ** Math.round(Math.log2(FARTHEST_LINE / cy.zoom()))));
+    resize(cy.edges().not(URGENT), Math.max(1, 2 ** Math.round(Math.log2(FARTHEST_LINE / zoom))));
   }
 
-  #frame(nodes) {
+  #frame() {
     const cy = this.#cy;
-    if (nodes.empty()) return;
+    const nodes = this.#followed?.(cy);
+    if (!nodes?.length) return;
     const span = (axis) => {
       const values = nodes.map((node) => node.position(axis));
       const [low, high] = [Math.min(...values), Math.max(...values)];
       return [high - low, (high + low) / 2];
     };
     const [[width, x], [height, y]] = [span("x"), span("y")];
-    const room = (side) => Math.max(side - 2 * MARGIN, MARGIN);
-    const zoom = Math.min(room(cy.width()) / width, room(cy.height()) / height, CLOSEST_FIT);
+    const [margin, closest] = [MARGIN * magnification(), CLOSEST_FIT * magnification()];
+    const room = (side) => Math.max(side - 2 * margin, margin);
+    const zoom = Math.min(room(cy.width()) / width, room(cy.height()) / height, closest);
     cy.viewport({ zoom, pan: { x: cy.width() / 2 - zoom * x, y: cy.height() / 2 - zoom * y } });
   }
 
@@ -132,8 +144,8 @@ export class Drawing {
     const ends = (edge) => [edge.data("source"), edge.data("target")].sort();
     const pairs = (edges) => new Map(edges.map((edge) => [JSON.stringify(ends(edge)), ends(edge)]));
     // The layout is of the normal network, so that a change moves nothing.
-    const links = pairs(cy.edges().not(".faint, .added"));
-    const keys = [...nodes, ...pairs(cy.edges().not(".faint, .change")).keys()];
+    const links = pairs(cy.edges().not(".faint, .added, :loop"));
+    const keys = [...nodes, ...pairs(cy.edges().not(".faint, .tagged")).keys()];
     const news = keys.filter((key) => !this.#arranged.has(key));
     if (!news.length && !tidy) return;
     for (const key of [...nodes, ...links.keys()]) this.#arranged.add(key);
@@ -147,7 +159,8 @@ export class Drawing {
       nodes,
       links: [...links.values()].sort(),
       movable: grown || tidy ? null : news.flatMap((key) => links.get(key) ?? key),
-      view: { x: cy.width() || 1, y: cy.height() || 1 },
+      view: { x: cy.width() / magnification() || 1, y: cy.height() / magnification() || 1 },
+      anchors: new Map(this.#anchors),
     });
   }
 
@@ -155,7 +168,7 @@ export class Drawing {
     const cy = this.#cy;
     const still = !cy.container().dataset.placed || places.size > LARGE || document.hidden;
     const animate = !still && !matchMedia("(prefers-reduced-motion)").matches;
-    const follow = () => this.#following && this.#frame(cy.nodes());
+    const follow = () => this.#frame();
     const layout = cy.layout({
       name: "preset",
       positions: (node) => places.get(node.id()),

@@ -95,8 +95,33 @@ function relax(nodes, links, length, heat) {
     .tick(ticks);
 }
 
+/** Follow the model's coordinates. Buses that share a place are parted, and one with none joins its neighbours. */
+function chart(nodes, links, anchors) {
+  const lengths = links
+    .map(({ source, target }) => [anchors.get(source.id), anchors.get(target.id)])
+    .map(([a, b]) => a && b && Math.hypot(a.x - b.x, a.y - b.y))
+    .filter(Boolean)
+    .sort((a, b) => a - b);
+  if (!lengths.length) return false;
+  const scale = (1.5 * LENGTH) / lengths[lengths.length >> 1];
+  const [origin] = anchors.values();
+  const home = (node, axis) => scale * ((anchors.get(node.id) ?? origin)[axis] - origin[axis]);
+  const hold = (node) => (anchors.has(node.id) ? 0.5 : 0);
+  const loose = links.filter(({ source, target }) => !hold(source) || !hold(target));
+  for (const node of nodes) [node.x, node.y] = [home(node, "x"), home(node, "y")];
+  d3.forceSimulation(nodes)
+    .stop()
+    .alphaDecay(0.05)
+    .force("links", d3.forceLink(loose).distance(LENGTH))
+    .force("room", d3.forceCollide(0.46 * LENGTH))
+    .force("x", d3.forceX((node) => home(node, "x")).strength(hold))
+    .force("y", d3.forceY((node) => home(node, "y")).strength(hold))
+    .tick(100);
+  return true;
+}
+
 // `movable` names the only nodes that may move; without it, all are placed afresh.
-onmessage = ({ data: { nodes: ids, links: pairs, movable, view } }) => {
+onmessage = ({ data: { nodes: ids, links: pairs, movable, view, anchors } }) => {
   const byId = new Map(ids.map((id) => [id, { id, next: [], ...places.get(id) }]));
   const nodes = [...byId.values()];
   const links = pairs.map(([a, b]) => ({ source: byId.get(a), target: byId.get(b) }));
@@ -104,14 +129,14 @@ onmessage = ({ data: { nodes: ids, links: pairs, movable, view } }) => {
     source.next.push(target);
     target.next.push(source);
   }
-  if (!movable) {
-    unfold(nodes);
-    relax(nodes, links, 0.7 * LENGTH, 1);
-    spread(nodes, view);
-  } else {
+  if (movable) {
     const free = new Set(movable);
     for (const node of nodes) if (!free.has(node.id)) [node.fx, node.fy] = [node.x, node.y];
     relax(nodes, links, 1.5 * LENGTH, 0.3);
+  } else if (anchors.size < nodes.length / 2 || !chart(nodes, links, anchors)) {
+    unfold(nodes);
+    relax(nodes, links, 0.7 * LENGTH, 1);
+    spread(nodes, view);
   }
   places = new Map(nodes.map(({ id, x, y }) => [id, { x, y }]));
   postMessage(places);

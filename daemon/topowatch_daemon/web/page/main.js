@@ -1,20 +1,18 @@
 // Polls the daemon, and passes what it says to the parts of the page.
 
-import { byId, element, fill } from "./dom.js";
+import { byId, element, fill, markup } from "./dom.js";
 import { Drawing } from "./drawing.js";
-import { showAsking, showEvents, showFindings } from "./findings.js";
-import { showHeader, trouble } from "./header.js";
+import { duration, showHeader, trouble } from "./header.js";
 import { marks } from "./marks.js";
-import { linksOf, showNode } from "./node.js";
-import { duration } from "./wording.js";
 
 const POLL_MS = 1000;
 const PATIENCE_MS = 5000;
-const EVENTS = 100;
 
-const state = { estimate: null, events: [], asking: [], selected: null, posterior: null };
+const state = { estimate: null, view: null, coordinates: [], asking: [] };
 const drawing = new Drawing(select);
 const answers = new Map(); // the latest from each path
+let query = { events: 30 }; // what this screen has open: a `node` or a `claim` too
+let shown = {}; // the view that is in the document
 let heard = Date.now();
 
 /** The JSON at a path: the same object as before if it has not changed, and null if there is none yet. */
@@ -26,94 +24,97 @@ async function get(path, query = {}) {
     signal: AbortSignal.timeout(PATIENCE_MS),
   });
   if (response.status === 304) return known.value;
-  if (path !== "api/status" && [404, 503].includes(response.status)) return null;
+  if (path !== "api/status" && response.status === 503) return null;
   if (!response.ok) throw new Error(`status ${response.status}`);
   const value = await response.json();
   answers.set(path, { tag: response.headers.get("ETag"), value });
   return value;
 }
 
-async function getPosterior() {
-  const node = state.selected;
-  const posterior = node === null ? null : await get("api/posterior", { node });
-  if (node === state.selected) state.posterior = posterior;
+/** An answer to an earlier choice is dropped. */
+async function getView() {
+  const asked = query;
+  const view = await get("page/view", asked);
+  return view && asked !== query ? getView() : view;
 }
 
 function render() {
-  const { estimate, asking, selected, posterior } = state;
+  const { estimate, view, coordinates, asking } = state;
   if (!estimate) return;
-  showFindings(estimate);
-  showAsking(estimate, asking);
-  showEvents(estimate, state.events);
-  showNode(estimate, selected, posterior);
-  const faint = posterior ? linksOf(estimate, selected, posterior).faint : [];
-  drawing.update(marks(estimate, { asking, selected, faint }));
+  for (const part of ["findings", "detail"]) if (view[part] !== shown[part]) fill(byId(part), markup(view[part]));
+  shown = view;
+  byId("panel").hidden = !view.detail;
+  drawing.update(marks(estimate, { ...view, asking, selected: query.node }), coordinates);
 }
 
 async function refresh() {
-  const [status, estimate, events] = await Promise.all([
+  const [status, estimate, coordinates, view] = await Promise.all([
     get("api/status"),
     get("api/topology"),
-    get("api/events", { last: EVENTS }),
-    getPosterior(),
+    get("api/coordinates"),
+    getView(),
   ]);
   heard = Date.now();
-  return { status, estimate, events };
+  return { status, estimate: view && estimate, coordinates, view };
 }
 
-function take({ status, estimate, events }) {
+function take({ status, ...news }) {
   // While a restarted daemon warms up, what it said before stays on the screen, marked as outdated.
-  if (estimate) {
-    estimate.node ??= new Map(estimate.nodes.map((node) => [node.id, node]));
-    Object.assign(state, { estimate, events, asking: status.asking });
-  }
-  showHeader(state.estimate, trouble(estimate, status));
+  if (news.estimate) Object.assign(state, news, { asking: status.asking });
+  showHeader(state, trouble(news.estimate, status));
   render();
 }
 
 async function poll() {
   const lost = () => {
     const silence = duration((Date.now() - heard) / 1000);
-    showHeader(state.estimate, [
-      "Daemon lost",
-      `No answer for ${silence}. The network may have changed since.`,
-    ]);
+    showHeader(state, ["Daemon lost", `No answer for ${silence}. The network may have changed since.`]);
   };
   try {
     await refresh().then(take, lost);
   } catch (fault) {
-    showHeader(null, ["Page fault", `The estimate could not be shown (${fault.message}). Reload the page.`]);
+    showHeader({}, ["Page fault", `The estimate could not be shown (${fault.message}). Reload the page.`]);
     reportError(fault);
   }
   setTimeout(poll, POLL_MS);
 }
 
-function select(id) {
-  Object.assign(state, { selected: id, posterior: null });
+async function ask(wanted) {
+  query = wanted;
+  const view = await getView().catch(() => null); // the next poll reports a lost daemon
+  state.view = view ?? (state.view && { ...state.view, detail: "", faint: [] });
   render();
-  getPosterior().then(render, () => {}); // the next poll reports a lost daemon
 }
 
-function visit(id) {
-  select(id);
-  drawing.show([id]);
-  byId("node").focus();
+/** Open the panel on `{node}` or `{claim}`, or close it with `{}`. */
+async function select(choice) {
+  await ask({ events: query.events, ...choice });
+  byId("panel").scrollTop = 0;
+}
+
+async function visit(choice, nodes) {
+  drawing.show(nodes);
+  await select(choice);
+  byId("panel").focus();
 }
 
 function press(key) {
   if (key === "/") byId("find").select();
   else if (key === "Escape") {
-    if (byId("node").contains(document.activeElement)) byId("map").focus();
-    select(null);
+    if (byId("panel").contains(document.activeElement)) byId("map").focus();
+    select({});
   } else return drawing.press(key);
   return true;
 }
 
 document.addEventListener("click", ({ target }) => {
-  const { node, show, key } = target.closest("button")?.dataset ?? {};
-  if (node !== undefined) visit(node);
+  const { node, claim, show, events, key } = target.closest("button")?.dataset ?? {};
+  if (node !== undefined) visit({ node }, [node]);
+  else if (claim) visit({ claim }, JSON.parse(show));
   else if (show) drawing.show(JSON.parse(show));
+  else if (events) ask({ ...query, events });
   else if (key) press(key);
+  else if (target.closest("#verdict a")) select({}); // the panel may cover the list that it leads to
 });
 
 document.addEventListener("keydown", (event) => {
@@ -143,11 +144,11 @@ byId("tools").addEventListener("submit", (event) => {
   const called = (matches) =>
     nodes.find((node) => [node.id, node.name ?? ""].some((name) => matches(name.toLowerCase())));
   const node =
-    state.estimate?.node.get(field.value) ??
+    nodes.find(({ id }) => id === field.value) ??
     called((name) => name === text) ??
     called((name) => name.includes(text));
   if (!text) return;
-  if (node) visit(node.id);
+  if (node) visit({ node: node.id }, [node.id]);
   else {
     field.setCustomValidity("No node has this id or name.");
     field.reportValidity();

@@ -1,8 +1,5 @@
 // What the drawing holds for an estimate: Cytoscape elements by id, with the classes that style.js knows.
 
-import { candidates } from "./findings.js";
-import { SIGNS, percent } from "./wording.js";
-
 const INSIDE = 4; // longer labels go below their nodes, unless the nodes are few
 const FEW = 20;
 const LONGEST = 18;
@@ -10,12 +7,14 @@ const LONGEST = 18;
 export const nodeKey = (id) => `node ${id}`;
 
 const classes = (flags) => Object.keys(flags).filter((name) => flags[name]);
+const percent = (probability) => `${Math.floor(100 * probability + 1e-9)}%`;
 const certainty = (probability) =>
   probability >= 0.99 ? "sure" : probability >= 0.9 ? "likely" : "doubtful";
 
 function nodeMarks(estimate, { asking, selected }) {
-  const [cutOff, asked] = [new Set(estimate.islands.flat()), new Set(estimate.interrogated)];
-  const suspects = new Set(estimate.suspect_channels.map((suspect) => suspect.node));
+  const [cutOff, dead] = [new Set(estimate.islands.flat()), new Set(estimate.de_energised)];
+  const asked = new Set(estimate.interrogated);
+  const suspects = Map.groupBy([...estimate.suspect_channels, ...estimate.suspect_devices], (one) => one.node);
   const named =
     estimate.nodes.length > FEW && estimate.nodes.some((node) => (node.name || node.id).length > INSIDE);
   return estimate.nodes.map(({ id, name }) => {
@@ -30,59 +29,73 @@ function nodeMarks(estimate, { asking, selected }) {
         named,
         asked: asked.has(id),
         asking: asking.includes(id),
-        island: cutOff.has(id),
-        suspect: suspects.has(id),
+        island: cutOff.has(id) && !dead.has(id),
+        dead: dead.has(id),
+        suspect: suspects.has(id) && !dead.has(id),
+        forged: suspects.get(id)?.some((one) => one.reason === "forged"),
         selected: id === selected,
       }),
     };
   });
 }
 
-function linkMarks(estimate, { selected, faint }) {
+function linkMarks(estimate, { selected, faint, tags }) {
   const { directed } = estimate;
   const pair = ({ source, target }) => JSON.stringify(directed ? [source, target] : [source, target].sort());
-  const mark = (id, link, label, flags) => ({
-    data: { id, source: nodeKey(link.source), target: nodeKey(link.target), label },
-    classes: classes({ directed, negative: link.sign < 0, ...flags }),
+  const mark = (kind, link, label, flags, claim = null) => ({
+    data: {
+      id: `${kind} ${pair(link)}`,
+      source: nodeKey(link.source),
+      target: nodeKey(link.target),
+      label,
+      claim,
+    },
+    classes: classes({
+      directed,
+      raises: link.sign > 0,
+      lowers: link.sign < 0,
+      unsigned: directed && !link.sign,
+      ...flags,
+    }),
   });
-  const changed = new Set(estimate.changes.flatMap(candidates).map(pair));
+  const tagged = Map.groupBy(tags, pair);
   const cutOff = new Set(estimate.islands.flat());
   const unseen = new Set(estimate.unobservable.map(pair));
 
-  // A change's own mark stands for its link, unless other circuits run beside it.
-  const edges = estimate.edges.filter((edge) => !changed.has(pair(edge)) || edge.circuits?.length > 1);
+  // A tagged mark stands for its link, unless a circuit with no tag runs beside it.
+  const untagged = (edge) => {
+    const branches = tagged.get(pair(edge))?.map((tag) => tag.branch);
+    return !branches || edge.circuits?.some((one) => !branches.includes(one.branch));
+  };
   const edgeMark = (edge) => {
     const unobserved = edge.circuits?.length
       ? edge.circuits.every((one) => !one.observed)
       : unseen.has(pair(edge));
     const level = certainty(edge.probability);
-    return mark(`edge ${pair(edge)}`, edge, level === "doubtful" ? percent(edge.probability) : "", {
+    return mark("edge", edge, level === "doubtful" ? percent(edge.probability) : "", {
       [level]: true,
       unobserved,
-      beside: changed.has(pair(edge)),
+      beside: tagged.has(pair(edge)),
       island: cutOff.has(edge.source) && cutOff.has(edge.target),
       selected: edge.source === selected || edge.target === selected,
     });
   };
-  const faintMark = (link) => mark(`faint ${pair(link)}`, link, percent(link.probability), { faint: true });
-  const changeMarks = (change) =>
-    candidates(change).map((one, index, group) => {
-      const candidate = group.length > 1;
-      const label = `${SIGNS[one.kind] ?? "!"} ${change.id}${candidate ? " ?" : ""}`;
-      return mark(`change ${change.id} ${index} ${pair(one)}`, one, label, {
-        change: true,
-        [one.kind]: true,
-        candidate,
-      });
-    });
+  const faintMark = (link) => mark("faint", link, percent(link.probability), { faint: true });
+  // All that is said of one pair shares a tag, since those of twin circuits would cover each other.
+  const tagMark = (group) => {
+    const label = [...new Set(group.map((tag) => tag.label))].join("\n");
+    const flags = Object.fromEntries(group.flatMap((tag) => tag.classes).map((name) => [name, true]));
+    const edge = directed && estimate.edges.find((one) => pair(one) === pair(group[0]));
+    return mark("tag", edge || group[0], label, { tagged: true, ...flags }, group[0].claim);
+  };
   return [
-    ...edges.map(edgeMark),
-    ...faint.filter((link) => !changed.has(pair(link))).map(faintMark),
-    ...estimate.changes.flatMap(changeMarks),
+    ...estimate.edges.filter(untagged).map(edgeMark),
+    ...faint.filter((link) => !tagged.has(pair(link))).map(faintMark),
+    ...[...tagged.values()].map(tagMark),
   ];
 }
 
-/** `view` holds the nodes being asked, the selected node, and its faint links. */
+/** `view` holds the nodes being asked, the selected node, its faint links, and the links' tags. */
 export function marks(estimate, view) {
   const found = new Map(nodeMarks(estimate, view).map((mark) => [mark.data.id, mark]));
   for (const mark of linkMarks(estimate, view)) {
