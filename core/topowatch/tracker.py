@@ -172,7 +172,8 @@ class Tracker:
     def plan(self, outages: Sequence[PlannedOutage]) -> Outcome:
         """Put these planned outages in place of the earlier ones."""
         self._ledger.plan = tuple(outages)
-        self._announce(self._ledger.mark_planned(self._intake.newest or 0.0))
+        if (newest := self._intake.newest) is not None:
+            self._announce(self._ledger.mark_planned(newest))
         return self._outcome()
 
     def estimate(self) -> Estimate:
@@ -393,7 +394,7 @@ class Tracker:
         if intake.by_device:
             self._silence.review(intake, present)
             self._report_faults(final=False)
-            self._announce(self._ledger.mark_planned(present))
+            self._announce(self._ledger.mark_planned(intake.newest or present))
         else:
             self._forget_absent_nodes()
 

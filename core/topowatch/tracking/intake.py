@@ -146,9 +146,9 @@ class Intake:
         self.frames += len(t)
         self.accepted += 1
 
-    def begin_series(self, t: float, *, announce: bool = True) -> None:
+    def begin_series(self, t: float) -> None:
         self.report_holes(math.inf, math.inf)
-        if announce and self.newest is not None:
+        if self.newest is not None:
             self._listener.gap(self.newest, t, True)
         self.window.begin_series(t, self.newest)
         self.clock.begin_series(t)
@@ -183,17 +183,13 @@ class Intake:
         return min(max(second, released + self.window.t_offset, newest - self.clock.reach), newest)
 
     def absent_nodes(self) -> set[str]:
-        """Those that have reported before, but not in any frame of a full window."""
+        """Those that have reported before, but that no frame of a full window has even listed."""
         window, channels = self.window, self.channels
         if len(window) < window.held or not (old := channels.latest < window.t[-window.held :].min()).any():
             return set()
-        frames = window.view(len(window) - window.held)
-        nodes = {channels.columns[at].node for at in np.flatnonzero(old).tolist()}
-        return {
-            node
-            for node in nodes
-            if np.isnan(frames.values[:, window.columns_of[window.node_index[node]]]).all()
-        }
+        listed = window.reports[:, -window.held :].any(axis=1)
+        present = {window.nodes[at] for at in np.unique(window.owner[listed]).tolist()}
+        return {channels.columns[at].node for at in np.flatnonzero(old).tolist()} - present
 
     def report_holes(self, present: float, silence: float | None = None) -> None:
         """Tell of each hole that late readings are unlikely to fill. `silence` is given in a pause."""

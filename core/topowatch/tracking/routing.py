@@ -48,7 +48,7 @@ class Router:
         return self._routes.put(sample.columns, route)
 
     def _sort(self, sample: Sample, route: Route, angled: Bools, tolerance: float) -> bool:
-        """Say anew what each device is, so that one stray angle does not make a PMU. False if none changes."""
+        """Say anew what each device is: one stray angle must not make a PMU. False if none changes."""
         channels, places = self._channels, indices(route.places)
         kind, given = channels.kind[places], ~np.isnan(sample.values).all(axis=0)
         open_to_doubt = (angled & (kind == RTU)) | (given & (kind == ONE_ANGLE))

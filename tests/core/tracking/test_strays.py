@@ -85,3 +85,10 @@ def test_any_one_message(name, at, periods, known, strangers, value):
 @pytest.mark.parametrize("name", ["sine", "narx", "ac with no model"])
 def test_a_node_that_leaves_with_no_link_is_forgotten(name):
     assert answer(name, 30, ((-1, 0, 5, 1.0), (0, 0, 5, 2.0))) == answer(name)
+
+
+def test_a_node_that_is_listed_without_values_is_not_forgotten():
+    options, t, fields, [nodes] = feed("sine")
+    tracker = topowatch.Tracker(**options, window=64)
+    tracker.observe(t, {name: np.c_[cells, t * np.nan] for name, cells in fields.items()}, [*nodes, "dead"])
+    assert tracker.estimate().nodes == [*nodes, "dead"]
