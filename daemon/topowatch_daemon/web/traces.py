@@ -50,13 +50,16 @@ def traces(claim: Mapping[str, Any], blocks: Iterable[Frames], options: Options)
         for channel in channels:
             channel.take(block)
     electrical = options.network.electrical if options.network else None
-    return [channel.trace(claim["since"], electrical and electrical.base_mva) for channel in channels]
+    return [
+        channel.trace(claim["since"], electrical.base_mva if electrical else None) for channel in channels
+    ]
 
 
 class _Channel:
     def __init__(self, reading: Reading, fields: tuple[str, ...]) -> None:
         self._reading, self._fields = reading, fields
-        self._t, self._values = [np.empty(0)], [np.empty(0)]
+        self._t: list[Floats] = [np.empty(0)]
+        self._values: list[Floats] = [np.empty(0)]
         self._first_angles: dict[Column, float] = {}  # from each other PMU to this one
 
     def take(self, block: Frames) -> None:
@@ -108,9 +111,11 @@ class _Channel:
             apart = own - other
             if column.node != self._reading["node"] and len(both := apart[~np.isnan(apart)]):
                 moves.append(np.angle(np.exp(1j * (apart - self._first_angles.setdefault(column, both[0])))))
-        if not moves:
-            return np.full(len(block), np.nan)
-        return np.ma.median(np.ma.masked_invalid(moves), axis=0).filled(np.nan)
+        relative = np.full(len(block), np.nan)
+        if moves:
+            shared = ~np.isnan(moves).all(axis=0)
+            relative[shared] = np.nanmedian(np.array(moves)[:, shared], axis=0)
+        return relative
 
 
 def _display(field: str, base_mva: float | None) -> tuple[str, str, float]:

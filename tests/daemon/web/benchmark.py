@@ -38,14 +38,17 @@ def measure(site, page, estimate):
     print(f"{len(estimate['edges'])} edges; first drawing after {time.monotonic() - began:.1f} s")
     page.wait_for_timeout(2000)
     for name, redrawn in (("new numbers", False), ("a new mark", True)):
-        began = busy_s()
+        began, served = busy_s(), 0.0
         for step in range(REFRESHES):
             estimate["frames"] += 1
             estimate["edges"][step]["probability"] = 0.7 if redrawn else 0.998
             site.publish(estimate)
+            served -= time.process_time()
             page.locator("#facts", has_text=f"{estimate['frames']:,} frames").wait_for()
+            served += time.process_time()
+        tab_ms, server_ms = (1000 * spent / REFRESHES for spent in (busy_s() - began, served))
         print(
-            f"a refresh with {name}: {1000 * (busy_s() - began) / REFRESHES:.0f} ms of the tab's main thread"
+            f"a refresh with {name}: {tab_ms:.0f} ms of the tab's main thread, {server_ms:.0f} ms in Python"
         )
 
 
