@@ -79,3 +79,24 @@ def _regulators(genes: int, hubs: bool, rng: np.random.Generator) -> Floats:
         sources = rng.choice(genes, count, replace=False, p=odds / odds.sum())
         sign[sources, target] = rng.choice([-1.0, 1.0], count)
     return sign
+
+
+class Knockouts:
+    """A linear network with hubs and weak links, on which each experiment holds one node at zero."""
+
+    def __init__(self, nodes: int = 15, frames: int = 20, *, seed: int = 0) -> None:
+        self._rng = rng = np.random.default_rng([seed, *b"knockouts"])
+        self._frames, self.sign = frames, _regulators(nodes, True, rng)
+        taps = self.sign * rng.uniform(0.15, 0.4, self.sign.shape) + np.diag(rng.uniform(0.2, 0.5, nodes))
+        self._taps = taps * min(1, 0.9 / np.abs(np.linalg.eigvals(taps)).max())
+        self._rest = rng.uniform(5, 10, nodes)  # in deviations of the noise
+
+    def record(self, held: int | None = None) -> dict[str, Floats]:
+        """One series, in which the node `held` is knocked out after the first few frames."""
+        x, marks = self._rng.normal(size=(2, _SETTLING + self._frames, len(self._rest)))
+        marks[:] = 0.0
+        if held is not None:
+            marks[_SETTLING + 3 :, held] = 1.0
+        for frame in range(1, len(x)):
+            x[frame] = np.where(marks[frame], -self._rest, x[frame] + x[frame - 1] @ self._taps)
+        return {"value": (x + self._rest)[_SETTLING:], "held": marks[_SETTLING:]}

@@ -8,6 +8,7 @@ import numpy as np
 
 from topowatch.arrays import Floats
 from topowatch.errors import InputError
+from topowatch.narx.labelled import Given
 from topowatch.narx.model.equation import Equation
 from topowatch.narx.model.terms import Functions
 from topowatch.options import check_count
@@ -28,21 +29,24 @@ class Dynamics:
 
     @property
     def lags(self) -> int:
-        return max((term.lag for one in self.equations.values() for term, _ in one.present()), default=1) or 1
+        return max((equation.lags for equation in self.equations.values()), default=1)
 
-    def predict(self, values: Any = None) -> Floats:
+    def predict(self, values: Any = None) -> Any:
         if values is None:
-            return self._next(self._padded(self.recent)[: -self.lags - 1 : -1])
-        padded = self._padded(self._frames("values", values))
-        past = np.array([padded[self.lags - lag : -lag].T for lag in range(1, self.lags + 1)])
-        return self._next(past).T
+            return self._predicted(np.r_[self.recent, self.recent[-1:]])[-1]
+        given = Given("values", values, self.nodes)
+        found, t = np.empty(given.values.shape), given.times()
+        for rows in given.series():
+            found[rows] = self._predicted(given.values[rows], None if t is None else t[rows])
+        return given.in_place(found)
 
     def simulate(
         self, frames: int, start: Any, inputs: Mapping[str, Any] | None, noise: bool, seed: int
-    ) -> Floats:
+    ) -> Any:
         check_count("frames", frames, 1)
         check_count("seed", seed, 0)
-        past = self.recent if start is None else self._frames("start", start)
+        given = None if start is None else Given("start", start, self.nodes)
+        past = self.recent if given is None else given.values[given.series()[-1]]
         lags, driven = self.lags, list(self.equations)
         path: Floats = np.r_[
             past[np.arange(len(past) - lags, len(past)).clip(0)], np.empty((frames, len(self.nodes)))
@@ -50,20 +54,37 @@ class Dynamics:
         if start is None:
             path[:lags] = np.where(np.isnan(path[:lags]), self.level, path[:lags])
         path[lags:] = path[lags - 1]
-        for node, given in (inputs or {}).items():
+        for node, values in (inputs or {}).items():
             if node not in self.nodes:
                 raise InputError(f"inputs names {node!r}, which is not a node; check its id")
             try:
-                path[lags:, self.nodes.index(node)] = np.asarray(given, float)
+                path[lags:, self.nodes.index(node)] = np.asarray(values, float)
             except (TypeError, ValueError):
                 raise InputError(
                     f"input {node!r} must be one number, or one for each of {frames} frames"
                 ) from None
             driven = [other for other in driven if self.nodes[other] != node]
         sd = np.array([self.equations[node].noise_sd * noise for node in driven])
-        for frame, error in enumerate(np.random.default_rng(seed).normal(0.0, sd, (frames, len(sd))), lags):
+        errors = np.random.default_rng(seed).normal(0.0, sd, (frames, len(sd)))
+        before = past - self._by_terms(past)
+        for column, node in enumerate(driven):
+            errors[:, column] = self.equations[node].carried_on(before[:, node], errors[:, column])
+        for frame, error in enumerate(errors, lags):
             path[frame, driven] = self._next(path[frame - lags : frame][::-1])[driven] + error
-        return path[lags:]
+        return path[lags:] if given is None else given.following(path[lags:])
+
+    def _predicted(self, values: Floats, t: Floats | None = None) -> Floats:
+        found = self._by_terms(values)
+        for node, equation in self.equations.items():
+            if t is not None:
+                found[1:, node] = equation.after(np.diff(t), values[:-1, node], found[1:, node])
+            found[:, node] += equation.expected_errors(values[:, node] - found[:, node])
+        return found
+
+    def _by_terms(self, values: Floats) -> Floats:
+        lags = self.lags
+        padded = np.concatenate([np.full((lags, len(self.nodes)), np.nan), values])
+        return self._next(np.array([padded[lags - lag : -lag].T for lag in range(1, lags + 1)])).T
 
     def _next(self, past: Floats) -> Floats:
         found = np.full(past.shape[1:], np.nan)
@@ -71,20 +92,3 @@ class Dynamics:
             for node, equation in self.equations.items():
                 found[node] = equation.next(past, self.own)
         return found
-
-    def _padded(self, values: Floats) -> Floats:
-        return np.concatenate([np.full((self.lags, len(self.nodes)), np.nan), values])
-
-    def _frames(self, name: str, given: Any) -> Floats:
-        advice = f"{name} must be numbers, (frames, {len(self.nodes)}), in the order of the estimate's nodes"
-        if isinstance(given, Mapping):
-            given = given.get("value")
-        elif hasattr(given, "iloc") and set(self.nodes) <= set(getattr(given, "columns", ())):
-            given = given[self.nodes]
-        try:
-            values = np.atleast_2d(np.asarray(given, float))
-        except (TypeError, ValueError):
-            raise InputError(advice) from None
-        if values.shape[1:] != (len(self.nodes),) or not len(values):
-            raise InputError(f"{advice}; its shape is {values.shape}")
-        return values

@@ -4,13 +4,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import msgspec
 import numpy as np
 
-from topowatch.arrays import Floats
+from topowatch.arrays import Bools, Floats
 from topowatch.errors import InputError
 from topowatch.frames import Column
 from topowatch.narx.changes.detector import accumulate
 from topowatch.narx.changes.scan import AFTER, BEFORE
+from topowatch.narx.model.dictionary import FEW
+from topowatch.narx.model.outliers import wild_cells
 from topowatch.narx.model.record import Record
 from topowatch.narx.refit import Node, refit
 from topowatch.narx.selection.fit import NodePosterior
@@ -19,13 +22,25 @@ from topowatch.narx.summary import summarise
 from topowatch.options import MAX_LAGS, Options
 from topowatch.posterior import Posterior
 from topowatch.tracking.estimator import Readings, Shift
+from topowatch.tracking.packing import typed
 
 MAX_NODES, MAX_NODE_LAGS = 1000, 5000
-_TIMES = 3  # rows of a table of frames: t, position and series, and then the nodes' values
+_TIMES = 3  # rows of a table of frames: t, position and series, and then each node's value and held
 _KEPT_VALUES, _KEPT_FRAMES = 400_000, 20_000  # beyond the window
 _BLOCK = 6  # frames that the detector takes at once
 _GROWTH = 0.3  # of a node's frames, after which it is fitted again although its residual has not moved
 _PREVIEWS = 32  # in a doubling of a feed that is longer than the window
+
+
+class Memory(msgspec.Struct):
+    nodes: dict[int, Node]
+    archive: Floats
+    recent: Floats
+    retired: int
+    taken: int
+    solved: int
+    sums: Floats
+    due: dict[int, int]
 
 
 class Narx:
@@ -58,13 +73,15 @@ class Narx:
         if not len(readings):
             return Posterior.blank(len(readings.nodes)), []
         frames, targets = self._retired + len(readings), self._targets(readings.nodes)
-        now, problem = max(frames, self._taken), self._problem(readings, frames)
+        now, (problem, wild) = max(frames, self._taken), self._problem(readings, frames)
         due = [node for node in targets if self._due.get(node, 0) <= now]
         executor = self._options.executor
         self._nodes, shifts = refit(problem, self._nodes, due, frames, executor, watch=True)
         if not self._taken:
             changed = [node for node in due if self._nodes[node].history.breaks]
-            if replayed := self._replay(readings, [k for k in due if self._nodes[k].suspect(problem)], rng):
+            doubted = [node for node in due if self._nodes[node].doubted and len(readings.nodes) <= FEW]
+            suspects = sorted({*changed, *doubted, *self._changed_earlier(readings, due)})
+            if replayed := self._replay(readings, suspects, rng):
                 return replayed
             if shifts:
                 pristine = {node: known for node, known in self._nodes.items() if node not in changed}
@@ -74,55 +91,63 @@ class Narx:
         self._sums[[node for node in due if node < len(self._sums)]] = 0.0
         if due:
             self._solved, self._preview = frames, (-1, {})
-        posterior = summarise(problem, list(readings.nodes), _fits(self._nodes), self._options)
+        posterior = summarise(problem, list(readings.nodes), self._nodes, wild, self._options)
         return replace(posterior, provisional=len(due) < len(targets)), shifts
 
     def preview(self, readings: Readings, rng: np.random.Generator) -> Posterior:
         if not len(readings):
             return Posterior.blank(len(readings.nodes))
         frames = fitted = self._retired + len(readings)
-        problem = self._problem(readings, frames)
+        problem, wild = self._problem(readings, frames)
         if self._retired:  # a few more frames hardly move a long feed's answer, and a fit of it is slow
             step = max(2 ** int(np.log2(frames)) // _PREVIEWS, 1)
             fitted = min(max(frames - frames % step, self._solved, self._retired + 1), frames)
         if self._preview[0] != fitted or not self._retired:
-            part = problem if fitted == frames else self._problem(readings, fitted)
+            part = problem if fitted == frames else self._problem(readings, fitted)[0]
             targets, executor = self._targets(readings.nodes), self._options.executor
             self._preview = fitted, refit(part, self._nodes, targets, fitted, executor, watch=False)[0]
-        return summarise(problem, list(readings.nodes), _fits(self._preview[1]), self._options)
+        return summarise(problem, list(readings.nodes), self._preview[1], wild, self._options)
 
     def retire(self, readings: Readings) -> None:
-        kept = min(
-            _KEPT_VALUES // len(readings.nodes) // max((self._options.lags or 1) // 3, 1), _KEPT_FRAMES
-        )
-        self._archive = _joined(self._archive, _table(readings))[:, -kept:]
+        self._archive = _joined(self._archive, _table(readings))[:, -self._kept(readings) :]
         self._retired += len(readings)
 
     def misfit(self, readings: Readings, posterior: Posterior) -> tuple[Floats, Floats]:
         """Every value streams, so there is no node to ask."""
         return np.zeros(len(readings.nodes)), np.zeros(len(readings.nodes))
 
-    def memory(self) -> dict[str, Any]:
-        return {
-            "nodes": [[target, node.packed()] for target, node in self._nodes.items()],
-            "archive": self._archive,
-            "recent": self._recent,
-            "frames": [self._retired, self._taken, self._solved],
-            "sums": self._sums.copy(),
-            "due": [list(pair) for pair in self._due.items()],
-        }
+    def memory(self) -> Memory:
+        counts = self._retired, self._taken, self._solved
+        return Memory(
+            dict(self._nodes), self._archive, self._recent, *counts, self._sums.copy(), dict(self._due)
+        )
 
-    def recall(self, memory: dict[str, Any], readings: Readings) -> None:
-        self._nodes = {target: Node.unpacked(packed) for target, packed in memory["nodes"]}
-        self._archive, self._recent, self._sums = (np.array(memory[k]) for k in ("archive", "recent", "sums"))
-        self._retired, self._taken, self._solved = memory["frames"]
-        self._due = dict(memory["due"])
+    def recall(self, memory: Any, readings: Readings) -> None:
+        saved = typed(memory, Memory)
+        self._nodes, self._archive, self._recent = saved.nodes, saved.archive, saved.recent
+        self._retired, self._taken, self._solved = saved.retired, saved.taken, saved.solved
+        self._sums, self._due = saved.sums.copy(), saved.due
 
     def warm_up(self) -> None:
         rng, nodes, t = np.random.default_rng(0), ["a", "b", "c"], np.arange(40.0)
-        values, asked = rng.normal(size=(1, len(nodes), len(t))), np.zeros((len(nodes), len(t)), bool)
+        values, asked = np.zeros((2, len(nodes), len(t))), np.zeros((len(nodes), len(t)), bool)
+        values[0] = rng.normal(size=asked.shape)
         Narx(Options(self._options.model)).solve(
             Readings(nodes, list(map(Column, nodes)), t, t, 0 * t, values, asked), rng
+        )
+
+    def _changed_earlier(self, readings: Readings, targets: list[int]) -> set[int]:
+        """The nodes that change in the part of a whole recording that is too old to be in the last fit."""
+        changed, kept = set[int](), self._kept(readings)
+        for stop in range(len(readings) - kept, self._options.held, -kept):
+            problem = self._problem(readings, stop)[0]
+            nodes = refit(problem, {}, targets, stop, self._options.executor, watch=True)[0]
+            changed |= {target for target, node in nodes.items() if node.history.breaks}
+        return changed
+
+    def _kept(self, readings: Readings) -> int:
+        return min(
+            _KEPT_VALUES // len(readings.nodes) // max((self._options.lags or 1) // 3, 1), _KEPT_FRAMES
         )
 
     def _replay(
@@ -160,17 +185,24 @@ class Narx:
         return max(int(_GROWTH * settled), _BLOCK)
 
     def _record(self, table: Floats) -> Record:
-        return Record(table[_TIMES:], table[0], table[1], table[2], self._own)
+        return Record(table[_TIMES::2], table[_TIMES + 1 :: 2] > 0, table[0], table[1], table[2], self._own)
 
-    def _problem(self, readings: Readings, frames: int) -> Identification:
-        """On the feed's first `frames` frames."""
-        options, nodes = self._options, readings.nodes
-        record = self._record(_joined(self._archive, _table(readings.span(0, frames - self._retired))))
+    def _problem(self, readings: Readings, frames: int) -> tuple[Identification, Bools]:
+        """On the feed's first `frames` frames, or as many of the last as are kept; and their wild cells."""
+        options, nodes, most = self._options, readings.nodes, self._kept(readings) + 2 * self._options.held
+        stop = frames - self._retired
+        record = self._record(_joined(self._archive, _table(readings.span(max(stop - most, 0), stop))))
+        wild, place = wild_cells(record), {node: index for index, node in enumerate(nodes)}
+        prior = np.full((len(nodes), len(nodes)), np.nan)
+        for source, target, probability in options.prior:
+            if source in place and target in place:
+                prior[place[source], place[target]] = probability
         inputs = np.flatnonzero([node in options.inputs for node in nodes])
         allowed = {*options.sources, *options.inputs} if options.sources else set(nodes)
         drivers = np.array([node in allowed for node in nodes])
         basis = "own" if self._own else options.basis
-        return Identification(record, basis, options.lags, options.method, options.seed, inputs, drivers)
+        settings = basis, options.lags, options.method, options.seed
+        return Identification(record.without(wild), *settings, inputs, drivers, prior), wild
 
 
 def _fits(nodes: Mapping[int, Node]) -> dict[int, NodePosterior]:
@@ -178,7 +210,8 @@ def _fits(nodes: Mapping[int, Node]) -> dict[int, NodePosterior]:
 
 
 def _table(readings: Readings) -> Floats:
-    return np.concatenate([[readings.t, readings.position, readings.series], readings.values[0]])
+    fields = readings.values.swapaxes(0, 1).reshape(-1, len(readings))
+    return np.concatenate([[readings.t, readings.position, readings.series], fields])
 
 
 def _joined(old: Floats, new: Floats) -> Floats:

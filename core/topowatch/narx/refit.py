@@ -1,6 +1,6 @@
 """Fitting some of the nodes, here or through an executor."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
@@ -8,19 +8,21 @@ from typing import Any, TypeVar
 import numpy as np
 
 from topowatch.arrays import Floats
-from topowatch.narx.changes.review import review
-from topowatch.narx.model.dictionary import FEW
+from topowatch.narx.changes.review import Review, review
+from topowatch.narx.confounding.adjustment import Adjusted, SharedCause, adjusted
+from topowatch.narx.confounding.association import association
+from topowatch.narx.confounding.same_frame import weighed
 from topowatch.narx.model.history import History
 from topowatch.narx.model.prior import FLAT, count_costs, reach_costs
+from topowatch.narx.model.terms import Term
 from topowatch.narx.selection.draft import Draft, blank
-from topowatch.narx.selection.fit import NodePosterior, by_em, by_sampling
+from topowatch.narx.selection.fit import NodePosterior, by_em, by_sampling, restricted
 from topowatch.narx.selection.identification import Identification
-from topowatch.narx.selection.search import search
+from topowatch.narx.selection.search import LONG, search, sketch
 from topowatch.tracking.estimator import Shift
 
 Result = TypeVar("Result")
 _MAX_CHANGES = 3  # of one node in one solve
-_INVOLVED, _LONG = 4, 80  # terms and frames
 _MAX_TASKS = 32
 
 
@@ -31,28 +33,9 @@ class Node:
     history: History = field(default_factory=History)
     fit: NodePosterior | None = None
     degree: Floats | None = None  # the likelihood of each number of sources
+    causes: tuple[SharedCause, ...] = ()
     frames: int = 0  # of the feed, when it was fitted
     doubted: int = 0  # frames since a change that was suspected then
-
-    def suspect(self, problem: Identification) -> bool:
-        """Whether a change shows in its fit, or in a small network could hide behind stand-in terms."""
-        involved = (
-            self.fit is not None and len(self.fit.equation.terms) > _INVOLVED and problem.method == "auto"
-        )
-        long = max(stop - start for start, stop in problem.record.spans) >= _LONG
-        likely = len(problem.drivers) <= FEW and (self.doubted > 0 or (involved and long))
-        return bool(self.history.breaks) or likely
-
-    def packed(self) -> list[Any]:
-        return [self.history.packed(), self.fit and self.fit.packed(), self.degree, self.frames, self.doubted]
-
-    @classmethod
-    def unpacked(cls, packed: list[Any]) -> "Node":
-        history, fit, degree, frames, doubted = packed
-        likelihood = None if degree is None else np.array(degree)
-        return cls(
-            History.unpacked(history), fit and NodePosterior.unpacked(fit), likelihood, frames, doubted
-        )
 
 
 def refit(
@@ -65,81 +48,151 @@ def refit(
     watch: bool,
 ) -> tuple[dict[int, Node], list[Shift]]:
     """All nodes, with `targets` fitted anew. With `watch`, these are also searched for changes."""
-    found, drafts, shifts = dict(nodes), [], []
-    known = [nodes.get(target, Node()) for target in targets]
-    hints = [node.doubted and node.doubted + frames - node.frames for node in known]
-    tasks = [(*task, watch) for task in zip(targets, (node.history for node in known), hints, strict=True)]
-    for target, (node, draft, news) in zip(targets, _each(_draft, problem, tasks, executor), strict=True):
-        found[target] = replace(node, frames=frames)
-        drafts += [draft] if draft and not node.fit else []
-        shifts += news
-    costs = count_costs({target: node.degree for target, node in found.items() if node.degree is not None})
-    # A term that fits a node's outliers hides them, but the other nodes show how heavy the tails are.
-    tails = float(np.median([draft.tails for draft in drafts] or [0]))
-    drafts = [replace(draft, tails=max(draft.tails, tails)) for draft in drafts]
-    reach = _reach(problem, found, drafts)
-    # A node whose link has vanished is not expected to be like the others.
-    finals = [
-        (draft, FLAT, FLAT) if draft.history.breaks else (draft, costs[draft.target], reach[:, draft.target])
-        for draft in drafts
-    ]
-    for draft, fit in zip(drafts, _each(by_sampling, problem, finals, executor), strict=True):
-        found[draft.target] = replace(found[draft.target], fit=fit)
-    return found, shifts
+    if not targets:
+        return dict(nodes), []
+    run, shifts = _Refit(problem, nodes, targets, frames, executor), list[Shift]()
+    for passes in range(_MAX_CHANGES + 1):
+        # EM keeps too many terms to test, so changes are always judged by the search.
+        if not (watch or problem.method == "auto") or not run.search():
+            break
+        if not watch or passes == _MAX_CHANGES:
+            break
+        shifts += run.review()
+    run.sample() if problem.method == "auto" else run.maximise()
+    return run.nodes, shifts
 
 
-def _reach(problem: Identification, nodes: Mapping[int, Node], drafts: Sequence[Draft]) -> Floats:
+class _Refit:
+    def __init__(
+        self,
+        problem: Identification,
+        nodes: Mapping[int, Node],
+        targets: Sequence[int],
+        frames: int,
+        executor: Executor | None,
+    ) -> None:
+        self._problem, self._executor, self._targets = problem, executor, targets
+        self._hints = {k: node.doubted + frames - node.frames for k, node in nodes.items() if node.doubted}
+        self.nodes = dict(nodes) | {k: Node(nodes.get(k, Node()).history, frames=frames) for k in targets}
+        self._pending = list(targets)  # whose history is new
+        self._adjusted: Adjusted | None = None
+        # The other nodes keep their terms, but still show what all share.
+        self._plain = {
+            target: replace(draft, terms=tuple(t for t in node.fit.equation.terms if t != Term(target)))
+            for target, node in self.nodes.items()
+            if node.fit and (draft := blank(problem, target, node.history))
+        }
+
+    def search(self) -> bool:
+        """False if nothing was left to search."""
+        if not self._pending:
+            return False
+        kept = {target: draft for target, draft in self._plain.items() if target not in self._pending}
+        # A long recording shows its shared causes before any equation is finished.
+        first = self._searched(self._blanks(self._pending), rough=len(self._problem.record) > LONG)
+        self._plain = dict(sorted((kept | first).items()))
+        self._adjusted = (
+            adjusted(self._problem, self._plain, self._searched, self._finished) if self._plain else None
+        )
+        return self._adjusted is not None
+
+    def review(self) -> list[Shift]:
+        assert self._adjusted
+        drafts = self._adjusted.reviewed
+        targets, shifts = [target for target in self._pending if target in drafts], []
+        reviews: list[Review] = self._each(review, [(drafts[k], self._hints.pop(k, 0)) for k in targets])
+        self._pending = []
+        for target, found in zip(targets, reviews, strict=True):
+            self._pending += [target] * (found.history != self.nodes[target].history)
+            self._update(target, history=found.history, doubted=found.doubted)
+            shifts += found.shifts
+        return shifts
+
+    def maximise(self) -> None:
+        drafts = self._blanks(self._targets)
+        for draft, fit in zip(drafts, self._each(by_em, [(draft,) for draft in drafts]), strict=True):
+            self._update(draft.target, fit=fit)
+
+    def sample(self) -> None:
+        if self._adjusted is None:
+            return
+        problem, every = self._problem, self._adjusted.drafts
+        drafts = [every[target] for target in self._targets if target in every]
+        for draft in drafts:
+            self._update(draft.target, degree=draft.degree, causes=self._adjusted.causes[draft.target])
+        costs = count_costs({k: node.degree for k, node in self.nodes.items() if node.degree is not None})
+        reach = _reach(problem, every.values())
+        # A node whose link has vanished is not expected to be like the others.
+        tasks = [
+            (one, FLAT, FLAT) if one.history.breaks else (one, costs[one.target], reach[:, one.target])
+            for one in drafts
+        ]
+        for draft, fit in zip(drafts, self._each(by_sampling, tasks), strict=True):
+            self._update(draft.target, fit=fit)
+
+        lagged, strength = np.zeros((2, *problem.prior.shape))
+        for target, draft in every.items():
+            if fit := self.nodes[target].fit:
+                known, effects = slice(len(fit.probability)), fit.effects
+                lagged[known, target] = fit.probability
+                strength[known, target] = (
+                    effects.weight / (effects.weight_sd + 1e-300) / draft.sample.size**0.5
+                )
+        np.fill_diagonal(lagged, 0.0)
+        possible = np.exp(
+            problem.link_cost - np.array(list(map(problem.group_cost, range(len(lagged))))).T[:-1]
+        )
+        levels = association(problem, every)
+        found = weighed(lagged, strength, possible, self._adjusted.innovations, levels, problem.link_cost)
+        found.probability[problem.prior == 1] = 1.0
+        for draft in drafts:
+            target, fit = draft.target, self.nodes[draft.target].fit
+            assert fit
+            fit = restricted(problem, draft, fit, found.probability[:, target].copy())
+            self._update(target, fit=replace(fit, together=found.together[target].copy()))
+
+    def _blanks(self, targets: Iterable[int]) -> list[Draft]:
+        return list(filter(None, (blank(self._problem, k, self.nodes[k].history) for k in targets)))
+
+    def _searched(self, drafts: Iterable[Draft], *, rough: bool) -> dict[int, Draft]:
+        """The nodes that are not being fitted only get their new samples."""
+        found = {draft.target: draft for draft in drafts}
+        due = [(draft,) for target, draft in found.items() if target in self._targets]
+        standing = {k: replace(found[k], terms=self._plain[k].terms) for k in found if k not in self._targets}
+        return standing | {draft.target: draft for draft in self._each(sketch if rough else search, due)}
+
+    def _finished(self, drafts: Mapping[int, Draft]) -> dict[int, Draft]:
+        rough = (
+            draft for target, draft in drafts.items() if draft.degree is None and target in self._targets
+        )
+        return {**drafts, **self._searched(rough, rough=False)}
+
+    def _update(self, target: int, **changes: Any) -> None:
+        self.nodes[target] = replace(self.nodes[target], **changes)
+
+    def _each(self, work: Callable[..., Result], tasks: Sequence[tuple[Any, ...]]) -> list[Result]:
+        if self._executor is None or not tasks:
+            return _all(work, self._problem, tasks)
+        size, record = -(-len(tasks) // _MAX_TASKS), self._problem.record.portable()
+        futures = [
+            self._executor.submit(
+                _all, work, replace(self._problem, record=record), tasks[start : start + size]
+            )
+            for start in range(0, len(tasks), size)
+        ]
+        return [result for future in futures for result in future.result()]
+
+
+def _reach(problem: Identification, drafts: Iterable[Draft]) -> Floats:
     """(groups, targets): corrections to the costs of sources. Inputs are not expected to be like the rest."""
     count = len(problem.drivers)
     links, costs = np.zeros((count, count), bool), np.zeros((count + 1, count))
-    for target, node in nodes.items():
-        if node.fit:
-            links[np.flatnonzero(node.fit.probability >= 0.5), target] = True
     for draft in drafts:
         links[draft.sources, draft.target] = True
-    np.fill_diagonal(links, False)
     sources = np.setdiff1d(np.flatnonzero(problem.drivers), problem.inputs)
-    costs[sources] = reach_costs(links[sources])
+    costs[sources] = reach_costs(links[sources]) * np.isnan(problem.prior[sources])
     np.fill_diagonal(costs, 0.0)
     return costs
-
-
-def _draft(
-    problem: Identification, target: int, history: History, hint: int, watch: bool
-) -> tuple[Node, Draft | None, list[Shift]]:
-    shifts, passes = list[Shift](), 0
-    while draft := blank(problem, target, history):
-        if problem.method == "auto":
-            draft, scorer = search(problem, draft)
-            node = Node(history, degree=scorer.degrees(scorer.support(draft.terms)))
-        else:
-            draft, fit = by_em(problem, draft)
-            node = Node(history, fit)
-        if not watch or passes == _MAX_CHANGES:
-            return node, draft, shifts
-        # EM keeps too many terms to test, so changes are always judged by the search.
-        judged = draft if problem.method == "auto" else search(problem, replace(draft, terms=()))[0]
-        found = review(problem, judged, 0 if passes else hint)
-        if found.history == history:
-            return replace(node, doubted=found.doubted), draft, shifts
-        history, shifts, passes = found.history, shifts + found.shifts, passes + 1
-    return Node(history), None, shifts
-
-
-def _each(
-    work: Callable[..., Result],
-    problem: Identification,
-    tasks: Sequence[tuple[Any, ...]],
-    executor: Executor | None,
-) -> list[Result]:
-    if executor is None or not tasks:
-        return _all(work, problem, tasks)
-    size, record = -(-len(tasks) // _MAX_TASKS), problem.record.portable()
-    futures = [
-        executor.submit(_all, work, replace(problem, record=record), tasks[start : start + size])
-        for start in range(0, len(tasks), size)
-    ]
-    return [result for future in futures for result in future.result()]
 
 
 def _all(

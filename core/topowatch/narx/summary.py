@@ -1,21 +1,22 @@
 """The nodes' fits as one posterior."""
 
-import reprlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from topowatch.arrays import Bools, Ints
+from topowatch.narx.caveats import caveats
 from topowatch.narx.dynamics import Dynamics
-from topowatch.narx.selection.draft import FEWEST_ROWS
+from topowatch.narx.improvement import perturbation_improvement
+from topowatch.narx.refit import Node
 from topowatch.narx.selection.fit import NodePosterior
 from topowatch.narx.selection.identification import Identification
 from topowatch.options import MAX_LAGS, Options
-from topowatch.posterior import Caveat, Posterior
+from topowatch.posterior import Posterior
 
-_UNEVEN = 0.2  # the share of steps that may be gaps before it is worth saying
+_LISTED = 0.05  # the least probability of a pair in same_frame
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,66 +43,46 @@ class _Details:
 
 
 def summarise(
-    problem: Identification, nodes: list[str], fits: Mapping[int, NodePosterior], options: Options
+    problem: Identification, ids: list[str], nodes: Mapping[int, Node], wild: Bools, options: Options
 ) -> Posterior:
-    record, count, prior = problem.record, len(nodes), 1 / (1 + float(np.exp(problem.link_cost)))
-    moves = np.ptp(record.filled, axis=1) > 0
-    values, noise = np.zeros((4, count, count)), np.full(count, np.nan)
-    probability, weight, weight_sd, sign = values
-    probability[:] = prior
-    for node, fit in fits.items():
-        values[:, : len(fit.probability), node] = fit.probability, *fit.effects[:3]
-        noise[node] = fit.equation.noise_sd
-    probability[~moves] = prior  # nothing can be learned of a source that never moves
-    values[:, ~problem.drivers] = values[:, :, problem.inputs] = 0.0
+    record, count, usual = problem.record, len(ids), 1 / (1 + float(np.exp(problem.link_cost)))
+    fits = {target: node.fit for target, node in sorted(nodes.items()) if node.fit}
+    values, noise = np.zeros((5, count, count)), np.full(count, np.nan)
+    probability, weight, weight_sd, sign, together = values
+    probability[:] = prior = np.nan_to_num(problem.prior, nan=usual)
+    for target, fit in fits.items():
+        values[:4, : len(fit.probability), target] = fit.probability, *fit.effects[:3]
+        together[: len(fit.probability), target] = 0.0 if fit.together is None else fit.together
+        noise[target] = fit.equation.noise_sd
+    # Nothing can be learned of a source that never moves, or of a link that the user is sure about.
+    np.copyto(probability, prior, where=(np.ptp(record.filled, axis=1) == 0)[:, None] | (prior % 1 == 0))
+    values[:4, ~problem.drivers] = values[:4, :, problem.inputs] = 0.0
     source, target = np.nonzero(~np.eye(count, dtype=bool))
-    equations = {node: fit.equation for node, fit in sorted(fits.items())}
-    recent = record.values[:, -1 - min(int(record.depth[-1]), MAX_LAGS) :].T.copy()
+    equations = {node: fit.equation for node, fit in fits.items()}
+    recent = record.values[:, -1 - min(int(record.depth[-1]), 2 * MAX_LAGS) :].T.copy()
+    dynamics = Dynamics(ids, equations, record.own, recent, record.filled[:, -1].copy(), sign[source, target])
+    texts, pairs = dynamics.texts, np.argwhere(np.triu(together) >= _LISTED).tolist()
     return Posterior(
         source,
         target,
         probability[source, target],
         weight[source, target],
         weight_sd[source, target],
-        prior,
+        usual,
         noise,
-        np.zeros(count),
-        warnings=list(_caveats(problem, nodes, fits, moves, options)),
-        link_details=_Details(nodes, fits, source, target),
+        perturbation_improvement(record, probability, weight, weight_sd, noise),
+        warnings=list(caveats(problem, ids, nodes, wild, options)),
+        link_details=_Details(ids, fits, source, target),
         node_details=[
-            {"equation": equations[node].text(node, nodes) if node in equations else None}
-            for node in range(count)
+            {
+                "equation": texts.get(name),
+                "shared_causes": list(dict.fromkeys(cause.kind for cause in nodes.get(node, Node()).causes)),
+            }
+            for node, name in enumerate(ids)
         ],
-        dynamics=Dynamics(
-            nodes, equations, record.own, recent, record.filled[:, -1].copy(), sign[source, target]
-        ),
+        same_frame=[
+            {"source": ids[one], "target": ids[other], "probability": float(together[one, other])}
+            for one, other in pairs
+        ],
+        dynamics=dynamics,
     )
-
-
-def _caveats(
-    problem: Identification,
-    nodes: Sequence[str],
-    fits: Mapping[int, NodePosterior],
-    moves: Bools,
-    options: Options,
-) -> Iterator[Caveat]:
-    record = problem.record
-    if absent := [node for node in (*options.inputs, *options.sources) if node not in nodes]:
-        message = f"{reprlib.repr(absent)}, named in inputs or sources, have not reported; check the ids"
-        yield {"code": "unknown_node", "message": message}
-    targets = np.setdiff1d(np.arange(len(nodes)), problem.inputs).tolist()
-    still = [nodes[node] for node in targets if not moves[node] and record.known[node].sum() > FEWEST_ROWS]
-    if still:
-        yield {
-            "code": "constant",
-            "message": f"{reprlib.repr(still)} never vary, so their links cannot be told",
-        }
-    if short := [nodes[node] for node in targets if node not in fits and nodes[node] not in still]:
-        message = (
-            f"{reprlib.repr(short)} have no equation yet; each needs {FEWEST_ROWS} frames that follow another"
-        )
-        yield {"code": "few_frames", "message": message}
-    gaps, steps = int((record.depth == 0).sum()) - len(record.spans), len(record) - len(record.spans)
-    if gaps > _UNEVEN * steps:
-        message = f"{gaps} of {steps} steps in time are longer than the rest, and are left out; sample evenly"
-        yield {"code": "uneven_steps", "message": message}

@@ -220,9 +220,8 @@ def test_the_sampler_agrees_with_enumeration():
     x, t = np.random.default_rng(3).normal(size=(4, 30)), np.arange(30.0)
     x[2] += x[1]
     x[0, 1:] += 0.45 * x[1, :-1]
-    problem = Identification(
-        Record(x, t, t, 0 * t, {}), "linear", 2, "auto", 0, np.empty(0, int), np.ones(4, bool)
-    )
+    record, no_prior = Record(x, np.zeros(x.shape, bool), t, t, 0 * t, {}), np.full((4, 4), np.nan)
+    problem = Identification(record, "linear", 2, "auto", 0, np.empty(0, int), np.ones(4, bool), no_prior)
     scorer = blank(problem, 0, History()).scorer(problem)
     supports = [frozenset(some) for size in range(8) for some in combinations(range(1, 8), size)]
     weights = np.exp([scorer.score(support) for support in supports])

@@ -10,6 +10,7 @@ from topowatch.narx.changes.scan import AFTER, BEFORE, onset, scan
 from topowatch.narx.changes.split import Split
 from topowatch.narx.engines.subsets import GROUP
 from topowatch.narx.model.history import History
+from topowatch.narx.model.terms import Term
 from topowatch.narx.selection.draft import Draft
 from topowatch.narx.selection.identification import Identification
 from topowatch.narx.selection.search import search
@@ -31,14 +32,18 @@ class Review(NamedTuple):
 
 def review(problem: Identification, draft: Draft, hint: int) -> Review:
     """`hint` is how many frames ago a change has been suspected to be, or 0."""
-    history, target = draft.history, draft.target
+    if draft.watched is not None:
+        draft = replace(
+            draft, sample=draft.watched.on(problem.record.complete([Term(draft.target), *draft.terms]))
+        )
+    history, target, draft = draft.history, draft.target, draft.without_rivals(problem)
     returned = [source for source in draft.sources if source in history.vanished]
     if (suspicion := scan(problem, draft, hint, certain=bool(returned))) is None:
         return Review(history, [])
     frame, newcomers = suspicion
     # An equation fitted across a change takes on stand-ins, and may lose the very link that changed.
     early = _before(problem, draft, frame)
-    frames = [frame, onset(problem, early, draft.rows) or frame]
+    frames = [frame, onset(problem, early, draft.sample) or frame]
     splits: dict[int, tuple[Split, Draft, list[int]]] = {}
     while frames and len(splits) < _MOST_SPLITS:
         if (frame := frames.pop()) not in splits and draft.rows[:frame].sum() >= BEFORE:
@@ -69,10 +74,8 @@ def review(problem: Identification, draft: Draft, hint: int) -> Review:
 
 
 def _before(problem: Identification, draft: Draft, frame: int) -> Draft:
-    rows = draft.rows & (np.arange(len(draft.rows)) < frame)
-    if np.ptp(problem.record.values[draft.target, rows]) == 0:
-        return Draft(draft.target, draft.history, rows)
-    return search(problem, Draft(draft.target, draft.history, rows))[0]
+    early = Draft(draft.target, draft.history, draft.sample.on(np.arange(len(draft.rows)) < frame))
+    return search(problem, early, reweigh=False) if early.sample.varies else early
 
 
 def _pooled(problem: Identification, draft: Draft, early: Draft, suspects: list[int]) -> Draft:

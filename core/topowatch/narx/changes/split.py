@@ -51,13 +51,12 @@ class Split:
         ended = [[t._replace(stop=position) if s in t.sources else t for t in before] for s in suspects]
         self._support = scorer.best(map(scorer.support, [draft.terms, before, *ended]))
         self.score = scorer.score(self._support)
-        listed, y = [own, *scorer.terms(self._support)], record.values[draft.target, draft.rows]
-        self.equation = equation = least_squares(
-            listed, record.columns(listed)[:, draft.rows], y, intercept=True
-        )[0]
+        listed, y = [own, *scorer.terms(self._support)], draft.sample.response[draft.rows]
+        self.equation = equation = least_squares(listed, record.columns(listed), draft.sample)[0]
         self._parts = list(zip(listed, equation.coefficients.tolist(), strict=True))
         self._errors = [
-            y - equation.intercept - self._sum(self._parts, late)[draft.rows] for late in (False, True)
+            (y - equation.intercept - self._sum(self._parts, late)[draft.rows]) * draft.sample.root
+            for late in (False, True)
         ]
 
     def one_sided(self, sources: list[int]) -> list[Term]:

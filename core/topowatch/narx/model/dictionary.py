@@ -21,7 +21,7 @@ _UNASKED = 1.5  # the further cost of a curved term where the user has chosen no
 _MOST_LAGS = 10
 _FRAMES_PER_LAG = 7
 FEW = 30  # sources: up to this many, their products and later nonlinear terms are tried too
-_THRESHOLDS = (0.25, 1.0, 2.0)  # times a source's median
+_THRESHOLDS = (0.4, 1.0, 2.0)  # times the way from a source's least value to its median
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +73,7 @@ class _Family(NamedTuple):
     shape: Shape
     sources: Ints
     scale: Floats  # per source
+    origin: Floats
     cost: float
 
 
@@ -83,53 +84,58 @@ def lag_bound(record: Record) -> int:
 
 
 def build(record: Record, basis: str, lags: int | None, inputs: Ints) -> Dictionary:
-    """`basis` is "own" for the user's functions."""
+    """`basis` is "own" for the user's functions.
+
+    Powers and products measure a node from its mean, and fitted Hill functions from its least value, so that
+    neither its zero nor its unit matters.
+    """
     nodes = np.arange(len(record.values))
     bound = lags or lag_bound(record)
     nonlinear = lags or min(bound, 2 if len(nodes) <= FEW else 1)
     terms: list[Term] = []
     columns, cost = [], []
     earlier = [record.earlier(lag) for lag in range(bound + 1)]
-    for shape, sources, scale, price in _families(record, basis, nodes, inputs):
-        values = shape(record.filled[sources], scale[:, None], record.own)
+    for shape, sources, scale, origin, price in _families(record, basis, nodes, inputs):
+        values = shape(record.filled[sources], scale[:, None], origin[:, None], record.own)
         for lag in range(1, (bound if shape == LINEAR else nonlinear) + 1):
-            terms += [
-                Term(node, lag, shape, k) for node, k in zip(sources.tolist(), scale.tolist(), strict=True)
-            ]
-            columns.append(values[:, earlier[lag]])
+            places = zip(sources.tolist(), scale.tolist(), origin.tolist(), strict=True)
+            terms += [Term(node, lag, shape, k, origin=zero) for node, k, zero in places]
+            columns.append(values.take(earlier[lag], axis=1))
             cost.append(np.full(len(sources), price + lag_cost(lag)))
     found = Dictionary(terms, np.concatenate(columns), np.concatenate(cost))
     if basis in ("auto", "polynomial") and 1 < len(nodes) <= FEW:
         one, other = np.array(list(combinations(nodes.tolist(), 2))).T
+        mean = record.filled.mean(axis=1)
         products = [
-            Term(source, partner=partner)
+            Term(source, partner=partner, origin=float(mean[source]), partner_origin=float(mean[partner]))
             for source, partner in zip(one.tolist(), other.tolist(), strict=True)
         ]
-        values = (record.filled[one] * record.filled[other])[:, earlier[1]]
+        centred = record.filled.take(earlier[1], axis=1) - mean[:, None]
+        values = centred[one] * centred[other]
         found = found.plus(products, values, math.log(len(nodes)) + _UNASKED * (basis == "auto"))
     if offsets := pushes(record):
         found = found.plus(list(offsets), record.columns(offsets), np.array(list(offsets.values())))
-    usable = (np.abs(found.columns) < 1e150).all(axis=1)
+    usable = (found.columns.max(axis=1) < 1e150) & (found.columns.min(axis=1) > -1e150)
     return found if usable.all() else found.only(np.flatnonzero(usable))
 
 
 def _families(record: Record, basis: str, nodes: Ints, inputs: Ints) -> Iterator[_Family]:
-    ones = np.ones(len(nodes))
-    yield _Family(LINEAR, nodes, ones, 0.0)
+    ones, zeros, mean = np.ones(len(nodes)), np.zeros(len(nodes)), record.filled.mean(axis=1)
+    yield _Family(LINEAR, nodes, ones, zeros, 0.0)
     for name in record.own:
-        yield _Family(Shape("own", 1, name), nodes, ones, math.log(len(record.own)))
+        yield _Family(Shape("own", 1, name), nodes, ones, zeros, math.log(len(record.own)))
     if basis in ("auto", "polynomial"):
         for power in (2, 3):
-            yield _Family(Shape(power=power), nodes, ones, power - 1 + _UNASKED * (basis == "auto"))
+            yield _Family(Shape(power=power), nodes, ones, mean, power - 1 + _UNASKED * (basis == "auto"))
     if basis == "hill":
         states = np.setdiff1d(nodes, inputs)
         for shape in (Shape(kind, power) for power in range(1, 5) for kind in HILL):
-            yield _Family(shape, states, np.ones(len(states)), _HILL_COST)
+            yield _Family(shape, states, ones[states], zeros[states], _HILL_COST)
     if basis == "auto":
-        # A source that rests at zero takes its threshold from its peaks.
-        middle, high = np.sort(np.abs(record.filled), axis=1)[:, [len(record) // 2, -1 - len(record) // 20]].T
-        typical, low = np.maximum(middle, high / 10), record.filled.min(axis=1)
+        # A source that rests at its least value takes its threshold from its peaks.
+        low, middle, high = np.quantile(record.filled, [0, 0.5, 0.95], axis=1)
+        typical = np.maximum(middle - low, (high - low) / 10)
+        fits = typical > 0
         for power, factor in product((1, 2, 4), _THRESHOLDS):
-            fits = factor * typical > np.maximum(-2 * low * (power % 2), 0)  # an odd power has a pole
             shape = Shape("repression", power)
-            yield _Family(shape, nodes[fits], factor * typical[fits], _HILL_COST + _UNASKED)
+            yield _Family(shape, nodes[fits], factor * typical[fits], low[fits], _HILL_COST + _UNASKED)

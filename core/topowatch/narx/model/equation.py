@@ -1,17 +1,19 @@
 """One node's fitted equation."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from topowatch.arrays import Bools, Floats
+from topowatch.arrays import Floats
 from topowatch.narx.engines.subsets import RESOLUTION
 from topowatch.narx.model.record import Record
-from topowatch.narx.model.terms import HILL, Functions, Term
+from topowatch.narx.model.sample import Sample
+from topowatch.narx.model.steps import gain
+from topowatch.narx.model.terms import Functions, Term
 
-_PLAIN = 4.0  # a squared standard score below which the intercept, or the node's last value, is left out
+_ERROR_LAGS = 12
+_ROWS_PER_LAG = 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,23 +23,42 @@ class Equation:
     intercept: float
     noise_sd: float
     covariance: Floats  # of the coefficients
+    # What a shared cause adds is forecast from the equation's last errors, with these weights, newest first.
+    error_filter: tuple[float, ...] = ()
+    rate: float = 0.0  # of decay in a period, if it was fitted to uneven steps
+    period: float = 1.0
 
-    def packed(self) -> list[Any]:
-        terms = [term.packed() for term in self.terms]
-        return [terms, self.coefficients, self.intercept, self.noise_sd, self.covariance]
-
-    @classmethod
-    def unpacked(cls, packed: list[Any]) -> "Equation":
-        terms, weights, intercept, noise_sd, covariance = packed
-        return cls(
-            list(map(Term.unpacked, terms)), np.array(weights), intercept, noise_sd, np.array(covariance)
-        )
+    @property
+    def lags(self) -> int:
+        """The frames that a prediction needs."""
+        return max([1, *(term.lag for term, _ in self.present())])
 
     def residual(self, record: Record, target: int) -> Floats:
-        found: Floats = (
-            record.values[target] - self.intercept - self.coefficients @ record.columns(self.terms)
-        )
+        """The error in predicting each frame from those before."""
+        predicted = self.intercept + self.coefficients @ record.columns(self.terms)
+        before, steps = record.filled[target, record.earlier(1)], record.steps * record.period
+        error: Floats = record.values[target] - self.after(steps, before, predicted)
+        return error - self.expected_errors(np.where(record.depth > 0, error, np.nan))
+
+    def expected_errors(self, errors: Floats) -> Floats:
+        """Each frame's error, as those before it foretell it."""
+        found: Floats = np.array(self.error_filter) @ _past_errors(errors, len(self.error_filter))
         return found
+
+    def carried_on(self, errors: Floats, shocks: Floats) -> Floats:
+        """The errors that follow `errors`, given the new part of each."""
+        if not (lags := len(self.error_filter)):
+            return shocks
+        found = np.r_[_past_errors(np.append(errors, np.nan), lags)[::-1, -1], shocks]
+        for frame in range(lags, len(found)):
+            found[frame] += found[frame - lags : frame] @ self.error_filter[::-1]
+        return found[lags:]
+
+    def after(self, steps: Floats, before: Floats, predicted: Floats) -> Floats:
+        """A prediction for one period, as one for steps of these lengths in time."""
+        if not self.rate:
+            return predicted
+        return before + (predicted - before) * gain(steps / self.period, self.rate)
 
     def present(self) -> list[tuple[Term, float]]:
         """The terms that still act."""
@@ -63,38 +84,43 @@ class Equation:
 
 
 def least_squares(
-    terms: list[Term], columns: Floats, y: Floats, *, intercept: bool
+    terms: list[Term], columns: Floats, sample: Sample, *, intercept: bool = True
 ) -> tuple[Equation, float]:
-    """The equation, and the variance of its intercept."""
-    mean, level = (columns.mean(axis=1), y.mean()) if intercept else (np.zeros(len(terms)), 0.0)
-    centred = columns - mean[:, None]
-    norm = np.sqrt((centred**2).sum(axis=1))
-    norm[norm == 0] = np.inf
-    left, singular, right = np.linalg.svd(centred / norm[:, None], full_matrices=False)
-    root = left / np.where(singular > 1e-9, singular, np.inf) / norm[:, None]
-    weights = root @ (right @ (y - level))
-    residual = y - level - weights @ centred
-    noise = float(residual @ residual / max(len(y) - len(terms) - intercept, 1))
-    covariance = (noise + RESOLUTION * y.var() / len(y)) * root @ root.T
-    equation = Equation(terms, weights, float(level - weights @ mean), noise**0.5, covariance)
-    return equation, float(noise / len(y) + mean @ covariance @ mean)
+    """The equation, and the variance of its intercept. A sample with rivals must have an intercept."""
+    both = np.concatenate([columns, sample.response[None]])
+    if intercept:
+        unit, mean, norm = sample.standardised(both)
+    else:
+        unit, mean = both[:, sample.rows] * sample.root, np.zeros(len(both))
+        norm = np.linalg.norm(unit, axis=1)
+        norm[norm == 0] = np.inf
+        unit /= norm[:, None]
+    y, rows = unit[-1] * (norm[-1] if norm[-1] < np.inf else 0.0), sample.size
+    left, singular, right = np.linalg.svd(unit[:-1], full_matrices=False)
+    root = left / np.where(singular > 1e-9, singular, np.inf) / norm[:-1, None]
+    weights, residual = root @ (right @ y), y - right @ y * (singular > 1e-9) @ right
+    noise = float(residual @ residual / max(rows - len(terms) - intercept, 1))
+    covariance = (noise + RESOLUTION * y.var() / rows) * root @ root.T
+    equation = Equation(terms, weights, float(mean[-1] - weights @ mean[:-1]), noise**0.5, covariance)
+    return equation, float(noise / rows + mean[:-1] @ covariance @ mean[:-1])
 
 
-def simplest(record: Record, rows: Bools, target: int, terms: list[Term]) -> Equation:
-    """Without an intercept or a last value that adds nothing, and with positive Hill terms if it can."""
-    y, columns = record.values[target, rows], record.columns(terms)[:, rows]
-    equation, variance = least_squares(terms, columns, y, intercept=True)
-    needed = equation.intercept**2 > variance * max(_PLAIN, np.log(y.var() / variance) if variance else 0)
-    if needed and (twins := list(map(_positive, terms, equation.coefficients))) != terms:
-        return simplest(record, rows, target, twins)
-    if not needed:
-        equation = least_squares(terms, columns, y, intercept=False)[0]
-    if terms[:1] == [Term(target)] and equation.coefficients[0] ** 2 <= _PLAIN * equation.covariance[0, 0]:
-        return simplest(record, rows, target, terms[1:])
-    return equation
+def forecasting(record: Record, sample: Sample, target: int, equation: Equation) -> Equation:
+    """With what it takes to predict frames outside the sample, and with the deviation of such predictions."""
+    if sample.rivals is None and sample.weight is None:
+        return equation
+    equation = replace(equation, rate=sample.rate, period=record.period)
+    error = equation.residual(record, target)
+    lags = 0 if sample.rivals is None else min(sample.size // _ROWS_PER_LAG + 1, _ERROR_LAGS)
+    past = _past_errors(np.where(record.depth > 0, error, np.nan), lags)[:, sample.rows]
+    weights = np.linalg.lstsq(past.T, error[sample.rows], rcond=1e-8)[0]
+    noise_sd = float(np.sqrt(np.mean((error[sample.rows] - weights @ past) ** 2)))
+    return replace(equation, error_filter=tuple(weights.tolist()), noise_sd=noise_sd)
 
 
-def _positive(term: Term, weight: float) -> Term:
-    if term.shape.kind not in HILL or weight >= 0 or not term.current or term.start > -np.inf:
-        return term
-    return term._replace(shape=term.shape._replace(kind=HILL[term.shape.kind == HILL[0]]))
+def _past_errors(errors: Floats, lags: int) -> Floats:
+    """(lags, frames): the last known errors before each frame. The first stands in for any before it."""
+    known = np.isfinite(errors)
+    seen = np.cumsum(known) - known
+    found: Floats = np.r_[0.0, errors[known]][np.maximum(seen - np.arange(lags)[:, None], seen > 0)]
+    return found

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -38,20 +37,3 @@ class History:
                 columns[place] *= record.acts(terms[place])
         old = np.nan_to_num(record.columns(self.terms), posinf=0, neginf=0)
         return Dictionary(terms, columns, dictionary.cost).plus(self.terms, old, 0.0)
-
-    def packed(self) -> list[Any]:
-        floor = self.floor if math.isfinite(self.floor) else None
-        return [
-            floor,
-            [list(pair) for pair in self.breaks],
-            [term.packed() for term in self.terms],
-            list(self.vanished),
-        ]
-
-    @classmethod
-    def unpacked(cls, packed: list[Any]) -> "History":
-        floor, breaks, terms, vanished = packed
-        pairs = tuple((source, position) for source, position in breaks)
-        return cls(
-            -math.inf if floor is None else floor, pairs, tuple(map(Term.unpacked, terms)), tuple(vanished)
-        )

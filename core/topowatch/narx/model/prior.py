@@ -31,11 +31,6 @@ def lag_saving(lag: int) -> float:
     return lag_cost(lag) - 0.15 * min(lag - 1, 10)
 
 
-def spike_cost(kurtosis: float) -> float:
-    """Of a term that rests on one frame. Under heavy tails, such a term may only fit an outlier."""
-    return 10 * min(max(kurtosis - 1.5, 0), 4)
-
-
 def least_slab(rows: int) -> float:
     """The slab's least variance, in units of a coefficient's own: noise must not pass for a weak link."""
     return 1 + 0.3 * min(rows, 100)

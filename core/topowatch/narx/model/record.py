@@ -10,12 +10,15 @@ import numpy as np
 from topowatch.arrays import Bools, Floats, Ints
 from topowatch.narx.model.terms import Functions, Shape, Term
 
-GAP = 1.5  # a step of more periods than this has skipped a frame
+_GAP = 1.5  # in an even recording, a step of more periods than this has skipped a frame
+_JITTER = 0.25  # of a period: a step that is further from it is an odd one
+_UNEVEN = 0.05  # the share of odd steps from which each step is taken at its own length
 
 
 @dataclass(frozen=True, eq=False)
 class Record:
     values: Floats  # (nodes, frames); NaN where missing
+    held: Bools  # (nodes, frames): where the experimenter set the value
     t: Floats
     position: Floats
     series: Floats
@@ -39,12 +42,24 @@ class Record:
         return _middle(steps) if len(steps) else np.inf
 
     @cached_property
+    def age(self) -> Floats:
+        """The time since each frame's series began."""
+        found: Floats = self.t - self.t[self.series.searchsorted(self.series)]
+        return found
+
+    @cached_property
+    def steps(self) -> Floats:
+        """The periods since the frame before; 1 at the start of a series."""
+        return np.where(self.age > 0, np.diff(self.t, prepend=0) / self.period, 1.0)
+
+    @cached_property
+    def uneven(self) -> bool:
+        return bool((np.abs(self.steps - 1) > _JITTER).sum() > _UNEVEN * (len(self) - len(self.spans)))
+
+    @cached_property
     def depth(self) -> Ints:
-        """How many frames come before each with no gap between."""
-        first = np.ones(len(self), bool)
-        for start, stop in self.spans:
-            steps = np.diff(self.t[start:stop])
-            first[start + 1 : stop] = steps > GAP * (_middle(steps) if len(steps) > 4 else self.period)
+        """How many frames come before each with no gap between. An uneven recording has no gaps."""
+        first = (self.age == 0) | (self.steps > (np.inf if self.uneven else _GAP))
         frames = np.arange(len(self))
         return frames - np.maximum.accumulate(frames * first)
 
@@ -62,9 +77,25 @@ class Record:
         sd = self.filled.std(axis=1)
         return np.where(sd, sd, 1.0)
 
+    @cached_property
+    def loudness(self) -> Floats:
+        """Per frame: the median of the nodes' squared changes, each over its own mean."""
+        square = (self.filled - self.filled.take(self.earlier(1), axis=1)) ** 2
+        found: Floats = np.median(square / (square.mean(axis=1, keepdims=True) + 1e-300), axis=0)
+        return found
+
+    def without(self, cells: Bools) -> "Record":
+        return replace(self, values=np.where(cells, np.nan, self.values)) if cells.any() else self
+
     def earlier(self, lag: int) -> Ints:
         """The frame `lag` before each, or the nearest to it without a gap."""
-        return np.arange(len(self)) - np.minimum(self.depth, lag)
+        if lag not in self._earlier:
+            self._earlier[lag] = np.arange(len(self)) - np.minimum(self.depth, lag)
+        return self._earlier[lag]
+
+    @cached_property
+    def _earlier(self) -> dict[int, Ints]:
+        return {}
 
     def columns(self, terms: Iterable[Term]) -> Floats:
         """(terms, frames)."""

@@ -1,7 +1,8 @@
 """The functions of the past that an equation is a sum of."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,11 +21,16 @@ class Shape(NamedTuple):
     power: float = 1
     name: str = ""
 
-    def __call__(self, x: Floats, scale: Any = 1.0, own: Functions | None = None) -> Floats:
+    def __call__(
+        self, x: Floats, scale: Any = 1.0, origin: Any = 0.0, own: Functions | None = None
+    ) -> Floats:
         with np.errstate(all="ignore"):
             if self.kind == "own":
                 return _own(self.name, (own or {})[self.name], x)
-            raised: Floats = ((np.maximum(x, 0) if self.power % 1 else x) / scale) ** self.power
+            x = (x - origin) / scale
+            if self.kind in HILL and (self.power % 1 or np.any(origin)):
+                x = np.maximum(x, 0)
+            raised: Floats = x**self.power if self.power % 1 else reduce(np.multiply, [x] * int(self.power))
             if self.kind == "power":
                 return raised
             return (raised if self.kind == "activation" else 1.0) / (1 + raised)
@@ -43,6 +49,8 @@ class Term(NamedTuple):
     partner: int = -1
     start: float = -math.inf  # it acts from this position in the feed
     stop: float = math.inf  # until just before this one
+    origin: float = 0.0  # from which the source is measured
+    partner_origin: float = 0.0
 
     @property
     def sources(self) -> tuple[int, ...]:
@@ -60,35 +68,29 @@ class Term(NamedTuple):
         """Its value, where `past[node]` is a node's value `lag` frames ago."""
         if self.source < 0:
             return np.ones(past.shape[1:])
-        value = self.shape(past[self.source], self.scale, own)
-        return value * past[self.partner] if self.partner >= 0 else value
+        value = self.shape(past[self.source], self.scale, self.origin, own)
+        return value * (past[self.partner] - self.partner_origin) if self.partner >= 0 else value
 
     def text(self, x: str, other: str = "") -> str:
         """The formula, given how to write its source and its partner."""
         kind, power, name = self.shape
         if kind == "own":
             return name if x == "x" else f"{name}({x})"
+        x = _measured_from(x, self.origin)
         if self.partner >= 0:
-            return f"{x}*{other}"
+            return f"{x}*{_measured_from(other, self.partner_origin)}"
         scale = f"{self.scale:.4g}"
         base = x if scale == "1" else f"({x}/{scale})"
         raised = base if power == 1 else f"{base}^{power:.3g}"
         return raised if kind == "power" else f"{raised if kind == 'activation' else 1}/(1+{raised})"
 
-    def packed(self) -> list[Any]:
-        """As text and finite numbers, for a restart."""
-        span = [end if math.isfinite(end) else None for end in (self.start, self.stop)]
-        return [self.source, self.lag, list(self.shape), self.scale, self.partner, *span]
-
-    @classmethod
-    def unpacked(cls, packed: Sequence[Any]) -> "Term":
-        source, lag, shape, scale, partner, start, stop = packed
-        span = -math.inf if start is None else start, math.inf if stop is None else stop
-        return cls(source, lag, Shape(*shape), scale, partner, *span)
-
 
 def offset(start: float, stop: float) -> Term:
     return Term(-1, 0, start=float(start), stop=float(stop))
+
+
+def _measured_from(x: str, origin: float) -> str:
+    return f"({x}{-origin:+.7g})" if origin else x
 
 
 def _own(name: str, function: Callable[[Floats], Any], x: Floats) -> Floats:

@@ -1,15 +1,16 @@
 """How strongly, and which way, each source drives a node."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from topowatch.arrays import Bools, Floats, Ints
+from topowatch.arrays import Floats, Ints
 from topowatch.narx.engines.subsets import GROUP
 from topowatch.narx.model.equation import Equation
 from topowatch.narx.model.record import Record
+from topowatch.narx.model.sample import Sample
 from topowatch.narx.model.terms import HILL, LINEAR, Term
-from topowatch.narx.selection.design import Design, standardised
+from topowatch.narx.selection.design import Design
 
 
 class Effects(NamedTuple):
@@ -20,32 +21,26 @@ class Effects(NamedTuple):
     sign: Floats
     terms: list[list[tuple[Term, float]]]
 
-    def packed(self) -> list[Any]:
-        return [*self[:3], [[[term.packed(), weight] for term, weight in terms] for terms in self.terms]]
 
-    @classmethod
-    def unpacked(cls, packed: list[Any]) -> "Effects":
-        weight, weight_sd, sign = map(np.array, packed[:3])
-        terms = [[(Term.unpacked(term), size) for term, size in terms] for terms in packed[3]]
-        return cls(weight, weight_sd, sign, terms)
-
-
-def effects(record: Record, design: Design, target: int, equation: Equation, scores: Floats) -> Effects:
+def effects(
+    record: Record, design: Design, sample: Sample, target: int, equation: Equation, scores: Floats
+) -> Effects:
     """A source that is not in the equation is described by its column of highest score, were that added."""
-    nodes, rows, used = len(record.values), design.rows, record.columns(equation.terms)[:, design.rows]
+    nodes, used = len(record.values), record.columns(equation.terms)
     order = np.lexsort((-np.where(design.varies, np.maximum(scores, -1e300), -np.inf), design.links[GROUP]))
     groups, first = np.unique(design.links[GROUP, order], return_index=True)
     groups, best = groups[groups >= 0], order[first][groups >= 0]
-    centred, _, norm = standardised(used)
+    centred, _, norm = sample.standardised(used)
     columns, terms = design.columns[best], [design.dictionary.terms[column] for column in best.tolist()]
     apart = np.maximum(1 - ((columns @ np.linalg.qr(centred.T)[0]) ** 2).sum(axis=1), 1e-9)
-    added = columns @ (record.values[target, rows] - equation.coefficients @ used) / apart
+    residual = sample.apart(sample.response - equation.coefficients @ used)
+    added = columns @ residual / apart
 
     spread = design.norm[design.dictionary.filters[:, 0]]
     found = Effects(np.zeros(nodes), np.zeros(nodes), np.ones(nodes), [[] for _ in range(nodes)])
     found.weight[groups] = np.abs(added) / spread[groups]
-    found.weight_sd[groups] = equation.noise_sd / np.sqrt(apart) / spread[groups]
-    found.sign[groups] = np.where(added * _slopes(record, rows, terms, groups, columns) < 0, -1, 1)
+    found.weight_sd[groups] = np.sqrt(residual @ residual / sample.size / apart) / spread[groups]
+    found.sign[groups] = np.where(added * _slopes(record, sample, terms, groups, columns) < 0, -1, 1)
     for term, weight in zip(terms, (added / design.norm[best]).tolist(), strict=True):
         found.terms[term.source] = [(term, weight)]
 
@@ -60,20 +55,20 @@ def effects(record: Record, design: Design, target: int, equation: Equation, sco
         gradient = centred[part] @ share * norm[part] / size
         variance = abs(gradient @ equation.covariance[part][:, part] @ gradient)
         own = norm[part[0]] if terms[0].linear and norm[part[0]] else spread[source]
-        slopes = _slopes(record, rows, terms, np.full(len(part), source), centred[part])
+        slopes = _slopes(record, sample, terms, np.full(len(part), source), centred[part])
         found.weight[source], found.weight_sd[source] = size / own, np.sqrt(variance) / own
         found.sign[source] = -1 if weights * norm[part] @ slopes < 0 else 1
         found.terms[source] = list(zip(terms, weights.tolist(), strict=True))
     return found
 
 
-def _slopes(record: Record, rows: Bools, terms: list[Term], sources: Ints, columns: Floats) -> Floats:
+def _slopes(record: Record, sample: Sample, terms: list[Term], sources: Ints, columns: Floats) -> Floats:
     """How each standardised column goes with its source. For a Hill function, the way is known."""
     slopes = np.ones(len(terms))
     for k, term in enumerate(terms):
         if term.source >= 0 and (term.shape != LINEAR or term.partner >= 0):
-            x = record.filled[sources[k], record.earlier(term.lag)][rows]
-            positive, x = x.mean() > 0, x - x.mean()
+            x = record.filled[sources[k], record.earlier(term.lag)]
+            positive, x = x.mean() > term.origin, sample.apart(x)
             slopes[k] = columns[k] @ x / (np.sqrt(x @ x) or 1)
             if term.shape.kind in HILL and positive:
                 slopes[k] = abs(slopes[k]) * (-1 if term.shape.kind == "repression" else 1)

@@ -1,20 +1,23 @@
 """From one node's draft to its equation, and the probability of each source."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
+from scipy.special import expit, logit
 
 from topowatch.arrays import Floats
 from topowatch.narx.engines.sbl import sparse_bayes
 from topowatch.narx.engines.subsets import GROUP, PARTNER
-from topowatch.narx.model.equation import Equation, least_squares, simplest
+from topowatch.narx.model.equation import Equation, least_squares
 from topowatch.narx.model.terms import Term
-from topowatch.narx.selection.draft import FEWEST_ROWS, Draft
+from topowatch.narx.selection.draft import Draft
 from topowatch.narx.selection.effects import Effects, effects
 from topowatch.narx.selection.identification import Identification
+from topowatch.narx.selection.noise import by_step_length, squares
 from topowatch.narx.selection.scorer import Scorer, Support
+from topowatch.narx.selection.simplify import simplest
 
+_SAMPLED = 4.0  # log odds beyond which the sampler cannot measure them
 _SWEEPS = 60
 _BETTER_MODE = 3.0  # a sampler that finds a score so much higher was started in the wrong place
 
@@ -24,13 +27,7 @@ class NodePosterior:
     equation: Equation
     probability: Floats  # per source
     effects: Effects
-
-    def packed(self) -> list[Any]:
-        return [self.equation.packed(), self.probability, self.effects.packed()]
-
-    @classmethod
-    def unpacked(cls, packed: list[Any]) -> "NodePosterior":
-        return cls(Equation.unpacked(packed[0]), np.array(packed[1]), Effects.unpacked(packed[2]))
+    together: Floats | None = None  # per node: the probability that the two move together within a frame
 
 
 def by_sampling(
@@ -40,32 +37,44 @@ def by_sampling(
     scorer = draft.scorer(problem)
     scorer = scorer.with_costs(scorer.group_cost + reach_cost, count_cost)
     start = scorer.support(draft.terms)
-    if draft.tails:
-        start = scorer.best([start, frozenset()])
     probability, support = scorer.sample(start, _SWEEPS, rng)
     if not scorer.score(support) > scorer.score(start):
         support = start
     elif scorer.score(support) > scorer.score(start) + _BETTER_MODE:
         support = scorer.best([support])
         probability, _ = scorer.sample(support, _SWEEPS, rng)
+    probability = _tempered(problem, replace(draft, terms=scorer.terms(support)), scorer, probability)
     support = _agreeing(scorer, support, probability)
     terms = [Term(target)] * len(scorer.fixed) + list(scorer.terms(support))
-    equation = simplest(record, draft.rows, target, terms)
-    return NodePosterior(
-        equation, probability, effects(record, scorer.design, target, equation, scorer.screen(support))
-    )
+    equation = simplest(record, draft.sample, target, terms)
+    found = effects(record, scorer.design, draft.sample, target, equation, scorer.screen(support))
+    return NodePosterior(equation, probability, found)
 
 
-def by_em(problem: Identification, draft: Draft) -> tuple[Draft, NodePosterior]:
+def restricted(
+    problem: Identification, draft: Draft, fit: NodePosterior, probability: Floats
+) -> NodePosterior:
+    """With these probabilities, and without the sources that they make less likely than not."""
+    equation, own = fit.equation, Term(draft.target)
+    unlikely = set(np.flatnonzero(probability < 0.5).tolist()) - {draft.target}
+    kept = [term for term in equation.terms if not term.current or unlikely.isdisjoint(term.sources)]
+    if len(kept) < len(equation.terms):
+        equation = simplest(problem.record, draft.sample, draft.target, list(dict.fromkeys([own, *kept])))
+    return replace(fit, equation=equation, probability=probability)
+
+
+def by_em(problem: Identification, draft: Draft) -> NodePosterior:
     """The paper's method, which has no intercept and gives each link probability 0 or 1."""
     record, target, dictionary = problem.record, draft.target, draft.dictionary(problem)
     costs = draft.group_cost(problem)[dictionary.links[GROUP : PARTNER + 1]]
     (allowed,) = np.nonzero(np.isfinite(costs).all(axis=0))
     group = dictionary.links[GROUP, allowed] + 1
-    deep = draft.rows & (record.depth >= dictionary.filters.shape[1])
-    fewer = replace(draft, rows=deep) if deep.sum() >= FEWEST_ROWS else draft
+    fewer = by_step_length(problem, draft).on(record.depth >= dictionary.filters.shape[1])
     while True:
-        y, columns = record.values[target, fewer.rows], dictionary.columns[allowed][:, fewer.rows]
+        sample = fewer.sample
+        y, columns = (
+            v[..., sample.rows] * sample.root for v in (sample.response, dictionary.columns[allowed])
+        )
         # One scale for each group, so that units do not matter and a group's prior is still the paper's.
         scale = np.sqrt(np.bincount(group, (columns**2).mean(axis=1))[group] / np.bincount(group)[group])
         size, scale = np.sqrt((y**2).mean()) or 1.0, np.where(scale, scale, np.inf)
@@ -76,15 +85,46 @@ def by_em(problem: Identification, draft: Draft) -> tuple[Draft, NodePosterior]:
         draft = replace(fewer, terms=tuple(term for term in terms if term != Term(target)))
         if (fewer := draft.measured(problem)) is draft:
             break
-    plain = least_squares(terms, columns[kept], y, intercept=False)[0]
+    plain = least_squares(terms, dictionary.columns[allowed[kept]], sample, intercept=False)[0]
     noise_sd = float(np.sqrt(((y - weights @ columns) ** 2).mean()))
-    equation = replace(plain, coefficients=weights[kept], noise_sd=noise_sd)
+    equation = replace(
+        plain, coefficients=weights[kept], noise_sd=noise_sd, rate=sample.rate, period=record.period
+    )
     probability = np.zeros(len(record.values))
     probability[[source for term in terms if term.current for source in term.sources]] = 1.0
-    design = problem.design(dictionary, draft.rows)
-    return draft, NodePosterior(
-        equation, probability, effects(record, design, target, equation, -dictionary.cost)
+    design = problem.design(dictionary, sample)
+    return NodePosterior(
+        equation, probability, effects(record, design, sample, target, equation, -dictionary.cost)
     )
+
+
+def _tempered(problem: Identification, draft: Draft, scorer: Scorer, probability: Floats) -> Floats:
+    """With less evidence for a source where the noise is loudest in the frames that speak for it.
+
+    The score takes the noise to be alike in all frames. White's variance of a source's effect does not, and
+    the log odds lose the share of the likelihood's gain by which it is the larger.
+    """
+    sample, probability = draft.sample, probability.copy()
+    (basis, residual), support = draft.regression(problem), scorer.support(draft.terms)
+    square = squares(draft, residual / np.sqrt((1 - sample.leverage() - (basis**2).sum(axis=0)).clip(0.01)))
+    if np.mean(square**2) <= square.mean() ** 2 * (3 + np.sqrt(24 / sample.size)):  # no heavier than normal
+        return probability
+    for source in draft.sources:
+        rest = replace(draft, terms=tuple(term for term in draft.terms if source not in term.sources))
+        effect = (rest.regression(problem)[1] - residual) ** 2 + 1e-300
+        # Less the deviation that it has by chance.
+        inflation = (
+            np.average(square, weights=effect)
+            / square.mean()
+            / (1 + np.sqrt(2 * effect @ effect) / effect.sum())
+        )
+        if inflation > 1:
+            gain = sample.size / 2 * np.log1p(effect.sum() / squares(draft, residual).sum())
+            odds = logit(probability[source])
+            if odds > _SAMPLED:
+                odds = max(scorer.score(support) - scorer.score(scorer.support(rest.terms)), _SAMPLED)
+            probability[source] = min(expit(odds - gain * (1 - 1 / inflation)), probability[source])
+    return probability
 
 
 def _agreeing(scorer: Scorer, support: Support, probability: Floats) -> Support:

@@ -1,5 +1,6 @@
 """What the nodes' fits share."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -9,8 +10,10 @@ from topowatch.arrays import Bools, Floats, Ints
 from topowatch.narx.model.dictionary import Dictionary, build
 from topowatch.narx.model.prior import source_cost
 from topowatch.narx.model.record import Record
+from topowatch.narx.model.sample import Sample
 from topowatch.narx.selection.design import Design
 
+_REQUIRED = -100.0  # the cost of a link that the user is sure of
 _KEPT_CELLS = 20_000_000  # of shared designs
 
 
@@ -23,7 +26,8 @@ class Identification:
     seed: int
     inputs: Ints
     drivers: Bools  # per node: whether it may drive others
-    _designs: dict[bytes, Design] = field(default_factory=dict, init=False)
+    prior: Floats  # [source, target]: the probability that the user gives a link, or NaN
+    _designs: dict[Hashable, Design] = field(default_factory=dict, init=False)
 
     @cached_property
     def dictionary(self) -> Dictionary:
@@ -35,15 +39,22 @@ class Identification:
 
     def group_cost(self, target: int) -> Floats:
         """The log prior odds against each source, and last against the offsets."""
-        cost = np.append(np.where(self.drivers, self.link_cost, np.inf), 0.0)
+        with np.errstate(divide="ignore"):
+            given = np.log((1 - self.prior[:, target]) / self.prior[:, target]).clip(_REQUIRED)
+        given[given == 0] = 1e-9  # a group that costs nothing is the node's own
+        cost = np.append(
+            np.where(self.drivers, np.where(np.isnan(given), self.link_cost, given), np.inf), 0.0
+        )
         cost[target] = 0.0
         return cost
 
-    def design(self, dictionary: Dictionary, rows: Bools) -> Design:
-        if dictionary is not self.dictionary:
-            return Design(dictionary, rows)
-        if (key := rows.tobytes()) not in self._designs:
+    def design(self, dictionary: Dictionary, sample: Sample) -> Design:
+        if dictionary is not self.dictionary or (key := sample.key) is None:
+            return Design(dictionary, sample)
+        if key not in self._designs:
             if len(self._designs) >= min(_KEPT_CELLS // dictionary.columns.size, 8):
                 self._designs.clear()
-            self._designs[key] = Design(dictionary, rows)
+            self._designs[key] = Design(dictionary, sample)
+        else:
+            self._designs[key].fill_gram()
         return self._designs[key]

@@ -12,26 +12,33 @@ from topowatch.narx.engines.blocks import by_blocks
 from topowatch.narx.engines.subset_sampler import SPARE_SLOTS, sample
 from topowatch.narx.model.dictionary import FEW
 from topowatch.narx.model.prior import DEGREES, FLAT, least_slab
+from topowatch.narx.model.sample import Sample, standardised
 from topowatch.narx.model.terms import Term
-from topowatch.narx.selection.design import MOST_TERMS, Design, standardised
+from topowatch.narx.selection.design import MOST_TERMS, Design
 
 Support = frozenset[int]
 _MARGIN, _BUDGET = 3.0, 1500
+_SMALL = 10  # terms: in a larger equation, two are dropped at once only if they have one source
+_FAR = 1e9  # an intercept that cannot pass for zero
+_START_ROWS = 600  # are enough to find a start
 
 
 class Scorer:
     """A support holds a design's columns, besides the node's own last value, which is always in."""
 
     def __init__(
-        self, design: Design, response: Floats, target: int, cost: Floats, group_cost: Floats
+        self, design: Design, sample: Sample, target: int, group_cost: Floats, *, zero: bool
     ) -> None:
+        """With `zero`, the response's zero means something, so that the intercept may be exactly nothing."""
         self.design, self.target, own = design, target, design.dictionary.index[Term(target)]
         self.fixed = [own] if design.varies[own] else []
-        (self._centred,), (mean,), (norm,) = standardised(response[None, design.rows])
-        rows, product = len(self._centred), np.einsum("ij,j->i", design.columns, self._centred)
+        (self._centred,), (mean,), (norm,) = sample.standardised(sample.response[None])
+        rows, product, cost = sample.size, design.columns @ self._centred, design.cost
         self._most = min(rows // 2, rows - 3, MOST_TERMS)
         self._numbers = np.array([product, design.mean / design.norm, cost, design.dictionary.saving])
-        self._settings = np.array([rows, mean / norm, len(self.fixed), self._most, least_slab(rows)])
+        self._settings = np.array(
+            [rows, mean / norm if zero else _FAR, len(self.fixed), self._most, least_slab(rows)]
+        )
         self._begin(group_cost, FLAT)
 
     def _begin(self, group_cost: Floats, count_cost: Floats) -> None:
@@ -83,13 +90,6 @@ class Scorer:
             ).sum()
         return found
 
-    def kurtosis(self, support: Support) -> float:
-        """Of the residual, beyond a normal distribution's."""
-        used = self.design.columns[self._listed(support)]
-        weights = np.linalg.solve(used @ used.T + 1e-14 * np.eye(len(used)), used @ self._centred)
-        square = (self._centred - weights @ used) ** 2 + subsets.RESOLUTION
-        return float(len(square) * (square @ square) / square.sum() ** 2 - 3)
-
     def score(self, support: Support) -> float:
         if support not in self._scores:
             self.screen(support)
@@ -128,14 +128,13 @@ class Scorer:
         filters, most = self.design.dictionary.filters, self._most
         deepest = min(filters.shape[1], most // 3)
         depths = {(deepest + 2) // 2, *[deepest] * (len(filters) <= FEW)}
+        columns, response = self.design.columns, self._centred
+        if len(response) > _START_ROWS:
+            some = slice(None, None, -(-len(response) // _START_ROWS))
+            columns, response = standardised(columns[:, some]), standardised(response[None, some])[0]
         starts = (
             by_blocks(
-                self.design.columns,
-                self._centred,
-                filters[:, :depth].copy(),
-                self.group_cost,
-                self.target,
-                most,
+                columns, response, filters[:, :depth].copy(), self.group_cost.clip(0), self.target, most
             )
             for depth in sorted(depths)
             if 1 < depth <= deepest
@@ -143,7 +142,12 @@ class Scorer:
         return [frozenset(start.tolist()).difference([-1, *self.fixed]) for start in starts]
 
     def best(self, starts: Iterable[Support]) -> Support:
-        search = SupportSearch(self, margin=_MARGIN, budget=_BUDGET)
+        group = self.design.links[subsets.GROUP]
+
+        def related(one: int, other: int) -> bool:
+            return len(search.best) <= _SMALL or bool(group[one] == group[other])
+
+        search: SupportSearch[int] = SupportSearch(self, margin=_MARGIN, budget=_BUDGET, related=related)
         for start in sorted(dict.fromkeys(starts), key=self.score, reverse=True):
             if self.score(start) > -np.inf:
                 search.climb(start)

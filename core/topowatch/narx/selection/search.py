@@ -5,44 +5,93 @@ from dataclasses import replace
 
 import numpy as np
 
-from topowatch.narx.model.prior import spike_cost
+from topowatch.narx.model.sample import Sample
 from topowatch.narx.model.terms import HILL, Term
 from topowatch.narx.selection.draft import Draft
 from topowatch.narx.selection.identification import Identification
+from topowatch.narx.selection.noise import (
+    FEWEST_FOR_SPELLS,
+    by_level,
+    by_spells,
+    by_step_length,
+    without_outliers,
+)
 from topowatch.narx.selection.scorer import Scorer
 from topowatch.narx.selection.thresholds import tuned
 
+LONG = 800  # frames
 _SHORTLIST = 150
 _TUNINGS, _WORTH_MORE = 4, 5.0
+_TRIMMINGS = 3
 _SPARED = 0.1  # the share of the frames that a trial of long lags may leave out
 
 
-def search(problem: Identification, draft: Draft) -> tuple[Draft, Scorer]:
+def sketch(problem: Identification, draft: Draft) -> Draft:
+    """The best terms of the dictionary, before thresholds, weights and outliers are seen to."""
+    return _sketched(problem, by_step_length(problem, draft))[0]
+
+
+def search(problem: Identification, draft: Draft, *, reweigh: bool = True) -> Draft:
+    """With `reweigh`, the frames' weights are fitted too, and outliers are left out."""
+    draft, scorer, rival = _sketched(problem, by_step_length(problem, draft) if reweigh else draft)
+    if draft.shortlist is not None and len(scorer.design.columns) > len(draft.shortlist):
+        scorer = draft.scorer(problem)
+    even = draft.sample
+    # Uneven noise gives many false curves, which then hide it. So it is seen to before thresholds, and again.
+    if reweigh and even.size >= FEWEST_FOR_SPELLS:
+        draft, scorer = _reweighed(problem, draft, scorer, even)
+    terms = draft.terms
+    draft, scorer = _completed(problem, *_deepened(problem, draft, scorer), rival)
+    if reweigh and (even.size < FEWEST_FOR_SPELLS or draft.terms != terms):
+        terms, (draft, scorer) = draft.terms, _reweighed(problem, draft, scorer, even)
+        if draft.terms != terms:
+            draft, scorer = _completed(problem, draft, scorer, ())
+    return replace(draft, degree=scorer.degrees(scorer.support(draft.terms)))
+
+
+def _sketched(problem: Identification, draft: Draft) -> tuple[Draft, Scorer, tuple[Term, ...]]:
+    """And the best terms without later linear lags."""
     scorer = draft.scorer(problem)
     # A node's own lags can mimic a smooth response, and then hide the curved term that causes it.
     late = np.flatnonzero(scorer.design.dictionary.saving)
     plain = (scorer.without(late) if len(late) else scorer).best([scorer.support(draft.history.terms)])
     support = scorer.best([plain, *scorer.by_filters()]) if len(late) else plain
     draft, rival = replace(draft, terms=scorer.terms(support)), scorer.terms(plain)
-    if len(scorer.design.columns) > 3 * _SHORTLIST:
+    if len(scorer.design.columns) > 3 * _SHORTLIST and draft.shortlist is None:
         draft = replace(
             draft, shortlist=np.union1d(scorer.shortlist(support, _SHORTLIST), list(plain)).astype(int)
         )
-        scorer = draft.scorer(problem)
-    draft, scorer = _deepened(problem, draft, scorer)
+    return draft, scorer, rival
+
+
+def _reweighed(problem: Identification, draft: Draft, scorer: Scorer, even: Sample) -> tuple[Draft, Scorer]:
+    """Starting afresh from the sample `even`."""
+    other = replace(draft, sample=even, watched=None).measured(problem)
+    other = by_spells(problem, by_level(problem, by_step_length(problem, other)))
+    if other.sample.weight is draft.sample.weight and np.array_equal(other.rows, draft.rows):
+        other = draft
+    for _ in range(_TRIMMINGS):
+        if (other := without_outliers(problem, other)) is draft:
+            break
+        terms, scorer = draft.terms, other.scorer(problem, scorer.design.dictionary)
+        draft = other = replace(other, terms=scorer.terms(scorer.best([scorer.support(terms), frozenset()])))
+        if draft.terms == terms:
+            break
+    return draft, scorer
+
+
+def _completed(
+    problem: Identification, draft: Draft, scorer: Scorer, rival: tuple[Term, ...]
+) -> tuple[Draft, Scorer]:
+    """With fitted thresholds, on the frames in which all its terms were measured."""
     while True:
         if problem.basis == "auto":
             draft, scorer = _tune(problem, draft, scorer, rival)
         if (fewer := draft.measured(problem)) is draft:
-            break
+            return draft, scorer
         scorer = fewer.scorer(problem, scorer.design.dictionary)
         support = scorer.best([scorer.support(fewer.terms), *scorer.by_filters()])
         draft, rival = replace(fewer, terms=scorer.terms(support)), ()
-    if (tails := spike_cost(scorer.kurtosis(scorer.support(draft.terms)))) > 0:
-        draft = replace(draft, tails=tails)
-        scorer = draft.scorer(problem, scorer.design.dictionary)
-        draft = replace(draft, terms=scorer.terms(scorer.best([scorer.support(draft.terms), frozenset()])))
-    return draft, scorer
 
 
 def _deepened(problem: Identification, draft: Draft, scorer: Scorer) -> tuple[Draft, Scorer]:
@@ -56,7 +105,7 @@ def _deepened(problem: Identification, draft: Draft, scorer: Scorer) -> tuple[Dr
     # A curve often shows only in the first frames, which the trial leaves out.
     if deepest < 2 or not draft.sources or not all(term.linear for term in draft.terms if term.source >= 0):
         return draft, scorer
-    trial = replace(draft, rows=draft.rows & (record.depth >= deepest)).scorer(problem, dictionary)
+    trial = draft.on(record.depth >= deepest).scorer(problem, dictionary)
     terms = trial.terms(trial.best([trial.support(draft.terms), *trial.by_filters()]))
     deeper = replace(draft, terms=terms).measured(problem)
     if deeper.rows.sum() >= draft.measured(problem).rows.sum():
@@ -70,16 +119,16 @@ def _deepened(problem: Identification, draft: Draft, scorer: Scorer) -> tuple[Dr
 def _tune(
     problem: Identification, draft: Draft, scorer: Scorer, rival: tuple[Term, ...]
 ) -> tuple[Draft, Scorer]:
-    """NodePosterior the Hill thresholds for as long as that pays."""
+    """Fit the Hill thresholds for as long as that pays."""
     for _ in range(_TUNINGS):
         tries = dict.fromkeys([_bare(rival or draft.terms, draft.target), draft.terms])
-        found = [(terms, tuned(problem.record, draft.rows, draft.target, terms)) for terms in tries]
+        found = [(terms, tuned(problem.record, draft.sample, draft.target, terms)) for terms in tries]
         if not (hills := [hill for _, some in found for hill in some]):
             break
         twins = (term._replace(shape=term.shape._replace(kind=kind)) for term in hills for kind in HILL)
         richer = replace(draft, hills=tuple(dict.fromkeys([*draft.hills, *twins])))
-        other = richer.scorer(problem)
-        support = other.best(map(other.support, [*(_with_hills(*pair) for pair in found), draft.terms]))
+        other, both_ways = richer.scorer(problem), [*found, *((terms, some[::-1]) for terms, some in found)]
+        support = other.best(map(other.support, [*(_with_hills(*pair) for pair in both_ways), draft.terms]))
         gain, rival = other.score(support) - scorer.score(scorer.support(draft.terms)), ()
         if gain > 0:
             draft, scorer = replace(richer, terms=other.terms(support)), other
