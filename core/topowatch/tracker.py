@@ -16,7 +16,7 @@ from topowatch.arrays import Bools
 from topowatch.errors import InputError
 from topowatch.estimate import Estimate
 from topowatch.events import KEPT_EVENTS, Event, Outcome, Request
-from topowatch.frames import Frames, as_frames, as_id, as_reply
+from topowatch.frames import Column, Frames, as_frames, as_id, as_reply
 from topowatch.models import Model
 from topowatch.options import PlannedOutage, check_positive
 from topowatch.parsing import parse_options
@@ -24,7 +24,7 @@ from topowatch.posterior import Caveat, Posterior
 from topowatch.registry import estimator_for, most_nodes
 from topowatch.tracking.arrivals import Arrivals
 from topowatch.tracking.asking import Asking
-from topowatch.tracking.checkpoint import Announced, Checkpoint, read_announced, read_checkpoint
+from topowatch.tracking.checkpoint import Announced, Checkpoint, read_announced, read_checkpoint, strays_of
 from topowatch.tracking.columns import Sample
 from topowatch.tracking.estimator import Readings
 from topowatch.tracking.faults import Faults
@@ -238,8 +238,9 @@ class Tracker:
             self._ledger.plan = tuple(one._replace(branch=branch) for one, branch in renamed if branch)
         self._history.extend(saved.events)
         self._arrivals.restore(saved.arrivals)
-        rename = renumbering.column if options.grid else lambda column: column
-        recalled = readings and self._take_up(saved, rename, same_ids=renumbering.same)
+        strays = set() if options.grid else strays_of(saved, most_nodes(options))
+        rename = renumbering.column if options.grid else partial(_unless, strays)
+        recalled = readings and self._take_up(saved, rename, same_ids=renumbering.same and not strays)
         self._stand_by(saved.announced, renumbering, rebuilt=not recalled)
         return recalled
 
@@ -411,7 +412,7 @@ class Tracker:
         if absent := absent - set(self.options.network.nodes if self.options.network else ()):
             state = self._state()
             self._open_intake()
-            self._take_up(state, lambda column: None if column.node in absent else column, same_ids=False)
+            self._take_up(state, partial(_unless, absent), same_ids=False)
             self._solve(self._release.first_waiting)
 
     def _report_faults(self, final: bool) -> None:
@@ -569,6 +570,10 @@ class Tracker:
     def _outcome(self) -> Outcome:
         events, self._fresh = self._fresh, []
         return Outcome(events, self._next_requests())
+
+
+def _unless(nodes: Collection[str], column: Column) -> Column | None:
+    return None if column.node in nodes else column
 
 
 def _positive(name: str, given: float | None, default: float) -> float:

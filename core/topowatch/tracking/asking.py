@@ -64,7 +64,7 @@ class Asking:
         frames, given = window.match(reply.t, intake.tolerance), ~np.isnan(reply.values)
         framed = np.ones(len(reply.columns), bool)
         if intake.by_device:
-            angled = given[intake.angles][:, :, frames >= 0].any(axis=(0, 2))
+            angled = np.asarray(given[intake.angles][:, :, frames >= 0].any(axis=(0, 2)))
             devices = {column.sender for column, has in zip(reply.columns, angled, strict=True) if has}
             framed = np.array(
                 [c.sender in devices or intake.channels.kind_of(c) > RTU for c in reply.columns]

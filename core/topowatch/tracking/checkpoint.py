@@ -60,12 +60,21 @@ def read_announced(ledger: Any, events: list[Event]) -> Announced:
     return typed(saved if "changes" in saved else _upgraded_ledger(saved, events), Announced)
 
 
+def strays_of(saved: Checkpoint, most_nodes: int) -> set[str]:
+    """The nodes that would not be let in now. Version 0.1 counted a node from its first message."""
+    window = saved.intake.window
+    nodes = list(dict.fromkeys(column.node for column in window.columns))
+    if saved.intake.channels is not None or window.reports.shape[1] < 2:
+        return set(nodes[most_nodes:])
+    listed = np.count_nonzero(window.reports, axis=1).tolist()
+    steady = {column.node for column, frames in zip(window.columns, listed, strict=True) if frames > 1}
+    return set(nodes) - set([node for node in nodes if node in steady][:most_nodes])
+
+
 def _upgraded(saved: dict[str, Any], fields: int) -> dict[str, Any]:
     def samples(old: list[Any]) -> list[Any]:
-        missing = {"mode": "constant", "constant_values": np.nan}
-        return [
-            [t, ids, np.pad(values, ((0, fields - len(values)), (0, 0)), **missing)] for t, ids, values in old
-        ]
+        absent = (np.full((fields - len(values), len(ids)), np.nan) for _, ids, values in old)
+        return [[t, ids, np.r_[values, next(absent)]] for t, ids, values in old]
 
     intake, clock, window = saved["intake"], saved["intake"]["clock"], saved["window"]
     if not intake["frames"]:

@@ -29,6 +29,7 @@ class ClockState(Struct):
     steps: list[float]
     scan_steps: list[float] = []
     resumed: float = -math.inf
+    joined: float = -math.inf
     claims: list[tuple[Device, float, int]] = []
     held: list[Sample] = []
     unopposed: list[float] = []
@@ -44,6 +45,7 @@ class FeedClock:
         self.newest = -math.inf
         self.series_start = math.inf
         self.resumed = -math.inf  # the end of the last step in which the whole feed was silent
+        self.joined = -math.inf  # the newest time when a PMU last came in with older readings as its first
         self.claims: dict[Device, tuple[float, int]] = {}  # the time that it jumped to, and readings since
         self._by_device, self._in_step = by_device, in_step
         self._ceiling = -math.inf  # the latest time allowed, when it was last worked out
@@ -139,7 +141,7 @@ class FeedClock:
     def rewind(self, t: float) -> None:
         """Forget every time seen, but not the periods."""
         self.newest = self.series_start = self.resumed = t
-        self._ceiling = -math.inf
+        self._ceiling = self.joined = -math.inf
         self.claims.clear()
         self._held.clear()
         self._held_bulk = 0
@@ -155,6 +157,7 @@ class FeedClock:
             list(self._steps),
             list(self._scan_steps),
             self.resumed,
+            self.joined,
             [(device, *claim) for device, claim in self.claims.items()],
             list(self._held),
             self._unopposed,
@@ -164,6 +167,7 @@ class FeedClock:
         """Samples that were set aside are let go unless the ids in them still mean the same."""
         self.newest, self.series_start = saved.newest, saved.series_start
         self._leap, self.resumed, self._unopposed = saved.leap, saved.resumed, saved.unopposed
+        self.joined = saved.joined
         self._steps.extend(saved.steps)
         self._scan_steps.extend(saved.scan_steps)
         self._learn(framed=False)

@@ -18,7 +18,7 @@ def find_holes(
     if stop <= first or len(steps) < _AFTER or steps.max() <= _LEAST_STEPS * steps.min():
         return []
     holes = []
-    for at in np.flatnonzero(steps > max(_LEAST_STEPS * np.median(steps), shortest)).tolist():
+    for at in np.flatnonzero(steps > max(_LEAST_STEPS * float(np.median(steps)), shortest)).tolist():
         if not first <= origin + at + 1 < stop:
             continue
         # A lossy feed has long steps all the time, and one that has slowed down has more to come.

@@ -398,7 +398,7 @@ class Intake:
             ]
         lag, stored, new = self.clock.newest - t - self.clock.tolerance, False, False
         for part, places, has, framed in parts:
-            if not (count := len(has) if whole else np.count_nonzero(has)):
+            if not (count := len(has) if whole else int(np.count_nonzero(has))):
                 continue
             taken, is_new = (
                 self._put_frame(part, route.device) if framed else self._put_scan(part, has, count)
@@ -411,6 +411,8 @@ class Intake:
                 step = self.channels.note(t, reported, lag, LATENESS_S)
                 if self.clock.reach == math.inf:  # the newest time may itself be a wrong one
                     self.channels.latest[reported] = t
+                if framed and step == math.inf and lag > 0:
+                    self.clock.joined = self.clock.newest
                 if paces:
                     self.clock.learn(step, framed)
         if not stored:

@@ -29,7 +29,7 @@ class Router:
         if RTU in route.kinds or ONE_ANGLE in route.kinds:
             angles = sample.values.take(self._angles, axis=0)
             in_question = ONE_ANGLE in route.kinds or np.count_nonzero(angles == angles)
-            if in_question and self._sort(sample, route, np.isfinite(angles).any(axis=0), tolerance):
+            if in_question and self._sort(sample, route, np.logical_or.reduce(angles == angles), tolerance):
                 self._routes = PerLayout()
                 return self._work_out(sample)
         return route

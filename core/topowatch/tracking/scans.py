@@ -89,8 +89,8 @@ class ScanBuffer(Columns):
     def by_device(self, t_offset: float, start: float, series: int) -> Iterator[Frames]:
         """The scans of the present series, which began at the time `start`."""
         own = defaultdict(list)
-        for at, column in enumerate(self.columns):
-            own[column.sender].append(at)
+        for at, each in enumerate(self.columns):
+            own[each.sender].append(at)
         for places in own.values():
             column, slot = np.nonzero(self._position[places] + t_offset >= start - 1e-6)
             times, frame = np.unique(self._position[places][column, slot], return_inverse=True)
@@ -100,7 +100,7 @@ class ScanBuffer(Columns):
             yield Frames(times + t_offset, np.full(len(times), series), columns, values)
 
     def checkpoint(self) -> ScansState:
-        used = ~np.isnan(self.values).all(axis=2)
+        used = np.asarray(~np.isnan(self.values).all(axis=2))
         return ScansState(self.columns, self.position, used, self.values[used], np.array(self.times))
 
     def restore(self, saved: ScansState, columns: Sequence[Column | None]) -> None:

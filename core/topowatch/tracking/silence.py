@@ -9,6 +9,7 @@ from topowatch.arrays import Bools, Floats, Ints
 from topowatch.frames import Column, Device
 from topowatch.posterior import Suspect, SuspectDevice
 from topowatch.tracking.channels import DELAY_MARGIN
+from topowatch.tracking.clock import LATENESS_S
 from topowatch.tracking.intake import Intake, Rename
 
 _MISSED_FRAMES = 5
@@ -44,6 +45,8 @@ class Silence:
         }
         # Nobody is blamed for a time in which the whole feed was lost.
         overdue = present - np.maximum(channels.latest, intake.clock.resumed) - DELAY_MARGIN * channels.delay
+        # Of gateways that send batches in turn, the first has had no occasion to show how late it can be.
+        overdue[channels.latest <= intake.clock.joined] -= LATENESS_S
         overdue[[index[column] for column in self._stopped]] = -np.inf
         missed = (overdue - patience / 2) / channels.step
         suspects = np.flatnonzero(missed > np.where(channels.framed, _MISSED_FRAMES / 2, _TOGETHER - 1))

@@ -226,7 +226,7 @@ class Window(Columns):
 
     def checkpoint(self) -> WindowState:
         frames = self.view()
-        used = ~np.isnan(frames.values).all(axis=2)
+        used = np.asarray(~np.isnan(frames.values).all(axis=2))
         return WindowState(
             self.columns,
             self._times[:, : self._size],

@@ -115,6 +115,9 @@ FAULTS = {
     "flushes, one device after another": lambda m: [
         (t // 10 * 10 + 10 + int(b) / 9, t, b, *r) for _, t, b, *r in m
     ],
+    "two gateways flush in turn": lambda m: arriving(
+        arriving(m, lambda t: t + (1 - t) % 10, "123"), lambda t: t + (8 - t) % 10, "456"
+    ),
     "stalls": lambda m: arriving(m, lambda t: t + max(0.8 - t % 3, 0), "123"),
     "a buffer beside live frames": lambda m: arriving(m, lambda t: 20 + (t - 8) / 2 if 8 <= t < 20 else t),
     "half repeat a second": lambda m: stamped(m, lambda t: t - (10 <= t < 11), "123"),

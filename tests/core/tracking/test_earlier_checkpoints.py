@@ -50,3 +50,9 @@ def test_its_changes_and_events_open_without_its_readings(model):
     estimate = tracker.estimate()
     assert (described(estimate.changes), estimate.events) == (described(was["changes"]), was["events"])
     assert (estimate.frames, tracker.readings()) == (0, [])
+
+
+def test_ids_that_came_in_one_message_are_left_out():
+    tracker, stored = topowatch.Tracker("narx"), Path(__file__).parent / "data/strays-0.1.msgpack.gz"
+    tracker.restore(gzip.decompress(stored.read_bytes()))
+    assert (tracker.estimate().nodes, tracker.frames) == (["a", "b", "c"], 6)
