@@ -508,7 +508,7 @@ class Tracker:
             if estimator.take(taken.span(frame, frame + 1)) and estimator.stepwise:
                 so_far = scans.view(self._window.t_offset, taken.position[frame])
                 estimator.solve(replace(taken.span(0, frame + 1), scans=so_far), self._rng())
-        if self.frames:
+        if len(taken) or taken.scans:
             self._posterior = estimator.solve(replace(taken, final=True), self._rng())
 
     def _stand_by(self, announced: Announced, renumbering: Renumbering, *, rebuilt: bool) -> None:

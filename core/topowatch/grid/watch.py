@@ -116,7 +116,7 @@ class GridWatch:
             self._examiner.examine(steady, taken, known, self._suspects.left_out(grid))
             self._arm(steady, taken)
         # An updated model may have taken in a change, which should be said at once.
-        same = self._detector and len(self._groups(*self._episodes)) == remembered["findings"]
+        same = self._detector and len(self._groups(*self._episodes)) == remembered.get("findings")
         self._unsurveyed = remembered["unsurveyed"] if same else _SURVEY_EVERY
         self._posterior = self._belief(readings)
 
