@@ -121,9 +121,9 @@ def _upgraded_ledger(saved: dict[str, Any], events: list[Event]) -> dict[str, An
         {
             "id": name,
             "finding": finding(old),
-            "undoes": names[normal["undone"][name]] if name in normal["undone"] else None,
+            "undoes": names[normal["undone"][name]] if name in normal.get("undone", ()) else None,
             "inherited": old in inherited,
-            "taken_in": name in normal["taken_in"],
+            "taken_in": name in normal.get("taken_in", ()),
         }
         for name, old in normal.get("open", {}).items()
     ]
