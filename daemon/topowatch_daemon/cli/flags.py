@@ -17,7 +17,6 @@ Command = Callable[..., Any]
 
 HTTP = "127.0.0.1:9470"
 COUNT = click.IntRange(min=0)
-SCENARIOS = click.Choice(["attack", "sine", "ultimatum", "repressilator", "ring"])
 READABLE = click.Path(exists=True, dir_okay=False, path_type=Path)
 WRITABLE = click.Path(dir_okay=False, writable=True, path_type=Path)
 

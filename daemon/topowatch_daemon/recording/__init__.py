@@ -1,1 +1,1 @@
-"""Recording a feed, and replaying one."""
+"""Recording a feed, and reading a recording for a replay."""

@@ -148,15 +148,15 @@ class Session:
 
     def _hear_status(self, received: MQTTMessage) -> None:
         if self._topics.split(received.topic) == ("status", ""):
-            self._status.hear(received.payload)
+            self._status.hear(bytes(received.payload))
 
     def _receive(self, received: MQTTMessage) -> None:
         kind, node = self._topics.split(received.topic) or (None, "")
         if kind == "status":
-            self._status.hear(received.payload)
+            self._status.hear(bytes(received.payload))
         elif kind in ("interrogate", "posterior"):
             if "." in node and not received.topic.endswith(node):
-                self._repeat_encoded(kind, node, received.payload)
+                self._repeat_encoded(kind, node, bytes(received.payload))
         else:
             self._admission.receive(received, kind, node)
         if received.qos:

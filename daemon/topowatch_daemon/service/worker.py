@@ -40,7 +40,7 @@ class Worker:
         metrics: Metrics,
         report: Callable[[Result], None],
     ) -> None:
-        self._recovery, self._journal = recovery, recovery and recovery.journal
+        self._recovery, self._journal = recovery, recovery.journal if recovery else None
         self._inbox, self._rejections, self._metrics, self._report = inbox, rejections, metrics, report
         self._snapshots, self._posteriors = Snapshots(metrics), PublishedPosteriors()
         self._estimate: Estimate | None = None

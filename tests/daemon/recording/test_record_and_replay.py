@@ -12,8 +12,9 @@ from topowatch.formats.recordings.reader import open_recordings
 from topowatch.frames import Frames, as_frames
 from topowatch.parsing import parse_options
 from topowatch_daemon.cli.main import main
+from topowatch_daemon.cli.run import replay
 from topowatch_daemon.mqtt import control
-from topowatch_daemon.recording import block_cache, replay
+from topowatch_daemon.recording import block_cache
 from topowatch_sim.ac import Open, simulate
 from topowatch_sim.recording import write_long_csv
 
@@ -141,3 +142,37 @@ def test_record_keeps_units_and_circuits_across_a_broker_restart(record, mosquit
     currents = {(row["t"], row["i_mag_a"]) for row in rows if row.get("branch") == "7"}
     assert currents == {(t, t) for t in range(1000)}
     assert {(row["node"], row.get("v_mag_kv")) for row in rows} == {("=a/b", 138), ("=a/b", None)}
+
+
+@pytest.mark.slow
+def test_rtus_and_pmus_keep_their_devices_and_times_on_every_way(
+    serve, record, mosquitto, eventually, tmp_path
+):
+    def readings(name):
+        recording = open_recordings([tmp_path / name], options)[""]
+        frame, column, values = recording.rows(slice(None))
+        cells = zip(*np.nonzero(~np.isnan(values)), strict=True)
+        return {
+            (
+                recording.columns[column[row]],
+                field,
+                round(recording.t[frame[row]], 5),
+                round(values[field, row], 9),
+            )
+            for field, row in cells
+        }
+
+    options, grid = parse_options("ac", network="ieee39"), "--model ac --network ieee39"
+    run(f"simulate ems --nodes 39 --seconds 40 --output {tmp_path}/source.csv")
+    daemon = serve("--network", "ieee39", model="ac", state_dir=tmp_path / "state").wait_ready()
+    recording, wanted = record(), readings("source.csv")
+    played = run(f"replay {tmp_path}/source.csv {grid} --broker {mosquitto.url} --speed 0")
+    assert played.exit_code == 0, played.output
+    eventually(lambda: daemon.metric("backlog_frames") == daemon.metric("lag_seconds") == 0)
+    recording.terminate()
+    assert "left out" not in recording.communicate(timeout=60)[1] and "rejected" not in daemon.log
+    assert len({reading[0].device for reading in wanted}) > 2 and readings("feed.csv") == wanted
+    run(f"record --state-dir {tmp_path}/state --output {tmp_path}/journal.csv")
+    kept = readings("journal.csv")
+    end = max(reading[2] for reading in wanted)
+    assert {reading for reading in wanted if reading[2] > end - 15} <= kept <= wanted

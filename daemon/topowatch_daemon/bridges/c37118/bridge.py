@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing, closing
 from pathlib import Path
 
@@ -27,7 +27,6 @@ from topowatch_daemon.mqtt.control import check_broker
 from topowatch_daemon.mqtt.publisher import Publisher
 from topowatch_daemon.recording.capture import check_output, until_stopped
 
-_ID_KEYS = ("nodes", "branches", "devices")
 _MAP_WAIT_S = 10.0
 _LONGEST_PAUSE_S = 1.0  # in playing a file, unless its frames are further apart
 _REPORT_S = 60.0
@@ -115,8 +114,9 @@ class Bridge:
 
         async def publish(block: Block) -> None:
             nonlocal due, newest
-            fields, *ids = channels.apply(block)
-            header = {key: names for key, names in zip(_ID_KEYS, ids, strict=True) if any(names)}
+            fields, nodes, branches, devices = channels.apply(block)
+            ids: dict[str, Sequence[str | None]] = {"nodes": nodes, "branches": branches, "devices": devices}
+            header = {key: names for key, names in ids.items() if any(names)}
             for frame, t in enumerate(block.t.tolist()):
                 if from_file:
                     pause = np.clip(t - newest, 0, max(_LONGEST_PAUSE_S, block.configuration.period_s))

@@ -196,7 +196,7 @@ class Configuration:
         self._change_mask = sum(_CHANGE << 8 * (self.size - start - 2) for start in starts.tolist())
 
 
-def _clock_faults(stat: Ints, quality: Any) -> Ints:
+def _clock_faults(stat: Ints, quality: Any) -> Any:
     """The bits of STAT that say its clock may be over 100 microseconds off, or that the frame's own is."""
     time_error = stat & _TIME_ERROR
     unbounded = (time_error == 0) & (quality == 0)  # an unlocked clock is good only if it says how good

@@ -69,7 +69,7 @@ def starter_map(configuration: Configuration) -> str:
 def _groups(phasors: list[Phasor]) -> Iterator[_Group]:
     """Sets of three whose names differ only in the phase's letter, and then the rest, singly."""
     left = {phasor.name.upper(): phasor for phasor in phasors}
-    names, stems = set(left), set()
+    names, stems = set(left), set[str]()
     for name in list(left):
         for letters in _LETTERINGS:
             for found in re.finditer(letters[0], name):

@@ -27,8 +27,8 @@ from topowatch_daemon.cli.flags import COUNT
 @click.option("--metered", metavar="A,B", help="For ac: the buses that stream; others are dark until asked.")
 def replay(files: tuple[Path, ...], **options: Any) -> None:
     """Publish a recording, and answer interrogations from it."""
+    from topowatch_daemon.cli.run import replay
     from topowatch_daemon.mqtt.broker import Broker
-    from topowatch_daemon.recording import replay
 
     broker = Broker.parse(**flags.take_connection(options))
     replay.run(files, broker, **options)
