@@ -6,6 +6,7 @@ from pathlib import Path
 
 _FILE = "replaying"
 _MOST = 3
+RESTORING, BETWEEN = 0, -1  # the checkpoint; and what the journal has no part in, such as compiling
 
 
 class Attempts:
@@ -15,16 +16,17 @@ class Attempts:
         """With no folder, nothing is noted."""
         self._path = folder and folder / _FILE
         self._file: int | None = None
-        self._last, self._count = -1, 0
+        self._last, self._count = BETWEEN, 0
         if self._path:
             with suppress(OSError, ValueError):
                 self._last, self._count = map(int, self._path.read_text().split())
 
     @property
     def exhausted(self) -> bool:
-        return self._count >= _MOST
+        return self._count >= _MOST and self._last != BETWEEN
 
     def reach(self, number: int) -> None:
+        """An input's number, or one of the two steps that have none."""
         if self._path:
             count = self._count + 1 if number == self._last else 1
             with suppress(OSError):  # the journal itself will report a full disk
@@ -34,7 +36,7 @@ class Attempts:
 
     def succeed(self) -> None:
         self.close()
-        self._last, self._count = -1, 0
+        self._last, self._count = BETWEEN, 0
         if self._path:
             self._path.unlink(missing_ok=True)
 

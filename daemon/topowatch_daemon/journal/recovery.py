@@ -7,7 +7,9 @@ from typing import Any
 from topowatch import Tracker
 from topowatch.errors import InputError
 from topowatch.events import KEPT_EVENTS
+from topowatch.options import Options
 from topowatch.tracking.packing import pack, unpack
+from topowatch_daemon.journal.attempts import BETWEEN, RESTORING
 from topowatch_daemon.journal.player import Player
 from topowatch_daemon.journal.setup import arguments, describe
 from topowatch_daemon.journal.store import Journal
@@ -78,14 +80,25 @@ class Recovery:
         return tracker
 
     def _restore(self, tracker: Tracker, checkpoint: bytearray) -> None:
+        self.journal.attempts.reach(RESTORING)
         try:
             recalled = tracker.restore(checkpoint)
         except InputError as error:
-            raise InputError(f"{self.journal.folder}: {error}, or give another --state-dir") from None
+            self._refuse_unless_for_readings(tracker.options, checkpoint)
+            raise ValueError(str(error)) from None
+        self.journal.attempts.reach(BETWEEN)
         if not recalled:
             log.warning(
                 "the estimator is rebuilt from the window; open changes and acknowledgements are kept"
             )
+
+    def _refuse_unless_for_readings(self, options: Options, checkpoint: bytearray) -> None:
+        """Options that do not fit the journal are the user's to mend. Readings that do not fit are not."""
+        try:
+            Tracker(**arguments(unpack(pack(describe(options))))).restore(checkpoint, readings=False)
+        except InputError as error:
+            self.journal.attempts.succeed()
+            raise InputError(f"{self.journal.folder}: {error}, or give another --state-dir") from None
 
 
 def _refuse_another_model(journal: Journal, was: dict[str, Any], now: dict[str, Any]) -> None:

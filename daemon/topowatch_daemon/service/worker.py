@@ -97,8 +97,9 @@ class Worker:
         self._count_frames()
         if self._journal and self._inbox.has_history:
             self._player.save()
-            self._journal.attempts.succeed()
             self._metrics.registry.register(self._metrics.frames)
+        if self._journal:
+            self._journal.attempts.succeed()
         # What has waited for the start, the planned outages above all, belongs in the first estimate.
         if batch := self._inbox.take(0):
             self._play(batch)

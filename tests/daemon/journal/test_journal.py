@@ -197,8 +197,8 @@ def test_a_replay_meets_each_plan_where_it_came(tmp_path):
     assert [change["planned"] for change in again.tracker.estimate().changes] == [False]
 
 
-@pytest.mark.parametrize("death", [None, SystemExit], ids=["a fault in the window", "killed thrice"])
-def test_no_journal_keeps_a_daemon_from_starting(tmp_path, monkeypatch, caplog, death):
+@pytest.mark.parametrize("fault", [MemoryError, topowatch.InputError, "killed restoring", "killed replaying"])
+def test_no_journal_keeps_a_daemon_from_starting(tmp_path, monkeypatch, caplog, fault):
     run = Run(tmp_path).play(range(200))
     run.player.save()
     run.send("acknowledge", {"changes": ["c1"]})
@@ -206,17 +206,21 @@ def test_no_journal_keeps_a_daemon_from_starting(tmp_path, monkeypatch, caplog, 
     run.crash()
     restore = topowatch.Tracker.restore
 
+    def die(*_):
+        Run.current.crash()
+        sys.exit()
+
     def failing(tracker, checkpoint, **how):
         recalled = restore(tracker, checkpoint, **how)
-        if tracker.readings() and death:
-            tracker.take = lambda _: Run.current.crash() or sys.exit()
+        if tracker.readings() and fault == "killed replaying":
+            tracker.take = die
         elif tracker.readings():
-            raise MemoryError
+            raise die() if fault == "killed restoring" else fault
         return recalled
 
     monkeypatch.setattr(topowatch.Tracker, "restore", failing)
-    for _ in range(3 if death else 0):
-        with pytest.raises(death):
+    for _ in range(3 * isinstance(fault, str)):
+        with pytest.raises(SystemExit):
             Run(tmp_path)
     again = Run(tmp_path).play(range(205, 220))
     assert [change["id"] for change in again.tracker.estimate().changes] == ["c2"]
@@ -293,6 +297,16 @@ def test_a_journal_that_cannot_be_used_is_left_as_it_is(tmp_path, spoil, model, 
     with pytest.raises(topowatch.InputError, match=words) as refusal:
         Run(tmp_path, model)
     assert str(tmp_path) in str(refusal.value) and path.read_bytes() == before
+
+
+def test_a_network_that_would_lose_open_changes_is_refused_however_often(tmp_path):
+    run = Run(tmp_path).play(range(200))
+    run.crash()
+    (tmp_path / "edges.csv").write_text("source,target\n0,1\n")
+    for _ in range(4):
+        with pytest.raises(topowatch.InputError, match="would be lost"):
+            Run(tmp_path, network=tmp_path / "edges.csv")
+    assert Run(tmp_path).tracker.frames == 200
 
 
 def test_a_journal_that_has_lost_its_newest_events_is_refused(tmp_path):
