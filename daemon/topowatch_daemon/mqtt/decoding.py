@@ -56,7 +56,7 @@ class Decoder:
         self._checked = partial(as_frames, options, keep_unknown=True)  # the tracker names an unknown bus
         self._layouts: dict[Hashable, _Layout] = {}
         self._columns: dict[tuple[Column, ...], tuple[Column, ...]] = {}  # equal ones are one object
-        self._remembered = 0
+        self._remembered, self._height = 0, len(options.model.fields)
         self._obs, self._frames = _schemas(options)
 
     def readings(self, message: Message) -> list[Frames]:
@@ -79,12 +79,15 @@ class Decoder:
     def _read_obs(self, message: Message) -> tuple[float, dict[str, Any], tuple[Any, ...]]:
         """Its time, each field's value for each column, and what names the columns."""
         own = self._obs.decode(message.payload)
-        branches = own.branches or {}
-        rows = zip(self._names, astuple(own), *map(astuple, branches.values()), strict=False)
-        absent = [UNSET] * (len(branches) + 1)
+        if not (branches := own.branches):
+            pairs = zip(self._names, astuple(own), strict=False)
+            cells = {name: [value] for name, value in pairs if value is not UNSET}
+            return own.t, cells, (message.node, (), (own.device,))
+        rows = zip(astuple(own), *map(astuple, branches.values()), strict=False)
+        absent = (UNSET,) * (len(branches) + 1)
         cells = {
             name: [None if value is UNSET else value for value in values]
-            for name, *values in rows
+            for name, values in zip(self._names, rows, strict=False)
             if values != absent
         }
         devices = own.device, *[branch.device or own.device for branch in branches.values()]
@@ -102,11 +105,12 @@ class Decoder:
     def _apply(self, layout: _Layout, t: float, cells: dict[str, Any]) -> Frames | None:
         """None if any value is at all unusual."""
         count = len(layout.columns)
-        values = np.full((len(self._options.model.fields), count, 1), np.nan)
+        few = count < 32  # too few for numpy to pay
+        rows: Any = [[None] * count] * self._height if few else np.full((self._height, count), np.nan)
         for name, row, scale, low, high in layout.fields:
             if len(given := cells[name]) != count or (name in FLAGS and not _FLAG_VALUES.issuperset(given)):
                 return None
-            if count < 32:  # too few for numpy to pay
+            if few:
                 for value in given:
                     if value is not None and not low <= value <= high:
                         return None
@@ -114,7 +118,8 @@ class Decoder:
                 given = np.fromiter(given, float, count)
                 if np.fmin.reduce(given) < low or np.fmax.reduce(given) > high:
                     return None
-            values[row, :, 0] = given if scale is None else np.asarray(given, float) * scale
+            rows[row] = given if scale is None else np.asarray(given, float) * scale
+        values = np.asarray(rows, float)[:, :, None]
         return Frames(np.array([t]), _ONE_SERIES, layout.columns, values) if abs(t) < LARGEST else None
 
     def _learn(self, key: Hashable, names: list[str], columns: tuple[Column, ...], size: int) -> None:

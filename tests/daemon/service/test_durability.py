@@ -59,16 +59,17 @@ def test_villas_and_telegraf_feeds_are_journaled(serve, connect, eventually, tmp
     (tmp_path / "map.csv").write_text("column,node,field\n0,a,angle_rad\nphase,b,angle_rad\n")
     options = ["--channels", tmp_path / "map.csv", "--villas", "lab/+", "--telegraf", "telegraf/#"]
     daemon, paho = serve(*options, state_dir=tmp_path / "state").wait_ready(), connect()._paho
-    samples = [{"ts": {"origin": [1_800_000_000, k * 10**8]}, "data": [k / 10]} for k in range(5)]
+    samples = [{"ts": {"origin": [1_800_000_000, k * 10**7]}, "data": [k / 10]} for k in range(20)]
     paho.publish("lab/1", json.dumps(samples), 1)
     paho.publish("lab/1", "nonsense", 1)
-    paho.publish("telegraf/x", json.dumps({"name": "m", "fields": {"phase": 1}, "timestamp": 1.8e9 + 0.5}), 1)
-    eventually(lambda: daemon.metric("frames_total") == 6)
+    metrics = [{"fields": {"phase": k}, "timestamp": 1_800_000_000_000 + 10 * k} for k in range(20)]
+    paho.publish("telegraf/x", json.dumps({"metrics": metrics}), 1)
+    eventually(lambda: len(daemon.json("/api/topology")["nodes"]) == 2)
     assert daemon.metric("messages_rejected_total", reason="malformed") == 1
     daemon.process.kill()
     daemon.process.wait()
 
     # The daemon was down for longer than it takes to go stale, though its own clock stood still.
     topology = serve("--stale-after", 0.2, state_dir=tmp_path / "state").wait_ready().json("/api/topology")
-    assert (topology["frames"], [node["id"] for node in topology["nodes"]]) == (6, ["a", "b"])
+    assert (topology["frames"], [node["id"] for node in topology["nodes"]]) == (20, ["a", "b"])
     assert topology["stale"]
