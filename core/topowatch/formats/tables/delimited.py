@@ -6,12 +6,11 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from importlib.util import find_spec
 from itertools import islice, zip_longest
 from typing import IO, Any
 
 import pandas as pd
-import pyarrow
-import pyarrow.csv
 
 from topowatch.errors import InputError
 from topowatch.formats.tables.layout import CUT_SHORT, MISSING, OtherColumns, Selection, Selector, Table
@@ -105,6 +104,10 @@ def _without(header: str, text: str) -> str:
 
 def _parse_regular(data: bytes, delimiter: str, width: int, selection: Selection) -> pd.DataFrame | None:
     """Quickly, if every row has the header's width and every quote is in its place."""
+    if find_spec("pyarrow") is None:  # the daemon's image lacks it, and reads only short tables
+        return None
+    import pyarrow.csv
+
     if delimiter == " " or not delimiter.isascii():  # pyarrow takes neither a run of spaces nor two bytes
         return None
     if (quoted := b'"' in data) and (data.count(b'"') % 2 or f'{delimiter} "'.encode() in data):
