@@ -158,11 +158,8 @@ def test_pmus_may_have_different_rates():
     assert sum(count for _, count in tracker._estimator.taken) == 6 * (120 + 60 + 10)
 
 
-@pytest.mark.parametrize("error", [3600, -START, -7.0])
-@pytest.mark.parametrize("since", [0, 10])
+@pytest.mark.parametrize(("error", "since"), [(3600, 0), (3600, 10), (-START, 0), (-START, 10), (-7.0, 10)])
 def test_a_wrong_clock_is_named_and_drags_nothing(error, since):
-    if abs(error) < 30 and not since:
-        pytest.skip("that cannot be told from a delay")
     tracker = play(stamped(pmus(25), lambda t: t + error * (since <= t < 20), "3"))
     assert told(tracker) == [("suspect_device", "3"), ("recovered", "3")]
     assert (tracker.estimate().events[0]["reason"], tracker.frames) == ("clock", 250)

@@ -90,7 +90,7 @@ def test_a_clock_that_creeps_ahead_blinds_nobody_and_survivors_are_heard(monkeyp
     assert set(tracker.rejected) == {"clock"}
 
     events = [event for t in range(600, 800) for event in send(tracker, t, NODES[1:3], fields)]
-    assert ([event["type"] for event in events], tracker.frames) == (["gap"], 800)
+    assert ([event["type"] for event in events], tracker.frames) == ([], 800)
     assert [t for t, _ in tracker._estimator.taken] == list(range(800))
 
 

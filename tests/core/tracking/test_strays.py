@@ -13,7 +13,8 @@ import topowatch
 from topowatch_sim import ac, networks, scenarios
 
 FRAMES, WINDOW = 200, 100
-MODELS = ["sine", "ultimatum", "matrix-game", "narx", "ac", "ac with no model"]
+OTHERS = ["ultimatum", "matrix-game", "ac", "ac with no model"]
+SLOW = pytest.mark.slow
 
 
 @cache
@@ -60,15 +61,15 @@ def check(name, at, periods, known, strangers, value):
     assert answer(name, at, ((periods, known, strangers, value),)) == answer(name)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", ["sine", "narx", *(pytest.param(name, marks=SLOW) for name in OTHERS)])
 @pytest.mark.parametrize(("at", "strangers"), [(0, 995), (40, 19_000), (40, 5)])
 def test_new_ids_that_never_return(name, at, strangers):
     check(name, at, 0, 0, strangers, 1.0)
     assert answer(name)[1]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", MODELS)
+@SLOW
+@pytest.mark.parametrize("name", ["sine", "narx", *OTHERS])
 @settings(max_examples=12, deadline=None, derandomize=True, database=None)
 @given(
     at=st.sampled_from([0, 1, 5, 40]),
@@ -82,7 +83,7 @@ def test_any_one_message(name, at, periods, known, strangers, value):
     check(name, at, periods, known, strangers, value)
 
 
-@pytest.mark.parametrize("name", ["sine", "narx", "ac with no model"])
+@pytest.mark.parametrize("name", ["sine", "narx", pytest.param("ac with no model", marks=SLOW)])
 def test_a_node_that_leaves_with_no_link_is_forgotten(name):
     assert answer(name, 30, ((-1, 0, 5, 1.0), (0, 0, 5, 2.0))) == answer(name)
 
