@@ -16,7 +16,7 @@ _ESTIMATORS = {
         for method, home in _PAIRWISE.items()
     },
     **{("narx", method): "narx.estimator:Narx" for method in MODELS["narx"].methods},
-    ("ac", "auto"): "grid.watch:GridWatch",
+    ("ac", "auto"): "grid.monitoring.monitor:GridMonitor",
 }
 _WITHOUT_NETWORK = {"ac": "admittance.estimator:AdmittanceEstimator"}
 

@@ -1,1 +1,1 @@
-"""The estimator for `ac` with a network model: what has changed from that model."""
+"""`ac` with a network model: a generalised state estimator. docs/grid.md gives the equations."""

@@ -19,7 +19,6 @@ class Pattern(NamedTuple):
     place: Ints  # per vertex: its turn
     start: Ints  # per turn: its column's first block; one more marks the end
     row: Ints  # per block
-    slot: Ints  # per edge: its block, whose row is the end that is eliminated later
 
     @classmethod
     def of(cls, size: int, source: Ints, target: Ints) -> "Pattern":
@@ -31,13 +30,21 @@ class Pattern(NamedTuple):
         place, lower = solver.perm_c.astype(np.int64), solver.L.tocoo()
         below = (lower.row > lower.col) & (lower.data != 0)
         keys = np.sort(lower.col[below].astype(np.int64) * size + lower.row[below])
-        first, second = np.minimum(place[source], place[target]), np.maximum(place[source], place[target])
+        return cls.from_keys(place, keys)
+
+    @classmethod
+    def from_keys(cls, place: Ints, keys: Ints) -> "Pattern":
+        """`keys` lists column * size + row for the blocks below the diagonal, fill included, in order."""
+        size = len(place)
         return cls(
-            place,
-            size + keys.searchsorted(np.arange(size + 1) * size),
-            np.r_[np.arange(size), keys % size],
-            size + keys.searchsorted(first * size + second),
+            place, size + keys.searchsorted(np.arange(size + 1) * size), np.r_[np.arange(size), keys % size]
         )
+
+    def find(self, row: Ints, column: Ints) -> Ints:
+        """The blocks at these turns, which are on or below the diagonal."""
+        size = len(self.place)
+        keys = np.repeat(np.arange(size), np.diff(self.start)) * size + self.row[size:]
+        return np.where(row == column, row, size + keys.searchsorted(column * size + row))
 
 
 @compiled_step

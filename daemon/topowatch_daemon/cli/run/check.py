@@ -49,7 +49,7 @@ def _findings(
 ) -> dict[str, Any]:
     from topowatch.formats.recordings.reader import open_recordings
     from topowatch.formats.recordings.timing import Timing
-    from topowatch.grid.check import check
+    from topowatch.grid.planning.check import check
 
     assert options.network
     if not files:

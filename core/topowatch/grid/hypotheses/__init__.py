@@ -1,0 +1,1 @@
+"""What could explain the measurements, and the search for the likeliest explanation."""

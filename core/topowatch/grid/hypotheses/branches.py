@@ -1,0 +1,289 @@
+"""A circuit opens, closes, changes its impedance, or is not in the model at all."""
+
+import math
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+
+from topowatch.arrays import Floats, Ints
+from topowatch.grid.estimation.grid_model import phasors
+from topowatch.grid.estimation.measurement_model import unknowns
+from topowatch.grid.estimation.topology import CLOSED, OPEN, Element, NewCircuit, State, normal_state
+from topowatch.grid.hypotheses.comparison import Comparison
+from topowatch.grid.hypotheses.hypothesis import (
+    STRAINED,
+    Draft,
+    Hypothesis,
+    Move,
+    View,
+    branch_name,
+    bus_name,
+    largest,
+)
+from topowatch.grid.hypotheses.operation import Slab, tried
+from topowatch.grid.measurements.channels import INJECTION
+from topowatch.grid.measurements.new_circuits import circuit_between, is_balanced
+from topowatch.grid.priors import LOG_ODDS, RATES
+
+SAME_ADMITTANCE = 0.1  # a smaller change is within the errors of a model
+_TRIED = 4  # more than of a rival, since near misses make the groups
+_CHARGING = 0.02  # typical injections: with less, it cannot be seen which end is open
+_LEAKING_BUSES, _TIES = 5, 6
+
+
+class Switched(Hypothesis, frozen=True):
+    """Its subject is a branch."""
+
+    changes_topology = True
+
+    def buses(self, case: Comparison) -> tuple[int, ...]:
+        return tuple(case.topology.ends[self.subject].tolist())
+
+    def with_status(
+        self, case: Comparison, closed: bool, log_prior: float, earlier: list[Hypothesis]
+    ) -> float:
+        """A status that has just come to say so sets the prior, and one that says otherwise lowers it."""
+        reported, element = case.reported[self.subject], case.topology.element_of(self.subject)
+        if reported == closed and case.reported_before[self.subject] != closed:
+            return LOG_ODDS.status_for
+        if bool(normal_state(case.grid, element).share) == closed:  # it goes back to normal
+            log_prior = math.log(RATES.closed / max(len(case.topology.states), 1))
+            log_prior += 0.0 if case.baseline else LOG_ODDS.undone_without_step
+        else:
+            log_prior += first_change(case, earlier)
+        return log_prior + LOG_ODDS.status_against * (reported == (not closed))
+
+    @staticmethod
+    def candidates(view: View, closed: bool) -> Iterator[tuple[int, float]]:
+        """The closed or the open branches that the screen, their own meters or their status speak against."""
+        case, eligible = (
+            view.case,
+            view.case.topology.present
+            & (view.case.topology.closed == closed)
+            & (view.fit.topology.closed == closed),
+        )
+        gains = np.where(eligible, view.switching_gain, -np.inf)
+        yield from largest(gains, _TRIED + tried(case), -20.0)
+        # The screen is rough for a line that carries only its own charging, and for a dead one.
+        metered = case.ends_where(case.reads_nothing if closed else case.reads_flow)
+        strained = case.ends_where(view.squared_residuals > 9)
+        squares = np.bincount(case.end[case.end >= 0] // 2, view.squared_residuals[case.end >= 0], len(gains))
+        hopes = np.where(eligible & (metered & strained).any(axis=1), np.maximum(squares / 2, gains), -np.inf)
+        yield from largest(hopes, _TRIED + tried(case))
+        claimed = eligible & (case.reported == (not closed)) & (case.reported_before != case.reported)
+        for branch in np.flatnonzero(claimed).tolist():
+            yield branch, float(np.nan_to_num(gains[branch], neginf=0.0))
+
+
+class Opened(Switched, frozen=True):
+    """Its variant is the end that alone is open, or -1."""
+
+    variant: int = -1
+    rate = RATES.opened
+
+    @classmethod
+    def population(cls, case: Comparison) -> int:
+        return case.grid.modelled_branches
+
+    def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
+        base = super().log_prior(case, earlier)
+        if any(isinstance(one, Closed) for one in earlier):
+            base = max(base, LOG_ODDS.transfer)
+        odds = (
+            LOG_ODDS.one_end * (self.variant >= 0)
+            + LOG_ODDS.not_by_switch * case.grid.behind_switch[self.subject]
+        )
+        return self.with_status(case, False, base, earlier) + odds
+
+    def apply(self, draft: Draft) -> None:
+        draft.switch(draft.topology.element_of(self.subject), State(0, self.variant))
+
+    def describe(self, case: Comparison) -> str:
+        return f"{branch_name(case, self.subject)} opened"
+
+    @classmethod
+    def screen(cls, view: View) -> Iterator[Move]:
+        case = view.case
+        for branch, gain in cls.candidates(view, closed=True):
+            yield Move(gain, (cls(branch),))
+        for one in view.of_family(cls):
+            charging = case.topology.nominal.legs[one.subject].sum().imag
+            if one.variant < 0 and abs(charging) > _CHARGING * case.grid.scale:
+                for end, bus in enumerate(case.topology.ends[one.subject].tolist()):
+                    rows = case.grid.at.balance[[bus]]
+                    gain = view.sensitivities.gain_from_shift(
+                        rows, np.array([[0, charging]]), np.zeros((1, 2))
+                    )
+                    own = view.squared_residuals[case.end == 2 * one.subject + end].sum() / 2
+                    yield Move(max(float(gain[0]), own - 2), (cls(one.subject, 1 - end),), (one,))
+
+
+class Closed(Switched, frozen=True):
+    """An open circuit is back, or an altered one is as the model has it."""
+
+    rate = RATES.closed
+
+    @classmethod
+    def population(cls, case: Comparison) -> int:
+        return int(np.count_nonzero(case.topology.present & ~case.topology.closed))
+
+    def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
+        element = case.topology.element_of(self.subject)
+        if isinstance(element, NewCircuit) and element.branch:
+            return LOG_ODDS.named_circuit
+        return self.with_status(case, True, super().log_prior(case, earlier), earlier)
+
+    def apply(self, draft: Draft) -> None:
+        draft.switch(draft.topology.element_of(self.subject), CLOSED)
+
+    def describe(self, case: Comparison) -> str:
+        return f"{branch_name(case, self.subject)} closed"
+
+    @classmethod
+    def screen(cls, view: View) -> Iterator[Move]:
+        for branch, gain in cls.candidates(view, closed=False):
+            yield Move(gain, (cls(branch),))
+        status = view.fit.topology.status
+        for branch in np.flatnonzero((status != 0) & (status != 1)).tolist():
+            yield Move(float(view.freeing_gain[branch]) - LOG_ODDS.observed, (cls(branch),))
+
+    @classmethod
+    def joint_moves(cls, view: View) -> Iterator[Move]:
+        """A load transfer. With the tie closed and nothing opened, the loop's flow is far from either state's."""
+        case = view.case
+        ties = case.topology.present & ~view.fit.topology.closed & ~case.topology.closed
+        ties &= view.fit.energised[case.topology.ends].all(axis=1) & (view.freeing_gain.max() > STRAINED)
+        for tie, _ in largest(np.where(ties, view.switching_gain, -np.inf), _TIES):
+            looped = view.of(view.support | {cls(tie)})
+            gained = looped.fit.solution.log_evidence - view.fit.solution.log_evidence
+            for branch, gain in largest(np.where(case.topology.closed, looped.switching_gain, -np.inf), 2):
+                yield Move(gained + gain + 0.1 * abs(gained), (cls(tie), Opened(branch)))
+
+
+class ClosedUnseen(Hypothesis, frozen=True):
+    """A circuit that was open, unknown to us, has closed. That looks like its opening with time run backward."""
+
+    rate = RATES.closed_unseen
+
+    @staticmethod
+    def shift(view: View) -> Floats:
+        return view.unmetered(view).switching.forcing[:, :2]
+
+    @classmethod
+    def population(cls, case: Comparison) -> int:
+        return case.grid.modelled_branches
+
+    def apply(self, draft: Draft) -> None:
+        row, shift = draft.case.grid.at.drop[self.subject], draft.case.cache[ClosedUnseen][self.subject]
+        draft.table.value[row] += shift
+        draft.table.variance[row] += shift @ shift / 4
+
+    def buses(self, case: Comparison) -> tuple[int, ...]:
+        return tuple(case.topology.ends[self.subject].tolist())
+
+    def describe(self, case: Comparison) -> str:
+        return f"{branch_name(case, self.subject)} closed, after being open unseen"
+
+    @classmethod
+    def screen(cls, view: View) -> Iterator[Move]:
+        case = view.case
+        if case.baseline:
+            shift = case.cache.setdefault(cls, cls.shift(view))
+            unseen = (
+                view.problem.model.closed & ~case.baseline.observed & (view.fit.topology.islands.far_end < 0)
+            )
+            branches = np.flatnonzero(unseen & case.topology.closed)
+            spread = np.repeat((shift[branches] ** 2).sum(axis=1, keepdims=True) / 4, 2, axis=1)
+            gains = view.sensitivities.gain_from_shift(case.grid.at.drop[branches], shift[branches], spread)
+            for place, gain in largest(gains, 2, 2.0):
+                yield Move(gain, (cls(int(branches[place])),))
+
+
+class Altered(Slab, Switched, frozen=True):
+    """An impedance z becomes z (1 + e), which leaves a drop of -e z conj(S) / |V|^2."""
+
+    rate, sizes = RATES.altered, (0.4, 1.5)
+
+    @classmethod
+    def spread(cls, case: Comparison) -> tuple[Ints, Floats]:
+        topology, flows = case.topology, unknowns(case.grid, case.start).series
+        size = np.abs(topology.branches.impedance) * (np.hypot(*flows.T) + 0.1 * case.grid.scale)
+        switch = case.grid.electrical.switch
+        size[: case.grid.modelled_branches] *= 1 if switch is None else ~switch
+        return case.grid.at.drop, np.outer(size * (topology.closed & topology.present), [1.0, 1.0])
+
+    def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
+        return super().log_prior(case, earlier) + first_change(case, earlier)
+
+    def describe(self, case: Comparison) -> str:
+        return f"a new impedance of {branch_name(case, self.subject)}"
+
+    def new_states(self, view: View) -> dict[Element, State]:
+        at, branch, topology = view.case.grid.at, self.subject, view.fit.topology
+        angle, size = view.fitted[at.drop[branch]] - view.problem.table.value[at.drop[branch]]
+        power = complex(*view.fitted[at.series[branch]]) / np.exp(
+            2 * view.fitted[at.voltage[topology.ends[branch, 0]], 1]
+        )
+        share = 1 / (
+            1 - complex(size, angle) / (topology.branches.impedance[branch] * power.conjugate() or 1)
+        )
+        if abs(share - 1) < SAME_ADMITTANCE:
+            return {}
+        state = OPEN if abs(share) < SAME_ADMITTANCE else State(complex(share * topology.status[branch]))
+        return {topology.element_of(branch): state}
+
+
+class Added(Hypothesis, frozen=True):
+    """Its variant is a `NewCircuit` with no meter: power vanishes at one metered bus, and appears at another."""
+
+    changes_topology, rate = True, RATES.added
+
+    @classmethod
+    def population(cls, case: Comparison) -> int:
+        return case.grid.modelled_buses**2 // 2
+
+    def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
+        return super().log_prior(case, earlier) + first_change(case, earlier)
+
+    def apply(self, draft: Draft) -> None:
+        draft.switch(self.variant, CLOSED)
+
+    def buses(self, case: Comparison) -> tuple[int, ...]:
+        return self.variant.source, self.variant.target
+
+    def describe(self, case: Comparison) -> str:
+        return "a new circuit from {} to {}".format(*(bus_name(case, bus) for bus in self.buses(case)))
+
+    @classmethod
+    def joint_moves(cls, view: View) -> Iterator[Move]:
+        case, at, found = view.case, view.case.grid.at, view.sensitivities
+        phasor = np.isfinite(case.table.variance[case.meters]).all(axis=1) & (case.end == INJECTION)
+        voltages = np.flatnonzero(phasor & case.reads_live)
+        metered = case.buses_where(phasor & case.reads_live) & case.buses_where(phasor & ~case.reads_live)
+        gains = found.gain_from_variance(
+            at.balance, np.full((1, case.grid.buses, 2), (10 * case.grid.scale) ** 2)
+        )[0]
+        buses = np.array([bus for bus, _ in largest(np.where(metered, gains, 0), _LEAKING_BUSES, 10.0)], int)
+        if len(buses) < 2:
+            return
+        voltage = np.zeros(case.grid.buses, complex)
+        voltage[case.bus[voltages]] = phasors(case.table.value[case.meters[voltages]])
+        means, block = found.joint(at.balance[buses])
+        for pair in map(list, combinations(range(len(buses)), 2)):
+            # The leaks that fit best are M^-1 g.
+            score, information = (
+                -means[pair, :2].ravel(),
+                -block[pair][:, :2][:, :, pair][..., :2].reshape(4, 4),
+            )
+            leaks = np.linalg.lstsq(information, score)[0]
+            source, target = sorted(ends := buses[pair].tolist())
+            drawn = (leaks[::2] + 1j * leaks[1::2])[:: 1 if ends[0] == source else -1]
+            circuit = circuit_between(source, target, None, voltage[[source, target]], drawn)
+            if is_balanced(drawn, case.grid.scale) and -2.0 < np.angle(circuit.series) < -0.5:
+                yield Move(float(score @ leaks) / 2, (cls(source * case.grid.buses + target, circuit),))
+
+
+def first_change(case: Comparison, earlier: list[Hypothesis]) -> float:
+    """Changes come together, so only the first pays the odds that there was any."""
+    return 0.0 if any(one.changes_topology for one in earlier) else case.log_odds

@@ -1,0 +1,249 @@
+"""A bus splits, loses its supply, or does something that no other family describes."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from topowatch.arrays import Bools, Floats, Ints
+from topowatch.grid.estimation.measurement_model import unknowns
+from topowatch.grid.estimation.sensitivities import bordered
+from topowatch.grid.estimation.topology import OPEN, Coupler
+from topowatch.grid.hypotheses.branches import Closed, Opened, first_change
+from topowatch.grid.hypotheses.comparison import Comparison, share_injection
+from topowatch.grid.hypotheses.hypothesis import STRAINED, Draft, Hypothesis, Move, View, bus_name, largest
+from topowatch.grid.priors import LOG_ODDS, RATES
+
+_SPLIT_BUSES, _PARTITIONS, _BEAM = 4, 2, 128
+_ACROSS_SECTIONS = 0.1  # per unit, and radians
+_NEIGHBOURS, _TIES = 6, 8
+
+
+class Split(Hypothesis, frozen=True):
+    """Its variant is the `Coupler` that has opened."""
+
+    changes_topology, rate = True, RATES.split
+
+    def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
+        partitions = len(case.topology.ends_at(self.subject)) * math.log(2)
+        return super().log_prior(case, earlier) - partitions + first_change(case, earlier)
+
+    def apply(self, draft: Draft) -> None:
+        case, at, coupler = draft.case, draft.case.grid.at, self.variant
+        draft.switch(coupler, OPEN)
+        if coupler not in draft.topology.spares:  # there is no room for another
+            return
+        if coupler.shares_injection:
+            share_injection(draft.table, draft.topology, coupler, case.load, case.generation)
+        if case.baseline:  # what the coupler carried is only as sure as the fit
+            moved = at.flow[list(coupler.ends)]
+            draft.table.variance[at.series[draft.topology.branch_of(coupler)]] += case.baseline.variance[
+                moved
+            ].sum(axis=0)
+        # A current on the far side was multiplied by the near side's voltage.
+        rows = case.meters[case.summary.derived & np.isin(case.end, coupler.ends)]
+        draft.table.variance[rows] += (
+            _ACROSS_SECTIONS / 2 * np.hypot(*draft.table.value[rows].T)[:, None]
+        ) ** 2
+
+    def describe(self, case: Comparison) -> str:
+        return f"a split of bus {bus_name(case, self.subject)}"
+
+    @classmethod
+    def joint_moves(cls, view: View) -> Iterator[Move]:
+        topology, strain = view.fit.topology, view.freeing_gain.clip(0)
+        at_bus = np.bincount(topology.ends.ravel(), np.repeat(strain, 2), view.case.grid.buses)
+        at_bus[[spare.bus for spare in topology.spares if isinstance(spare, Coupler)]] = 0
+        for bus, _ in largest(at_bus[: view.case.grid.modelled_buses], _SPLIT_BUSES, STRAINED):
+            ends = topology.ends_at(bus)
+            ends = ends[view.problem.model.closed[ends // 2] & (ends // 2 < view.case.grid.modelled_branches)]
+            if len(ends) > 1:
+                yield from cls._partitions(view, bus, ends)
+
+    @classmethod
+    def _partitions(cls, view: View, bus: int, ends: Ints) -> Iterator[Move]:
+        """Opening a coupler frees one voltage that all its far ends share, and makes their flows sum to zero.
+
+        That is `Sensitivities.switching` on sums over those ends. A beam search grows the sets an end at a time.
+        """
+        case, at = view.case, view.case.grid.at
+        means, block = view.sensitivities.joint(at.series[ends // 2])
+        sign = np.where(ends % 2, -1.0, 1.0)
+        y, block = means * sign[:, None], block * np.multiply.outer(sign, sign)[:, None, :, None]
+        y[:, 2:] = view.fitted[at.flow[ends]]
+        doubt = case.baseline.variance[at.flow[ends]] if case.baseline else np.zeros((len(ends), 2))
+        injection = abs(case.load[bus]) + abs(case.generation[bus])
+
+        def gains(sets: Bools, passed: float) -> Floats:
+            members = sets.astype(float)
+            summed = np.einsum(
+                "saj,sbj->sab",
+                np.tensordot(members, block, 1).transpose(0, 1, 3, 2).reshape(-1, 16, len(ends)),
+                members[:, None],
+            )
+            summed = summed.reshape(-1, 4, 4)
+            summed[:, [0, 1], [0, 1]] -= _ACROSS_SECTIONS**-2
+            summed[:, [2, 3], [2, 3]] += members @ doubt + passed**2 + (0.002 * case.grid.scale) ** 2
+            return -bordered(members @ y, summed)[0] / 2
+
+        beam = single = np.eye(len(ends), dtype=bool)
+        visited = [beam]
+        for _ in range(len(ends) - 2):
+            grown = (beam[:, None] | single)[~beam]
+            grown = grown[np.unique(grown @ 2.0 ** np.arange(len(ends)), return_index=True)[1]]
+            visited.append(
+                beam := grown[np.argsort(-gains(grown, 10 * case.grid.scale), kind="stable")[:_BEAM]]
+            )
+        sets = np.concatenate(visited)
+        # One end with no injection behind it is only an open circuit.
+        sizes, has_injection = sets.sum(axis=1), injection > 0.02 * case.grid.scale
+        for shares in (False, True)[: 1 + has_injection]:
+            allowed = (sizes > 1 - shares) & (sizes < len(ends) - 1 + has_injection)
+            scores = np.where(allowed, gains(sets, injection * shares), -np.inf)
+            for place, gain in largest(scores, _PARTITIONS, STRAINED):
+                yield Move(gain, (cls(bus, Coupler(bus, tuple(ends[sets[place]].tolist()), shares)),))
+
+
+class Blackout(Hypothesis, frozen=True):
+    """A bus is dead, so every circuit between it and a live bus is open."""
+
+    changes_topology, rate = True, RATES.blackout
+
+    def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
+        if case.summary.dead[case.bus == self.subject].any() or (
+            case.baseline and not case.baseline.energised[self.subject]
+        ):
+            return (
+                LOG_ODDS.stays_dead
+                + first_change(case, earlier)
+                + self._cost_of_first(case, earlier) * self._is_new(case)
+            )
+        return LOG_ODDS.spread + first_change(case, earlier) + self._cost_of_first(case, earlier)
+
+    def _is_new(self, case: Comparison) -> bool:
+        return not case.baseline or bool(case.baseline.energised[self.subject])
+
+    def _cost_of_first(self, case: Comparison, earlier: list[Hypothesis]) -> float:
+        return (
+            0.0
+            if any(isinstance(one, Blackout) for one in earlier)
+            else math.log(self.rate / self.population(case))
+        )
+
+    def apply(self, draft: Draft) -> None:
+        draft.de_energised.append(self.subject)
+
+    def describe(self, case: Comparison) -> str:
+        return f"a blackout at bus {bus_name(case, self.subject)}"
+
+    @classmethod
+    def screen(cls, view: View) -> Iterator[Move]:
+        """No linear screen describes a blackout, so these moves hope for the whole misfit."""
+        case, topology, live = view.case, view.fit.topology, view.fit.energised
+        hope, reads_live = (
+            view.fit.solution.misfit / 2 - LOG_ODDS.impossible,
+            case.buses_where(case.reads_live),
+        )
+        reads_dead = case.buses_where(case.summary.dead) & ~reads_live
+        if len(wrong := np.flatnonzero(reads_dead & live)):
+            yield Move(hope, tuple(map(cls, wrong.tolist())))
+            yield from (Move(hope, (cls(bus),)) for bus in wrong[:_NEIGHBOURS].tolist() if len(wrong) > 1)
+        yield from cls._restorations(view, hope, reads_live, reads_dead)
+        if view.of_family(cls):
+            edge = topology.ends[topology.present & (live[topology.ends].sum(axis=1) == 1)].ravel()
+            yield from cls._likeliest(
+                view, np.isin(np.arange(len(live)), edge) & live & ~reads_live, hope, _NEIGHBOURS
+            )
+
+    @classmethod
+    def joint_moves(cls, view: View) -> Iterator[Move]:
+        case = view.case
+        unread = view.fit.energised & ~case.buses_where(case.reads_live)
+        beyond = np.zeros(len(unread), bool)
+        beyond[case.topology.ends[[one.subject for one in view.of_family(Opened)]].ravel()] = True
+        beyond[
+            case.topology.ends[
+                case.ends_where(case.reads_nothing & (view.squared_residuals > 9)).any(axis=1)
+            ].ravel()
+        ] = True
+        yield from cls._likeliest(view, unread & beyond, view.fit.solution.misfit / 2, 2)
+        yield from cls._likeliest(view, unread & ~beyond, None, 2)
+
+    @classmethod
+    def _likeliest(cls, view: View, among: Bools, hope: float | None, count: int) -> Iterator[Move]:
+        """By the strain in their branches and their balance."""
+        case, topology = view.case, view.fit.topology
+        lost = view.sensitivities.gain_from_shift(
+            case.grid.at.balance,
+            -view.fitted[case.grid.at.injection],
+            view.sensitivities.fitted_variance[case.grid.at.injection],
+        )
+        opening = np.repeat(np.where(view.problem.model.closed, view.switching_gain, 0).clip(0), 2)
+        strain = lost.clip(0) + np.bincount(topology.ends.ravel(), opening, len(among))
+        among = among[: case.grid.modelled_buses]
+        for bus, gain in largest(
+            np.where(among, strain[: len(among)], -1), count, STRAINED if hope is None else -1
+        ):
+            yield Move(gain if hope is None else hope, (cls(bus),))
+
+    @classmethod
+    def _restorations(cls, view: View, hope: float, reads_live: Bools, reads_dead: Bools) -> Iterator[Move]:
+        """A circuit into a dead area closes, and brings back all of it, its first bus, or what reads live."""
+        case, topology = view.case, view.fit.topology
+        was_dead = ~(
+            case.baseline.energised if case.baseline else topology.anywhere_in_island(case.grid.slack)
+        )
+        cut_off = was_dead & (topology.islands.label > 0)
+        ties = case.topology.present & ~topology.closed & (cut_off[topology.ends].sum(axis=1) == 1)
+        if not ties.any():
+            return
+        near = np.where(cut_off[topology.ends[:, 0]], topology.ends[:, 1], topology.ends[:, 0])
+        drawn = np.full((1, len(near), 2), case.grid.scale**2)
+        signs = view.sensitivities.gain_from_variance(case.grid.at.balance[near], drawn)[0]
+        signs += STRAINED * (
+            2 * (reads_live & cut_off)[topology.ends].any(axis=1)
+            + topology.anywhere_in_island(reads_live & cut_off)[topology.ends].any(axis=1)
+            + 2 * case.ends_where(case.reads_flow).any(axis=1)
+            + ((case.reported == 1) & (case.reported_before != 1))
+        )
+        for tie, _ in largest(np.where(ties, signs, -np.inf), _TIES, 1.0):
+            first = int(topology.ends[tie].sum() - near[tie])
+            area = np.flatnonzero(topology.islands.label == topology.islands.label[first])
+            area = area[(area < case.grid.modelled_buses) & (area != first)]
+            held = tuple(one for one in view.of_family(cls) if one.subject == first)
+            closing = (Closed(tie),) if not case.topology.closed[tie] else ()
+            for left in {tuple(area[reads_dead[area]].tolist()), tuple(area[~reads_live[area]].tolist())}:
+                yield Move(hope, (*closing, *map(cls, left)), held)
+
+
+class Unexplained(Hypothesis, frozen=True):
+    """Something else near this bus. It frees the bus's balance, its branches' equations and its meters."""
+
+    rate = RATES.unexplained
+
+    def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
+        if self.subject in case.cache.get(Unexplained, ()):
+            return LOG_ODDS.persists
+        return super().log_prior(case, earlier)
+
+    def apply(self, draft: Draft) -> None:
+        case, at, variance = draft.case, draft.case.grid.at, draft.table.variance
+        branches = case.topology.ends_at(self.subject) // 2
+        power = np.abs(unknowns(case.grid, case.start).series[branches]).max(initial=0) + case.grid.scale
+        variance[at.balance[self.subject]] += (self.variant * power) ** 2
+        variance[at.drop[branches]] += (self.variant * _ACROSS_SECTIONS) ** 2
+        own = np.flatnonzero(case.bus == self.subject)
+        variance[case.meters[own]] += (
+            np.where(own % 2, self.variant * power, self.variant * _ACROSS_SECTIONS)[:, None] ** 2
+        )
+
+    def describe(self, case: Comparison) -> str:
+        return f"something else near bus {bus_name(case, self.subject)}"
+
+    @classmethod
+    def joint_moves(cls, view: View) -> Iterator[Move]:
+        case, buses = view.case, view.case.grid.buses
+        strain = np.bincount(view.fit.topology.ends.ravel(), np.repeat(view.freeing_gain.clip(0), 2), buses)
+        strain += np.bincount(case.bus, (view.squared_residuals - case.cells).clip(0) / 2, buses)
+        for bus, gain in largest(strain[: case.grid.modelled_buses], 2, STRAINED):
+            yield Move(min(gain, view.fit.solution.misfit / 2), (cls(bus, 0.7),))

@@ -1,0 +1,260 @@
+"""A channel has failed, a clock is off, or a whole device lies.
+
+Their rows are left out of the fit. They count as if they had fitted a grid in which nothing happened, less a
+fixed cost, since a false reading can be anything that a true one could be.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from topowatch.arrays import Floats, Ints
+from topowatch.grid.estimation.grid_model import pairs
+from topowatch.grid.estimation.measurement_model import unknowns
+from topowatch.grid.hypotheses.branches import Opened
+from topowatch.grid.hypotheses.comparison import Comparison
+from topowatch.grid.hypotheses.hypothesis import Draft, Hypothesis, Move, View, largest
+from topowatch.grid.hypotheses.operation import tried
+from topowatch.grid.priors import LOG_ODDS, RATES
+
+_OUTLIER = 16.0  # a squared normalised residual
+_GROSS = np.array([0.6, 0.15])  # an error in a voltage's angle and log magnitude
+_ERROR_OF_ERROR = 0.02
+_MANY = 6  # more bad channels than this are taken together
+_SUSPECTED = 3  # substations, and pairs of them
+
+
+class SensorFault(Hypothesis, frozen=True):
+    """Its subject is a channel, unless it says otherwise."""
+
+    @classmethod
+    def population(cls, case: Comparison) -> int:
+        return int(np.count_nonzero(case.cells))
+
+    def rows(self, case: Comparison) -> Ints:
+        """The channels that it spoils."""
+        return np.array([self.subject])
+
+    def log_likelihood(self, case: Comparison) -> float:
+        return LOG_ODDS.bad_channel - case.cells[self.rows(case)].sum() / 2
+
+    def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
+        first = not any(isinstance(one, SensorFault) for one in earlier)
+        switched = bool(case.baseline) and any(one.changes_topology for one in earlier)
+        unprompted = case.log_odds == LOG_ODDS.without_step
+        return super().log_prior(case, earlier) + first * (
+            LOG_ODDS.coincidence * switched + LOG_ODDS.fault_without_step * unprompted
+        )
+
+    def apply(self, draft: Draft) -> None:
+        draft.ignored.append(self.rows(draft.case))
+        draft.log_likelihood += self.log_likelihood(draft.case)
+
+    def buses(self, case: Comparison) -> tuple[int, ...]:
+        return (int(case.bus[self.subject]),)
+
+    def describe(self, case: Comparison) -> str:
+        node, branch, _ = case.channels.describe(self.subject)
+        return f"a faulty meter at bus {node}" + (f", on circuit {branch}" if branch else "")
+
+    def gain_if_dropped(self, view: View) -> float:
+        rows, table = view.case.meters[self.rows(view.case)], view.problem.table
+        spread = view.case.table.variance[rows] + view.sensitivities.fitted_variance[table.quantity[rows]]
+        squares = (table.value[rows] - view.fitted[table.quantity[rows]]) ** 2 / spread
+        return float(-squares.max() / 2 - self.log_likelihood(view.case))
+
+
+class BadChannel(SensorFault, frozen=True):
+    """For a voltage, the variant is its error, as an angle and a log ratio."""
+
+    rate, further_rate = RATES.channel, 1.0  # mistakes of wiring and scale come in batches
+
+    def apply(self, draft: Draft) -> None:
+        super().apply(draft)
+        if self.subject % 2 == 0:  # the powers that were worked out from it have the same error
+            case, error = draft.case, complex(*self.variant[::-1])
+            rows = case.meters[case.summary.depending_on(self.subject, case.channels)[1:]]
+            power = draft.table.value[rows] @ np.array([1, 1j]) * np.exp(-error)
+            draft.table.value[rows] = pairs(power)
+            draft.table.variance[rows] += (min(abs(error), _ERROR_OF_ERROR) * np.abs(power)[:, None]) ** 2
+
+    @classmethod
+    def screen(cls, view: View) -> Iterator[Move]:
+        case, squares = view.case, view.squared_residuals
+        gains = squares / 2 + LOG_ODDS.bad_channel - case.cells / 2
+        for place, gain in largest(gains[1::2], tried(case), 2.0):
+            yield Move(gain, (cls(2 * place + 1),))
+        derived = np.bincount(case.channels.site[: len(gains)], squares * case.summary.derived, len(gains))
+        for place, gain in largest(gains[::2], tried(case), 2.0):
+            row, (score, information) = case.meters[2 * place], view.sensitivities.residuals
+            error = (
+                case.table.value[row] - unknowns(case.grid, case.start).voltage[case.bus[2 * place]]
+            ) * np.isfinite(case.table.variance[row])
+            # A gross error bends the fit through its powers, and shows better against where the fit began.
+            subtle = score[row] / (np.diagonal(information[row]) + 1e-9)
+            error = np.where(
+                np.abs(error) > _GROSS,
+                error,
+                0 if (np.abs(error) > _GROSS).any() else subtle.clip(-_GROSS[0], _GROSS[0]),
+            )
+            yield Move(gain + derived[2 * place] / 2, (cls(2 * place, tuple(error.round(3).tolist())),))
+        outliers = [2 * place + 1 for place, _ in largest(squares[1::2], len(squares), _OUTLIER)]
+        if len(outliers) > max(_MANY, np.count_nonzero(case.cells[1::2]) // 5):
+            for part in (outliers, outliers[: len(outliers) // 2]):
+                yield Move(min(float(gains[part].sum()), view.fit.solution.misfit / 2), tuple(map(cls, part)))
+
+
+class ZeroChannel(SensorFault, frozen=True):
+    """A dead current transformer reads zero just as sharply as an open circuit does."""
+
+    rate = RATES.zero
+
+    def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
+        return super().log_prior(case, earlier) + max(case.log_odds, LOG_ODDS.at_start) * (not case.baseline)
+
+    def log_likelihood(self, case: Comparison) -> float:
+        variance = case.table.variance[case.meters[self.subject]]
+        return float(-(np.log(variance[variance < np.inf]) + 1).sum() / 2)
+
+    def apply(self, draft: Draft) -> None:
+        draft.table.variance[draft.case.meters[self.subject]] = np.inf
+        draft.log_likelihood += self.log_likelihood(draft.case)
+
+    def gain_if_dropped(self, view: View) -> float:
+        return np.inf
+
+    @classmethod
+    def screen(cls, view: View) -> Iterator[Move]:
+        for row, square in largest(view.squared_residuals * view.case.reads_nothing, tried(view.case), 9.0):
+            yield Move(square / 2 - LOG_ODDS.observed, (cls(row),))
+
+
+class ClockFault(SensorFault, frozen=True):
+    """A wrong clock turns a PMU's voltage and currents alike, so its powers are sound."""
+
+    rate = RATES.clock
+
+    @classmethod
+    def population(cls, case: Comparison) -> int:
+        return int(np.count_nonzero(case.cells[::2]))
+
+    def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
+        log_prior = super().log_prior(case, earlier)
+        return (
+            max(log_prior, LOG_ODDS.another_clock)
+            if any(isinstance(one, ClockFault) for one in earlier)
+            else log_prior
+        )
+
+    def log_likelihood(self, case: Comparison) -> float:
+        return LOG_ODDS.bad_channel / 2 - case.cells[self.subject] / 2
+
+    def describe(self, case: Comparison) -> str:
+        return f"a wrong clock at bus {case.channels.describe(self.subject)[0]}"
+
+    @classmethod
+    def screen(cls, view: View) -> Iterator[Move]:
+        score, information = (part[view.case.meters[::2]] for part in view.sensitivities.residuals)
+        squares = score[:, 0] ** 2 / (information[:, 0, 0] + 1e-3)
+        gains = (
+            np.where(squares > 0.8 * view.squared_residuals[::2], squares, 0) / 2 + LOG_ODDS.bad_channel / 2
+        )
+        for place, gain in largest(gains, tried(view.case), 2.0):
+            yield Move(gain, (cls(2 * place),))
+
+
+class FalseDevice(SensorFault, frozen=True):
+    """Its subject is a device. One that holds or replays its readings is the sharper case."""
+
+    rate = RATES.forged
+
+    @classmethod
+    def population(cls, case: Comparison) -> int:
+        return len(case.channels.devices)
+
+    @classmethod
+    def log_likelihoods(cls, case: Comparison) -> Floats:
+        if cls not in case.cache:
+            devices, noise = len(case.channels.devices), np.full(case.change.shape, np.inf)
+            if case.baseline:
+                noise = case.summary.variance + case.baseline.summary.widened(len(noise)).variance
+            moved = np.where(np.isnan(case.change), 1 - 2 * LOG_ODDS.forged_reading, case.change**2 / noise)
+            moved = (moved * np.isfinite(case.table.variance[case.meters])).sum(axis=1)
+            cells = np.bincount(case.device, case.cells, devices)
+            forged = LOG_ODDS.forgery + cells * (LOG_ODDS.forged_reading - 0.5)
+            compared = np.bincount(case.device, ~np.isnan(case.change).all(axis=1), devices) > 0
+            # Stillness itself is no evidence: an honest device may fit better than its noise too.
+            held = -np.maximum(np.bincount(case.device, moved, devices), cells) / 2
+            case.cache[cls] = np.where(compared, np.maximum(held, forged), forged)
+        return case.cache[cls]
+
+    def rows(self, case: Comparison) -> Ints:
+        return np.flatnonzero(case.device == self.subject)
+
+    def log_likelihood(self, case: Comparison) -> float:
+        return float(self.log_likelihoods(case)[self.subject])
+
+    def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
+        """Whoever opens a breaker has its device too, and an attack takes whole substations."""
+        log_prior, own = Hypothesis.log_prior(self, case, earlier), set(self.buses(case))
+        near = own.union(*map(case.topology.neighbours, own)) if earlier else own
+        for one in earlier:
+            if isinstance(one, Opened) and own.intersection(one.buses(case)):
+                log_prior = max(log_prior, LOG_ODDS.hides)
+            elif isinstance(one, FalseDevice) and near.intersection(one.buses(case)):
+                log_prior = max(log_prior, LOG_ODDS.accomplice)
+        return log_prior
+
+    def apply(self, draft: Draft) -> None:
+        super().apply(draft)
+        draft.false_devices.append(self.subject)
+
+    def buses(self, case: Comparison) -> tuple[int, ...]:
+        if (FalseDevice, self.subject) not in case.cache:
+            case.cache[FalseDevice, self.subject] = tuple(np.unique(case.bus[self.rows(case)]).tolist())
+        return case.cache[FalseDevice, self.subject]
+
+    def describe(self, case: Comparison) -> str:
+        return f"false readings from the device {case.channels.devices[self.subject]}"
+
+    def gain_if_dropped(self, view: View) -> float:
+        return np.inf
+
+    @classmethod
+    def gains(cls, view: View) -> Floats:
+        """Per device. Its rows' residuals overlap, so this is rather an upper bound."""
+        case = view.case
+        squares = np.bincount(case.device, view.squared_residuals, len(case.channels.devices))
+        return np.minimum(squares, view.fit.solution.misfit) / 2 + cls.log_likelihoods(case)
+
+    @classmethod
+    def screen(cls, view: View) -> Iterator[Move]:
+        for device, gain in largest(cls.gains(view), 2, 2.0):
+            yield Move(gain, (cls(device),))
+
+    @classmethod
+    def joint_moves(cls, view: View) -> Iterator[Move]:
+        """A circuit is open and the devices at one or both of its ends hide it; or they fake its opening."""
+        case, topology, gains = view.case, view.fit.topology, cls.gains(view)
+        suspicion, hope = np.zeros(case.grid.buses), view.fit.solution.misfit / 2
+        np.maximum.at(suspicion, case.bus, np.where(case.cells > 0, gains[case.device], 0))
+
+        def liars(*buses: int) -> tuple[Hypothesis, ...]:
+            return tuple(
+                map(cls, np.unique(case.device[np.isin(case.bus, buses) & (case.cells > 0)]).tolist())
+            )
+
+        both = np.sqrt(suspicion[topology.ends].prod(axis=1)) * (
+            view.problem.model.closed & case.topology.closed
+        )
+        for branch, _ in largest(both, _SUSPECTED + 1, 2.0):
+            devices = liars(*topology.ends[branch].tolist())
+            yield Move(hope, (Opened(branch), *devices))
+            yield Move(hope, devices)
+        for bus, _ in largest(suspicion, _SUSPECTED, 2.0):
+            without = view.of(view.support.union(devices := liars(bus)))
+            gained = without.fit.solution.log_evidence - view.fit.solution.log_evidence
+            branches = topology.ends_at(bus) // 2
+            branches = branches[view.problem.model.closed[branches] & case.topology.closed[branches]]
+            for place, gain in largest(without.switching_gain[branches], 2, 0.0):
+                yield Move(gained + gain, (Opened(int(branches[place])), *devices))

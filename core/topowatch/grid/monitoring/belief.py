@@ -1,0 +1,112 @@
+"""What is believed of the grid, and how one examination changes it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from topowatch.arrays import Bools, Floats
+from topowatch.grid.estimation.grid_model import Grid
+from topowatch.grid.estimation.topology import Element, Topology
+from topowatch.grid.monitoring.faults import Fault
+from topowatch.grid.monitoring.groups import BELIEVED, Group, folded
+from topowatch.grid.priors import LOG_ODDS
+
+_UNTRIED = 3  # the steps in which a change is as likely as the priors have it
+
+
+class Status(NamedTuple):
+    closed: bool
+    t: float  # the start of the steady state in which it was last read
+
+
+class Contradiction(NamedTuple):
+    """A circuit is reported open, and the analogs show it closed."""
+
+    probability: float
+    since: float
+    evidence: Mapping[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """Of one examination. It holds only what is new."""
+
+    since: float
+    stepped: bool = False
+    groups: Sequence[Group] = ()
+    faults: Sequence[Fault] = ()
+    recovered: Sequence[Fault] = ()
+    unexplained: frozenset[int] | None = None  # buses; None leaves them as they were
+    status: Mapping[int, bool] = field(default_factory=dict)  # by channel
+    contradicted: Mapping[int, Contradiction] = field(default_factory=dict)  # by branch
+    dead: frozenset[int] | None = None  # buses
+
+
+@dataclass(frozen=True, eq=False)
+class Belief:
+    grid: Grid
+    groups: Sequence[Group] = ()
+    faults: Sequence[Fault] = ()
+    unexplained: frozenset[int] = frozenset()
+    status: Mapping[int, Status] = field(default_factory=dict)
+    contradicted: Mapping[int, Contradiction] = field(default_factory=dict)
+    restored: frozenset[Element] = frozenset()  # those that a step has put back
+    quiet: int = 0  # steps since the topology last changed
+    dead: frozenset[int] = frozenset()
+
+    @cached_property
+    def topology(self) -> Topology:
+        return Topology(self.grid).changed(
+            group.lead[:2] for group in self.groups if group.probability >= BELIEVED
+        )
+
+    @cached_property
+    def key(self) -> tuple[object, ...]:
+        """An examination stands for as long as the belief that it began from has this key."""
+        return self.topology.key, frozenset((fault.row, fault.reason) for fault in self.faults)
+
+    @property
+    def was_dead(self) -> Bools:
+        return np.isin(np.arange(self.grid.buses), list(self.dead))
+
+    @property
+    def log_odds_at_step(self) -> float:
+        """The more steps that have passed with no change of topology, the less likely is one at the next."""
+        return max(min(0.0, float(np.log(_UNTRIED / (self.quiet + 1)))), LOG_ODDS.least_at_step)
+
+    def reported(self, ends: np.ndarray) -> Floats:
+        """Per branch, as `Comparison.reported`. `ends` is per channel."""
+        reported = np.full(self.grid.branches, np.nan)
+        rows = np.fromiter(self.status, int, len(self.status))
+        closed = np.array([status.closed for status in self.status.values()], float)
+        np.fmin.at(reported, ends[rows][ends[rows] >= 0] // 2, closed[ends[rows] >= 0])
+        return reported
+
+    def after(self, outcome: Outcome) -> "Belief":
+        groups = folded(self.grid, self.groups, outcome.groups)
+        was, now = (
+            {o.element for g in listed if g.probability >= BELIEVED for o in g.options}
+            for listed in (self.groups, groups)
+        )
+        changed = any(group.probability >= BELIEVED for group in outcome.groups)
+        standing = {
+            branch: found._replace(since=self.contradicted.get(branch, found).since)
+            for branch, found in outcome.contradicted.items()
+        }
+        return replace(
+            self,
+            groups=groups,
+            faults=[*(fault for fault in self.faults if fault not in outcome.recovered), *outcome.faults],
+            unexplained=self.unexplained if outcome.unexplained is None else outcome.unexplained,
+            status={
+                **self.status,
+                **{row: Status(closed, outcome.since) for row, closed in outcome.status.items()},
+            },
+            contradicted=standing if outcome.status else self.contradicted,
+            restored=(self.restored | (was if outcome.stepped else set())) - now,
+            quiet=0 if changed else self.quiet + outcome.stepped,
+            dead=self.dead if outcome.dead is None else outcome.dead,
+        )

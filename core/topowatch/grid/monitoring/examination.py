@@ -1,0 +1,364 @@
+"""One steady state, set against the model (a survey) or against the state before it (a step)."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from topowatch.arrays import Bools, Floats
+from topowatch.grid.estimation.grid_model import Grid
+from topowatch.grid.estimation.topology import OPEN, Coupler, Element, NewCircuit, State, Topology
+from topowatch.grid.hypotheses.branches import ClosedUnseen, Opened
+from topowatch.grid.hypotheses.buses import Unexplained
+from topowatch.grid.hypotheses.comparison import Baseline, Comparison, with_baseline, with_model
+from topowatch.grid.hypotheses.hypothesis import Hypothesis, Support, View
+from topowatch.grid.hypotheses.operation import UnitsOff
+from topowatch.grid.hypotheses.scorer import Scorer
+from topowatch.grid.hypotheses.search import Search
+from topowatch.grid.hypotheses.sensors import BadChannel, FalseDevice, SensorFault
+from topowatch.grid.measurements.channels import INJECTION, Channels
+from topowatch.grid.measurements.summary import Summary
+from topowatch.grid.monitoring.belief import Belief, Contradiction, Outcome
+from topowatch.grid.monitoring.evidence import Witness
+from topowatch.grid.monitoring.faults import find_faults, left_out, recovered
+from topowatch.grid.monitoring.groups import Changes, Group, claim, grouped
+from topowatch.grid.planning.interrogation import expected_improvement
+from topowatch.grid.planning.observability import observed
+from topowatch.grid.priors import LOG_ODDS
+from topowatch.phasors import wrap
+
+_POOR_FIT = 4.0  # chi-squared for each number read
+_MOST_FAULTY = 0.3  # of the voltages
+_ANALOG = 4.6  # the log likelihood ratio at which the analogs speak for themselves: 100 to 1
+_IN_DOUBT = 0.01  # a circuit that is this likely to be open has not been seen to be closed
+_MOST_WITNESSED = 40
+_MOVED, _DRIFT = 30.0, 0.01  # squared standard deviations, after allowing this share of a power
+
+
+@dataclass(frozen=True, eq=False)
+class Assessment:
+    """The grid as an examination left it."""
+
+    fits: bool  # whether anything explains the readings well enough to be believed
+    topology: Topology
+    x: Floats
+    energised: Bools
+    observed: Bools  # per branch
+    across_sd: Floats  # per branch: of the angle across it
+    load: Floats  # per bus: today's, or what it had when it was last live
+    dead_sensors: list[int]  # channels
+    carrying: Bools  # per branch: power is metered at both ends
+    improvement: Floats
+    support: Support  # where the next search of this kind starts
+    baseline: Baseline | None  # the fit to the model: its own, or that of the state before
+    everything: Summary  # with the channels that were left out
+
+
+def survey(
+    belief: Belief,
+    channels: Channels,
+    everything: Summary,
+    since: float,
+    log_odds: float,
+    last: Assessment | None,
+    new: Sequence[NewCircuit] = (),
+) -> tuple[Outcome, Assessment]:
+    case = _against_model(belief, channels, everything, log_odds, last, new)
+    search = Search(case, [*_carried(last), *(Unexplained(bus, 0.7) for bus in belief.unexplained)])
+    outcome, assessment = _judge(search, belief, everything, since, None)
+    if assessment.fits:
+        outcome = replace(outcome, recovered=recovered(belief.faults, search.view, everything))
+    return outcome, assessment
+
+
+def fit_model(
+    belief: Belief,
+    channels: Channels,
+    everything: Summary,
+    last: Assessment | None,
+    new: Sequence[NewCircuit] = (),
+) -> Search:
+    """Today's operating point, with the topology as it is believed to be."""
+    case = _against_model(belief, channels, everything, LOG_ODDS.without_step, last, new)
+    return Search(
+        case, [*_carried(last), *(Unexplained(bus, 0.7) for bus in belief.unexplained)], topology=False
+    )
+
+
+def fitted(
+    belief: Belief,
+    channels: Channels,
+    everything: Summary,
+    last: Assessment | None,
+    new: Sequence[NewCircuit],
+) -> Assessment:
+    return _assess(fit_model(belief, channels, everything, last, new), everything, None)
+
+
+def examine_step(
+    belief: Belief,
+    channels: Channels,
+    baseline: Baseline,
+    everything: Summary,
+    since: float,
+    start: Iterable[Hypothesis],
+) -> tuple[Outcome, Assessment]:
+    summary = everything.without(left_out(belief.faults, channels, everything))
+    reported = belief.reported(channels.ends_in(baseline.topology))
+    case = with_baseline(channels, baseline, summary, belief.log_odds_at_step, reported)
+    return _judge(
+        Search(case, (one for one in start if not isinstance(one, ClosedUnseen))),
+        belief,
+        everything,
+        since,
+        baseline,
+    )
+
+
+def baseline_of(view: View) -> Baseline:
+    case = view.case
+    faulty = [np.flatnonzero(view.ignored)]
+    faulty += [case.summary.depending_on(one.subject, case.channels) for one in view.of_family(BadChannel)]
+    summary = case.summary.without(np.concatenate(faulty))
+    found, fit, regulating = view.sensitivities, view.fit, case.grid.regulated.copy()
+    for units in view.of_family(UnitsOff):
+        regulating[list(units.variant)] = False
+    return Baseline(
+        fit.topology,
+        summary,
+        fit.solution.x,
+        found.fitted,
+        found.fitted_variance,
+        fit.energised,
+        regulating,
+        observed(view),
+    )
+
+
+def has_moved(one: Summary, other: Summary) -> bool:
+    """Whether a fit to one would not do for the other."""
+    one, other = (summary.widened(max(len(one.mean), len(other.mean))) for summary in (one, other))
+    same = (np.isnan(one.mean) == np.isnan(other.mean)).all() and (one.dead == other.dead).all()
+    if not same or not np.array_equal(one.closed, other.closed, equal_nan=True):
+        return True
+    change, size = one.mean - other.mean, np.hypot(*np.nan_to_num(one.mean).T)[:, None]
+    if len(angles := change[::2, 0][~np.isnan(change[::2, 0])]):
+        change[::2, 0] = wrap(change[::2, 0] - np.angle(np.exp(1j * angles).sum()))
+    size[::2] = 0.05
+    return bool((change**2 > _MOVED * (one.variance + other.variance + (_DRIFT * size) ** 2)).any())
+
+
+@lru_cache(maxsize=2)
+def power_flow(grid: Grid) -> Floats:
+    """x at the model's own operating point."""
+    flat = np.zeros((grid.branches + 2 * grid.buses + 1, 4))
+    unreported = np.full(grid.branches, np.nan)
+    scorer = Scorer(
+        with_model(
+            Topology(grid),
+            Channels(grid),
+            Summary.blank(0),
+            flat,
+            0.0,
+            unreported,
+            np.zeros(grid.buses, bool),
+        )
+    )
+    scorer.score(nothing := frozenset[Hypothesis]())
+    solution = scorer.fits[nothing].solution
+    return solution.x if solution.converged else flat
+
+
+def _against_model(
+    belief: Belief,
+    channels: Channels,
+    everything: Summary,
+    log_odds: float,
+    last: Assessment | None,
+    new: Sequence[NewCircuit],
+) -> Comparison:
+    topology = belief.topology.changed((circuit, OPEN) for circuit in new)
+    summary = everything.without(left_out(belief.faults, channels, everything))
+    start = last.x if last and last.fits else power_flow(belief.grid)
+    case = with_model(
+        topology,
+        channels,
+        summary,
+        start,
+        log_odds,
+        belief.reported(channels.ends_in(topology)),
+        belief.was_dead,
+    )
+    case.cache[Unexplained] = belief.unexplained
+    return case
+
+
+def _carried(last: Assessment | None) -> list[Hypothesis]:
+    """Today's differences from the model outlast a change of topology."""
+    return (
+        [
+            one
+            for one in last.support
+            if not one.changes_topology and not isinstance(one, SensorFault | Unexplained)
+        ]
+        if last and last.fits
+        else []
+    )
+
+
+def _assess(search: Search, everything: Summary, baseline: Baseline | None) -> Assessment:
+    case, view = search.case, search.view
+    grid, fit, fits = case.grid, view.fit, _fits(search.view)
+    honest = ~view.ignored
+    for liar in view.of_family(FalseDevice):
+        honest[case.device == liar.subject] = False
+    own = baseline or baseline_of(view)
+    seen = own.observed & observed(view) if baseline else own.observed.copy()
+    load = case.load.real * (1 if baseline else 1 + view.fitted[grid.at.levels[0], 0])
+    return Assessment(
+        fits,
+        fit.topology,
+        fit.solution.x,
+        fit.energised,
+        seen & fits,
+        np.sqrt(view.sensitivities.fitted_variance[grid.at.drop, 0]),
+        np.where(own.energised, load, grid.load.real),
+        np.flatnonzero(case.summary.dead & honest & fit.energised[case.bus]).tolist(),
+        case.ends_where(case.reads_flow & honest).all(axis=1),
+        np.zeros(grid.modelled_buses),
+        search.best,
+        own,
+        everything,
+    )
+
+
+def _judge(
+    search: Search, belief: Belief, everything: Summary, since: float, baseline: Baseline | None
+) -> tuple[Outcome, Assessment]:
+    grid = search.case.grid
+    case, view, fit, posterior = search.case, search.view, search.view.fit, search.posterior()
+    assessment = _assess(search, everything, baseline)
+    stepped = case.log_odds != LOG_ODDS.without_step
+    if not assessment.fits:
+        return Outcome(since, stepped), assessment
+    assessment = replace(assessment, improvement=expected_improvement(search, posterior))
+
+    faults = find_faults(view, posterior, since)
+    unexplained = {one.subject for one in view.of_family(Unexplained)}
+    near = unexplained.union(*map(fit.topology.neighbours, unexplained))
+    altered: dict[Hypothesis, dict[Element, State]] = {}
+    changes = {support: _changes(search, support, altered) for support in list(search.scorer.fits)}
+    for support, probability in posterior.items():
+        if probability > _IN_DOUBT:
+            assessment.observed[search.scorer.fits[support].topology.closed != fit.topology.closed] = False
+    groups = [
+        group
+        for group in grouped(
+            [(probability, changes[support]) for support, probability in posterior.items()], since
+        )
+        if not near & _buses(case, group.lead.element) or _reads_nothing(case, group.lead.element)
+    ]
+    groups = [
+        _witnessed(search, changes, group) if place < _MOST_WITNESSED else group
+        for place, group in enumerate(groups)
+    ]
+    rows = np.flatnonzero(~np.isnan(everything.closed) & (case.end > INJECTION))
+    status = dict(zip(rows.tolist(), (everything.closed[rows] == 1).tolist(), strict=True))
+    contradicted = _contradicted(
+        search, view, np.unique(case.end[rows[everything.closed[rows] == 0]] // 2), since
+    )
+    still = belief.unexplained if baseline and not groups else frozenset()
+    return Outcome(
+        since,
+        stepped,
+        groups,
+        faults,
+        (),
+        frozenset(unexplained) | still,
+        status,
+        contradicted,
+        frozenset(np.flatnonzero(~fit.energised[: grid.modelled_buses]).tolist()),
+    ), assessment
+
+
+def _fits(view: View) -> bool:
+    case, solution = view.case, view.fit.solution
+    faulty = np.count_nonzero(case.reads_live & view.ignored)
+    misread = np.count_nonzero(case.summary.dead & view.fit.energised[case.bus])
+    few_faults = faulty + misread <= _MOST_FAULTY * np.count_nonzero(case.reads_live) + 1
+    alive = case.reads_live.any() or not case.summary.dead.any()
+    return bool(
+        solution.converged and solution.misfit < _POOR_FIT * (case.cells.sum() + 10) and few_faults and alive
+    )
+
+
+def _changes(search: Search, support: Support, altered: dict[Hypothesis, dict[Element, State]]) -> Changes:
+    before, after = search.case.topology, search.scorer.fits[support].topology
+    elements = dict.fromkeys([*after.states, *before.states])
+    changes = {
+        element: after.state_of(element)
+        for element in elements
+        if after.state_of(element) != before.state_of(element)
+    }
+    if search.scorer.score(support) > search.scorer.score(search.best) - 10:
+        for one in support:
+            if type(one).new_states is not Hypothesis.new_states:
+                changes |= (
+                    altered[one]
+                    if one in altered
+                    else altered.setdefault(one, one.new_states(search.scorer.view(support)))
+                )
+    return changes
+
+
+def _buses(case: Comparison, element: Element) -> set[int]:
+    if isinstance(element, int):
+        return set(case.topology.ends[element].tolist())
+    return {element.bus} if isinstance(element, Coupler) else {element.source, element.target}
+
+
+def _reads_nothing(case: Comparison, element: Element) -> bool:
+    return isinstance(element, int) and bool(case.ends_where(case.reads_nothing)[element].any())
+
+
+def _witnessed(search: Search, changes: Mapping[Support, Changes], group: Group) -> Group:
+    scorer, claims = search.scorer, {claim(*option[:2]) for option in group.options}
+    ranked = sorted(changes, key=lambda support: -scorer.score(support))
+    made = {support: {claim(*change) for change in changes[support].items()} for support in ranked}
+    support = next(support for support in ranked if claim(*group.lead[:2]) in made[support])
+    causes, buses = [one for one in support if one.changes_topology], _buses(search.case, group.lead.element)
+    own = [one for one in causes if buses <= set(one.buses(search.case))]
+    without = support.difference(own or [one for one in causes if len(one.buses(search.case)) == 1] or causes)
+    scorer.score(without, support)
+    rival = max([without, *[other for other in ranked if not claims & made[other]][:1]], key=scorer.score)
+    likelihood = [scorer.score(one) - scorer.log_prior(one) for one in (support, without)]
+    return group._replace(
+        evidence=_witness(search, support).evidence(without, rival),
+        seen=likelihood[0] - likelihood[1] > _ANALOG,
+    )
+
+
+def _contradicted(
+    search: Search, view: View, reported_open: np.ndarray, since: float
+) -> dict[int, Contradiction]:
+    found = {}
+    for branch in reported_open[view.problem.model.closed[reported_open]].tolist():
+        if view.switching_gain[branch] < -_ANALOG or view.voltage_seen_beyond[branch]:
+            opened = search.best | {Opened(branch)}
+            evidence: dict[str, Any] = {}
+            if len(found) < _MOST_WITNESSED:
+                evidence = _witness(search, search.best).evidence(opened, opened)
+            against = max(
+                -float(view.switching_gain[branch]), _ANALOG + 10 * bool(view.voltage_seen_beyond[branch])
+            )
+            found[branch] = Contradiction(float(expit(against - LOG_ODDS.status_for)), since, evidence)
+    return found
+
+
+def _witness(search: Search, support: Support) -> Witness:
+    if (Witness, support) not in search.case.cache:
+        search.case.cache[Witness, support] = Witness(search.scorer, support)
+    return search.case.cache[Witness, support]

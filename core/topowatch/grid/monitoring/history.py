@@ -1,0 +1,246 @@
+"""The recent examinations, in the order of the times that they are about.
+
+Each stands until its readings have grown, or the belief that it began from has changed. So readings that come
+late join the past that they belong to, and what followed is worked out again.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from topowatch.grid.hypotheses.comparison import Baseline
+from topowatch.grid.measurements.channels import Channels
+from topowatch.grid.measurements.new_circuits import metered_circuits
+from topowatch.grid.measurements.summary import ScanSpan, Summary, summarise
+from topowatch.grid.monitoring import examination
+from topowatch.grid.monitoring.belief import Belief, Outcome
+from topowatch.grid.monitoring.examination import Assessment
+from topowatch.grid.monitoring.timeline import (
+    AFTER,
+    Span,
+    Step,
+    count_readings,
+    has_lasted,
+    span_after,
+    span_until,
+)
+from topowatch.grid.priors import LOG_ODDS
+from topowatch.tracking.estimator import Readings
+
+_OPEN_S, _MOST_LOOKS = 40.0, 10  # an older examination is settled for good
+# By how much the counts of `count_readings` must grow for another look: while they gather, and at the end.
+_GROWTH, _LAST_GROWTH = np.array([2.7, 1.0, 1.8, 1.15]), np.array([1.3, 1.0, 1.5, 1.0])
+
+
+class Survey(NamedTuple):
+    stop: float
+    step: Step  # the one that its steady state began at
+
+
+@dataclass(frozen=True, eq=False)
+class Look:
+    at: float  # a step's `latest`, or a survey's `stop`
+    survey: Survey | None
+    began_from: tuple[object, ...]  # the belief's key
+    counts: np.ndarray
+    outcome: Outcome
+    assessment: Assessment
+    model: Assessment  # the newest fit to the model, which is where the next one starts
+    before: Summary | None = None
+
+
+class History:
+    def __init__(self, settled: Belief, channels: Channels) -> None:
+        self.settled = self.belief = settled
+        self.settled_at = -math.inf
+        self.looks: list[Look] = []
+        self._channels = channels
+        self._older: Look | None = None  # the last to be settled
+
+    @property
+    def newest(self) -> Look | None:
+        return self.looks[-1] if self.looks else self._older
+
+    @property
+    def last_that_fitted(self) -> Assessment | None:
+        looks = (look for look in (*reversed(self.looks), self._older) if look)
+        return next((look.assessment for look in looks if look.assessment.fits), None)
+
+    def update(self, steps: list[Step], readings: Readings, period: float, survey: Survey | None) -> None:
+        """`steps` begins with the one that the settled belief's steady state began at, if that is known."""
+        surveys = [look.survey for look in self.looks if look.survey] + ([survey] if survey else [])
+        known, self.looks, self.belief = self.looks, [], self.settled
+        for (previous, step), following in zip(pairwise([None, *steps]), [*steps[1:], None], strict=True):
+            until = following.earliest if following else math.inf
+            if step.latest > self.settled_at:
+                # A step that has merged with the next keeps its answer until both can be examined.
+                earlier = [
+                    look for look in known if not look.survey and step.earliest < look.at <= step.latest
+                ]
+                self._add(
+                    self._look_at_step(
+                        previous, step, until, readings, period, earlier[-1] if earlier else None
+                    )
+                )
+            for one in surveys:
+                # A survey is void if a step has since been found among its readings.
+                if step.latest <= one.step.latest <= one.stop < (following.latest if following else math.inf):
+                    old = next((look for look in known if look.survey == one), None)
+                    self._add(self._look_at_survey(one, readings, period, old))
+        self._settle(
+            max(
+                readings.position[-1] if len(readings) else -math.inf,
+                readings.scans.newest if readings.scans else -math.inf,
+            )
+        )
+
+    def _add(self, look: Look | None) -> None:
+        if look:
+            self.looks.append(look)
+            self.belief = self.belief.after(look.outcome)
+
+    def _settle(self, now: float) -> None:
+        while len(self.looks) > 1 and (len(self.looks) > _MOST_LOOKS or self.looks[0].at < now - _OPEN_S):
+            self._older = self.looks.pop(0)
+            self.settled, self.settled_at = self.settled.after(self._older.outcome), self._older.at
+
+    def _stands(self, old: Look | None, counts: np.ndarray, complete: bool) -> bool:
+        """It must stand too if its readings have left the window."""
+        if old is None:
+            return False
+        grown = counts > old.counts * (_LAST_GROWTH if complete else _GROWTH)
+        return counts[0].sum() < old.counts[0].sum() / 2 or (
+            old.began_from == self.belief.key and not grown.any()
+        )
+
+    def _look_at_step(
+        self,
+        previous: Step | None,
+        step: Step,
+        until: float,
+        readings: Readings,
+        period: float,
+        old: Look | None,
+    ) -> Look | None:
+        after, position = (
+            span_after(step, until, readings, period),
+            readings.scans and readings.scans.position,
+        )
+        lasted = has_lasted(step, after.frames) or (
+            step.is_start and readings.final and len(after.frames) > 0
+        )
+        if (
+            not (after.scans and (step.is_start or not step.synchronised or not len(after.frames)))
+            and not lasted
+        ):
+            return old
+        before = span_until(step.earliest, previous, readings, period) if previous else None
+        counts = np.array(
+            [count_readings(span, position) if span else np.zeros(4, int) for span in (after, before)]
+        )
+        counts[1, [0, 2]] = 0  # the readings before only matter if they are from more channels
+        scanned = not after.scans or not readings.scans or readings.scans.newest >= after.scans.stop
+        complete = readings.final or until < math.inf or (scanned and len(after.frames) in (0, AFTER))
+        if not counts[0].any() or (old and old.at == step.latest and self._stands(old, counts, complete)):
+            return old
+
+        model = self.newest.model if self.newest else None
+        was = self._summary(before, readings, None) if before else None
+        now = self._summary(after, readings, was.wander if was else None)
+        if old and old.before and (was is None or was.read.sum() < old.before.read.sum() / 2):
+            was = old.before  # those readings have left the window
+        if was is None or 2 * np.count_nonzero(was.widened(len(now.mean)).read & now.read) < now.read.sum():
+            new = metered_circuits(self.belief.topology, self._channels, after.frames)
+            last = old.model if old else model
+            outcome, assessment = examination.survey(
+                self.belief, self._channels, now, step.since, LOG_ODDS.at_start, last, new
+            )
+            return Look(
+                step.latest,
+                None,
+                self.belief.key,
+                counts,
+                outcome,
+                assessment,
+                assessment if assessment.fits or not model else model,
+            )
+        baseline, model = self._baseline(was, old.model if old and old.before else model, after)
+        start = (
+            old.assessment.support
+            if old
+            and old.before
+            and old.began_from == self.belief.key
+            and old.assessment.topology.spares[: len(baseline.topology.spares)] == baseline.topology.spares
+            else ()
+        )
+        outcome, assessment = examination.examine_step(
+            self.belief, self._channels, baseline, now, step.since, start
+        )
+        return Look(step.latest, None, self.belief.key, counts, outcome, assessment, model, was)
+
+    def _baseline(
+        self, before: Summary, model: Assessment | None, after: Span
+    ) -> tuple[Baseline, Assessment]:
+        """The last fit to the model serves, unless the grid has moved since."""
+        belief, channels = self.belief, self._channels
+        new = metered_circuits(belief.topology, channels, after.frames)
+        if not (
+            model
+            and model.baseline
+            and not new
+            and model.topology.key == belief.topology.key
+            and not examination.has_moved(before, model.everything)
+        ):
+            model = examination.fitted(belief, channels, before, model, new)
+        assert model.baseline
+        sound = model.baseline.summary.widened(len(before.mean))
+        return replace(
+            model.baseline, summary=before.without(np.flatnonzero(~sound.read & ~sound.dead))
+        ), model
+
+    def _look_at_survey(
+        self, survey: Survey, readings: Readings, period: float, old: Look | None
+    ) -> Look | None:
+        span = span_until(survey.stop, survey.step, readings, period)
+        counts = count_readings(span, readings.scans and readings.scans.position)[None]
+        if not counts.any() or self._stands(old, counts, complete=True):
+            return old
+        newest, now = self.newest, self._summary(span, readings, None)
+        model = newest.model if newest else None
+        t = (
+            float(span.frames.t[0])
+            if len(span.frames)
+            else max(
+                survey.step.since, survey.stop - period + (readings.scans.t_offset if readings.scans else 0)
+            )
+        )
+        if (
+            newest
+            and newest.assessment is model
+            and not newest.outcome.recovered
+            and model.topology.key == self.belief.topology.key
+            and not examination.has_moved(now, model.everything)
+        ):
+            return None
+        new = metered_circuits(self.belief.topology, self._channels, span.frames)
+        if model and newest and newest.assessment.fits:
+            model = replace(model, x=newest.assessment.x)
+        outcome, assessment = examination.survey(
+            self.belief, self._channels, now, t, LOG_ODDS.without_step, model, new
+        )
+        return Look(
+            survey.stop,
+            survey,
+            self.belief.key,
+            counts,
+            outcome,
+            assessment,
+            assessment if assessment.fits or not model else model,
+        )
+
+    def _summary(self, span: Span, readings: Readings, wander: float | None) -> Summary:
+        scans: ScanSpan | None = span.scans
+        return summarise(self._channels, span.frames, readings.scans, scans, wander)

@@ -1,0 +1,166 @@
+"""The test that every PMU frame takes: has any channel stepped, by more than it usually moves?"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from topowatch.arrays import Floats, Ints
+from topowatch.grid.measurements.channels import CLOSED, Source
+from topowatch.grid.measurements.frames import new_angles, read_frame
+from topowatch.inference.compiled import compiled
+from topowatch.phasors import DEAD_PU
+
+KEPT = 64  # frames
+_REACH, _LEAST_BEFORE, _SCAN_EVERY = (
+    24,
+    8,
+    8,
+)  # frames: how far back a faint step is looked for, and how often
+_LONGEST_GAP = 12  # frames: a channel that was silent for longer starts afresh
+_JUMP = 45.0  # squared standard deviations from one frame to the next
+_FIRST_NOISE, _LEAST_NOISE = 0.004, 2e-4  # as shares of a channel's size
+_ECHO, _ECHO_DECAY = 0.02, 0.8  # a jump this much weaker than the last is only its swing
+_SLOW_LAG, _SLOW_SHARE = 12, 3.0  # the change over this many frames says how far a mean drifts
+_SAG = 0.9
+
+
+class Jump(NamedTuple):
+    before: int  # how many frames ago the last reading from before it was
+    after: int  # and the first from after it
+    sagging: bool  # voltages are down, as they are during a fault
+
+
+class Cells(NamedTuple):
+    """Each number of each row."""
+
+    history: Floats  # (KEPT, cells): a ring. A missing reading is taken to be as it last was
+    last: Floats
+    slope: Floats  # its last change
+    jitter: Floats  # (2, cells): half the mean square change, followed slowly and quickly
+    seen: Ints  # (2, cells): the frame of its last reading, and of the first since a long gap
+
+
+class StepDetector:
+    def __init__(self, source: Source, scale: float) -> None:
+        cells = 4 * len(source.bus)
+        self.source, self.steady = source, 0  # frames since the last step
+        self._scale, self._frame, self._peak = scale, 0, 0.0
+        self._rows, self._usual_angle = np.empty((cells // 2, 2)), new_angles(source)
+        self._status = np.full(len(source.bus), np.nan)
+        never = np.full((2, cells), -KEPT, np.int64)
+        self._cells = Cells(
+            np.zeros((KEPT, cells), np.float32), np.zeros(cells), np.zeros(cells), np.zeros((2, cells)), never
+        )
+
+    def take(self, values: Floats) -> Jump | None:
+        """One frame's (fields, columns) values."""
+        read_frame(self.source, values, self._usual_angle, self._rows)
+        gap, size, sags = _jumps(
+            self._rows.ravel(),
+            values[CLOSED],
+            self._status,
+            self._cells,
+            self._frame,
+            self.steady,
+            self._scale,
+        )
+        self._frame, self.steady, self._peak = self._frame + 1, self.steady + 1, self._peak * _ECHO_DECAY
+        if gap and size > _ECHO * self._peak:
+            self.steady, self._peak = 1, max(self._peak, size)
+            return Jump(gap, 0, sags > 1)
+        if self.steady > _LEAST_BEFORE and self.steady % _SCAN_EVERY == 0:
+            return self.scan()
+        return None
+
+    def scan(self) -> Jump | None:
+        """Look for a step that is too faint for one frame to show."""
+        strength, age, cells = _scan(self._cells, self._frame, min(self.steady, KEPT))
+        if strength < 30 + 0.1 * cells + 4 * math.sqrt(cells):  # the statistic's own mean and spread
+            return None
+        self.steady = age
+        return Jump(age, age - 1, False)
+
+
+@compiled
+def _jumps(
+    readings: Floats, status: Floats, last_status: Floats, cells: Cells, frame: int, steady: int, scale: float
+) -> tuple[int, float, int]:
+    """The fewest frames over which a cell has jumped, or 0; the largest jump; and how many voltages sag."""
+    gap, largest, sags = 0, 0.0, 0
+    for column in range(len(status)):
+        if not np.isnan(status[column]):
+            if abs(status[column] - last_status[column]) > 0:
+                gap, largest = 1, 1.0
+            last_status[column] = status[column]
+    now, oldest = cells.history[frame & (KEPT - 1)], cells.history[max(frame - KEPT // 2, 0) & (KEPT - 1)]
+    for k in range(len(readings)):
+        value = readings[k]
+        if not np.isnan(value):
+            since, size = frame - cells.seen[0, k], 1.0
+            if k & 2:  # a power
+                other = readings[k ^ 1]
+                size = value**2 + (0.0 if np.isnan(other) else other**2) + (0.1 * scale) ** 2
+            elif k & 1 and frame and DEAD_PU < value < _SAG * oldest[k]:
+                sags += 1
+            if since > _LONGEST_GAP:
+                cells.seen[1, k], cells.slope[k] = frame, 0.0
+                cells.jitter[0, k] = cells.jitter[1, k] = _FIRST_NOISE**2 * size
+            else:
+                change, count = value - cells.last[k], frame - cells.seen[1, k]
+                # A swing goes on as it was going, and a step does not.
+                square = min(change**2, (change - cells.slope[k]) ** 2) / 2
+                usual = max(cells.jitter[0, k], cells.jitter[1, k], _LEAST_NOISE**2 * size)
+                if square > _JUMP * usual and since <= steady:  # a slow PMU may only now show the last step
+                    gap, largest = min(gap, since) if gap else since, max(largest, square / size)
+                square = min(change**2 / 2, 16 * usual)
+                cells.jitter[0, k] += max(1.5 / (count + 4), 0.01) * (square - cells.jitter[0, k])
+                cells.jitter[1, k] += max(1.5 / (count + 4), 0.08) * (square - cells.jitter[1, k])
+                cells.slope[k] = change
+            cells.last[k], cells.seen[0, k] = value, frame
+        now[k] = cells.last[k]
+    return gap, largest, sags
+
+
+@compiled
+def _scan(cells: Cells, frame: int, frames: int) -> tuple[float, int, int]:
+    """For each age, z is a cell's mean after it less its mean before, in standard deviations. Returns the
+    largest sum of max(z^2 - 4, 0), the age that splits the frames best, and the number of cells.
+    """
+    history, width = cells.history, cells.history.shape[1]
+    total, recent, slow, weight = np.zeros(width), np.zeros(width), np.zeros(width), np.zeros(width)
+    for back in range(frames):
+        row = history[(frame - 1 - back) & (KEPT - 1)]
+        for k in range(width):
+            total[k] += row[k]
+    known, pairs = min(frame, KEPT), 0
+    for back in range(_REACH if known > _REACH + _SLOW_LAG + 8 else 0, known - _SLOW_LAG):
+        row, earlier = (
+            history[(frame - 1 - back) & (KEPT - 1)],
+            history[(frame - 1 - back - _SLOW_LAG) & (KEPT - 1)],
+        )
+        pairs += 1
+        for k in range(width):
+            slow[k] += (row[k] - earlier[k]) ** 2 / 2
+    count, pooled = 0, 0.0
+    for k in range(width):
+        if frame - cells.seen[0, k] <= 2 and cells.seen[1, k] <= frame - known:
+            least = _LEAST_NOISE**2 * (cells.last[k] ** 2 if k & 2 else 1.0)
+            weight[k], count = 1 / (cells.jitter[0, k] + least), count + 1
+            slow[k] = slow[k] * weight[k] / max(pairs, 1) - 1
+            pooled += min(slow[k], 2.0)
+    for k in range(width):  # one cell's few frames may hide its wander, and those of all cells do not
+        slow[k] = _SLOW_SHARE * max(slow[k], pooled / max(count, 1), 1 / (1 + pairs))
+    strongest, sharpest, best = 0.0, 0.0, 0
+    for age in range(1, min(_REACH, frames - _LEAST_BEFORE) + 1):
+        row, share = history[(frame - age) & (KEPT - 1)], 1 / age + 1 / (frames - age)
+        strength, sharpness = 0.0, 0.0
+        for k in range(width):
+            recent[k] += row[k]
+            square = (recent[k] / age - (total[k] - recent[k]) / (frames - age)) ** 2 * weight[k]
+            strength += max(square / (share + slow[k]) - 4, 0.0)
+            sharpness += max(square / share - 4, 0.0)
+        strongest = max(strongest, strength)
+        if sharpness > sharpest:
+            sharpest, best = sharpness, age
+    return strongest, best, count

@@ -1,0 +1,1 @@
+"""What the sensors can see, and where another reading would tell the most."""

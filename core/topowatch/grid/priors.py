@@ -1,0 +1,112 @@
+"""Everything that the estimator assumes before it sees a reading.
+
+Errors are standard deviations, as a share of the value unless a unit is given. "Typical" powers are shares of
+the model's median load. The settings of search effort are in `hypotheses/search.py`.
+"""
+
+from typing import NamedTuple
+
+
+class Sensors(NamedTuple):
+    pmu_bias: float = 0.003  # of the instrument transformers, in size and in radians
+    pmu_noise: float = 0.001  # from frame to frame, until the frames show it
+    pmu_floor: float = 0.002  # typical
+    wander: float = 0.88  # the lag-one correlation of a PMU's slow error, as measured in the field
+    rtu_bias: float = 0.01
+    rtu_voltage_bias: float = 0.004
+    rtu_noise: float = 0.006
+    rtu_voltage_noise: float = 0.002
+    rtu_floor: float = 0.006  # typical: rounding
+    dead_band: float = 2.0  # times the noise, for a channel that repeats its value
+    rtu_late_s: float = 0.6  # how long after a scan its stamp may be
+    drift_per_s: float = 0.002  # of a power, while its device is not heard
+
+
+class Case(NamedTuple):
+    """How far today's grid is from the model. The data scales each scatter up or down."""
+
+    system_load: float = 0.3
+    system_generation: float = 0.4
+    system_reactive_load: float = 0.15
+    system_voltage: float = 0.02
+    load: float = 0.1
+    generation: float = 0.45  # a quarter of the units are off, and the rest share their output
+    idle_generation: float = 0.05  # of its capacity, for a unit that the model has idle
+    setpoint: float = 0.02  # a unit that is off, or at a reactive limit, does not hold it
+    voltage: float = 0.2  # at any other bus
+    tap: float = 0.018
+    shunt: float = 0.7  # half are switched out
+    impedance: float = 0.02
+    floor: float = 0.002  # typical
+
+
+class Drift(NamedTuple):
+    """How far the grid moves by itself between the readings before a step and those after it."""
+
+    system_load: float = 0.003
+    system_generation: float = 0.05  # governors share out what is lost
+    load: float = 0.01
+    generation: float = 0.01
+    setpoint: float = 0.0001
+    voltage_dependence: float = 1.2  # of power on voltage: constant power has 0, and constant impedance 2
+
+
+class Rates(NamedTuple):
+    """The odds that a step involves one event of a kind, anywhere on the grid."""
+
+    opened: float = 0.8
+    closed: float = 0.3
+    closed_unseen: float = 0.1  # a circuit that was open unknown to us
+    altered: float = 0.007
+    added: float = 0.05
+    split: float = 0.05
+    blackout: float = 0.05
+    load: float = 0.6
+    generation: float = 0.8
+    trip: float = 1.5
+    setpoint: float = 1.0
+    shunt: float = 1.5
+    tap: float = 1.5
+    channel: float = 0.1
+    zero: float = 0.02
+    clock: float = 0.1
+    forged: float = 0.01
+    unexplained: float = 0.05
+
+
+class LogOdds(NamedTuple):
+    """Natural logarithms."""
+
+    at_start: float = -2.0  # times the rates: the model is wrong from the first reading
+    without_step: float = -11.0  # times the rates: the topology has changed and no step was seen
+    least_at_step: float = -4.6  # times the rates, however many steps have changed nothing
+    fault_without_step: float = -4.0
+    undone_without_step: float = -4.0
+    one_end: float = -2.0  # an open circuit is open at one end only
+    not_by_switch: float = -5.0  # a line is open though the model's own breaker for it is closed
+    status_for: float = 3.5  # a newly reported status is true; so analogs of 100 to 1 outweigh it
+    status_against: float = -3.0  # times the rates: a change that the status hides
+    named_circuit: float = 2.0  # a circuit exists, once someone has put a meter on it
+    transfer: float = -3.0  # a circuit opens as another closes
+    redispatch: float = 4.5  # times the rate: what one generator gives up, another takes on
+    unit_off: float = -1.1  # a quarter of the units are
+    shed: float = -1.2  # times the rate of trips: a whole load is lost, and not a generator
+    spread: float = -1.5  # a blackout takes in a neighbouring bus
+    stays_dead: float = -0.5  # a dead bus is left out of a restoration
+    live_island: float = -2.0
+    dead_sensor: float = -5.5  # a voltage reads zero at a live bus
+    impossible: float = -200.0  # an island lives with no source, or power is metered through an open circuit
+    hides: float = -3.5  # a device is false, given that a circuit at its bus has opened
+    accomplice: float = -3.0  # a device is false, given a false one at its bus or the next
+    another_clock: float = -3.0
+    bad_channel: float = -4.0  # a faulty channel reads just this, against a sound one's fitting
+    forgery: float = -6.0  # the same for a false device that does not simply hold its readings,
+    forged_reading: float = -0.6  # and for each of its numbers
+    coincidence: float = -3.0  # a channel fails just as a circuit is switched
+    persists: float = 3.0  # what was unexplained still is
+    level: float = -1.6  # a class of errors is larger or smaller than usual
+    flawless: float = -7.0  # sensors or impedances are better than real ones
+    observed: float = -7.0  # the evidence against a status, for the other to count as seen
+
+
+SENSORS, CASE, DRIFT, RATES, LOG_ODDS = Sensors(), Case(), Drift(), Rates(), LogOdds()
