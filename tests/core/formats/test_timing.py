@@ -46,8 +46,7 @@ def test_a_clock_that_is_off_is_named_and_kept_from_the_physics(node, ahead_s, w
     table.loc[table.node == node, "t"] += ahead_s
     assert list(found := problems(table)) == [("clock", str(node))]
     assert words in found["clock", str(node)]
-    heard = np.isfinite(timed(table).sample().values).any(axis=(0, 2))
-    assert np.flatnonzero(~heard).tolist() == [node - 1]
+    assert {int(column.node) for column in timed(table).sample().columns} == set(range(1, 21)) - {node}
 
 
 @pytest.mark.parametrize("jump_s", [3600, -START])

@@ -133,9 +133,11 @@ class Timing:
             sender = self._device[column]
             frames = np.union1d(frame[pmus[sender]], frames[:SCANS])
             place = np.where(pmus[sender], frames.searchsorted(frame), -1 * (frame == last[sender]))
-        block = np.full((len(values), len(recording.columns), len(frames)), np.nan)
+        heard, column = np.unique(column, return_inverse=True)
+        block = np.full((len(values), len(heard), len(frames)), np.nan)
         block[:, column, place] = values
-        return Frames(self._t[frames], np.zeros(len(frames), np.int64), recording.columns, block)
+        columns = tuple(recording.columns[at] for at in heard.tolist())
+        return Frames(self._t[frames], np.zeros(len(frames), np.int64), columns, block)
 
     def _ahead_s(self, device: Device) -> float:
         """0 unless its reports both begin and end later than the usual device's, or both earlier."""
