@@ -70,6 +70,7 @@ def print_estimate(document: Mapping[str, Any], title: str | None = None) -> Non
         terminal.table([change | {"or else": _others(change)} for change in changes], _CHANGE_FORMATS)
     for change in changes:
         _print_details(terminal, change)
+    explained = {change.get("branch") for change in changes}
     for dispute in document.get("disputed", ()):
         claim, truth = dispute["reported"], "open" if dispute["reported"] == "closed" else "closed"
         say(
@@ -77,7 +78,9 @@ def print_estimate(document: Mapping[str, Any], title: str | None = None) -> Non
             f" but the measurements show it {truth} ({_certainty(dispute)}).",
             "bold",
         )
-        _print_evidence(terminal, dispute.get("evidence"))
+        if dispute["branch"] not in explained:
+            explained.add(dispute["branch"])
+            _print_evidence(terminal, dispute.get("evidence"))
     edges, nodes = len(document["edges"]), len(document["nodes"])
     say(f"{edges} edges among {nodes} nodes, from {document['frames']} frames")
     _print_limits(terminal, document)
@@ -97,6 +100,8 @@ def _without_changes(document: Mapping[str, Any]) -> str:
 
 def _print_details(terminal: Terminal, change: Mapping[str, Any]) -> None:
     facts = []
+    if others := _others(change):
+        facts.append(f"The readings cannot tell it from {others}. The probability is that of the group.")
     if sections := change.get("sections"):
         facts.append(f"One section has branches {some(sections[0])}, and the other has {some(sections[1])}.")
     if change.get("open_at"):
@@ -108,7 +113,7 @@ def _print_details(terminal: Terminal, change: Mapping[str, Any]) -> None:
     if across := change.get("across"):
         parts = [form.format(across[key]) for key, form in _ACROSS.items() if across.get(key) is not None]
         facts.append(f"Across it, bus {change['source']} less bus {change['target']}: {' and '.join(parts)}.")
-    if facts or change.get("evidence"):
+    if len(facts) > bool(others) or change.get("evidence"):
         ends = f"{change['source']} to {change['target']}"
         what = f"branch {change['branch']} ({ends})" if change.get("branch") else f"the link from {ends}"
         what = f"bus {change['source']}" if change["kind"] == "split" else what

@@ -41,7 +41,7 @@ def test_each_claim_comes_with_its_reasons(shown):
     text = shown(
         changes=[OPENED | part | {"alternatives": []} for part in (details | {"evidence": EVIDENCE}, split)],
         incidents=[CLAIM | {"summary": "2 is dead\x1b", "changes": ["c1", "c2"], "de_energised": ["2"]}],
-        disputed=[CLAIM | {"branch": "7", "node": "1", "reported": "closed"}],
+        disputed=[CLAIM | {"branch": "7", "node": "1", "reported": "closed", "evidence": EVIDENCE}],
         suspect_devices=[CLAIM | {"device": "pmu2", "node": "2", "reason": "clock"}],
         de_energised=["2"],
     )
@@ -58,4 +58,4 @@ def test_each_claim_comes_with_its_reasons(shown):
         "Dead buses: 2",
         "pmu2 at bus 2 has a wrong clock",
     ):
-        assert expected in text
+        assert text.count(expected) == 1
