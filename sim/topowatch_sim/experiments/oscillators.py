@@ -40,7 +40,14 @@ def run(plan: Plan) -> str:
         for case, runs in trials.items():
             scores, seconds = zip(*runs, strict=True)
             wrong = mean_sd([run.wrong for run in scores], 2)
-            rows.append([case, wrong, *honesty(scores), f"{np.median(seconds):.2f}"])
+            rows.append(
+                [
+                    case if isinstance(case, str) else f"{case[0]}, {case[1]} frames",
+                    wrong,
+                    *honesty(scores),
+                    f"{np.median(seconds):.2f}",
+                ]
+            )
         tables.append(table([title, "wrong edges", *HONESTY, "CPU seconds"], rows))
     return "\n\n".join([plan.caption, *tables])
 

@@ -99,7 +99,7 @@ def _likelier(plain: GraphFit, kernel: SineKernel, group: Ints, rng: np.random.G
     guess, noise = Star(group, np.zeros(len(group)), keys, weight * kept), np.full(nodes, plain.usual_noise)
     accounts = [(_log_evidence(plain, dataset.counts), plain)]
     for turn in range(_ROUNDS):
-        star, angle_rad = fit_star(observed, kernel, guess, noise)
+        star, angle_rad = fit_star(observed, kernel, guess.widened() if turn else guess, noise)
         wider = replace(
             observed,
             kernel=SineKernel(np.vstack([kernel.angle_rad, angle_rad]), kernel.gain),
@@ -114,7 +114,9 @@ def _likelier(plain: GraphFit, kernel: SineKernel, group: Ints, rng: np.random.G
             break
         guess = Star(source[own], weight[own], keys[target < nodes], weight[target < nodes])
         noise = np.maximum(rival.noise[:-1], plain.usual_noise)
-        if turn == _ROUNDS - 1 or np.array_equal(keys, np.sort(start[0])):
+        if turn == _ROUNDS - 1 or (
+            np.array_equal(keys, np.sort(start[0])) and len(guess.widened().neighbours) == own.sum()
+        ):
             difference = kernel.angle_rad[guess.neighbours] - angle_rad
             hidden = HiddenNode(guess.neighbours, weight[own, None] * kernel.gain * np.sin(difference))
             if not _is_internal(rival, hidden):

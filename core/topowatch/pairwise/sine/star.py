@@ -30,6 +30,16 @@ class Star(NamedTuple):
         spokes = pair_keys(self.neighbours, np.full(len(self.neighbours), node))
         return np.r_[self.keys[kept], spokes], np.r_[self.weight[kept], self.coupling]
 
+    def widened(self) -> "Star":
+        """With any node that is linked to most neighbours, as one left out of the star would seem to be."""
+        ends = np.array(pair_ends(self.keys))
+        inside = np.isin(ends, self.neighbours)
+        crossing = inside[0] != inside[1]
+        outsider = np.where(inside[0], ends[1], ends[0])[crossing]
+        joining = np.flatnonzero(np.bincount(outsider) > max(len(self.neighbours) / 2, 2))
+        total = np.bincount(outsider, np.abs(self.weight[crossing]))[joining]
+        return self._replace(neighbours=np.r_[self.neighbours, joining], coupling=np.r_[self.coupling, total])
+
 
 def fit_star(observed: Observed, kernel: SineKernel, star: Star, noise: Floats) -> tuple[Star, Floats]:
     """The star less the links that it makes needless, and phi: NaN where under two neighbours respond."""
