@@ -121,6 +121,11 @@ class Situation:
         unplanned = any(not change.get("planned") for change in self.estimate["changes"])
         return unplanned or bool(self.estimate["disputed"] or self.overloaded)
 
+    @property
+    def unexplained(self) -> bool:
+        """Whether the readings fit nothing known, so that finding no change is no all-clear."""
+        return any(warning["code"] in ("poor_fit", "unexplained") for warning in self.estimate["warnings"])
+
     def circuit(self, entry: Entry) -> dict[str, Any]:
         """`entry`, with the ends and the name of its branch. An old event's may have left the model."""
         network = self.network

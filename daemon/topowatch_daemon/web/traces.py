@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from topowatch.arrays import Floats
+from topowatch.arrays import Complexes, Floats
 from topowatch.frames import Column, Frames
 from topowatch.options import Options
+from topowatch.phasors import DEAD_PU, complex_power, phasor, wrap
 from topowatch_daemon.web.wording import fixed
 
 SPAN_S = 15.0  # each side of the moment: a few scans of an RTU
@@ -66,9 +67,11 @@ class _Channel:
         field, branch = self._reading["field"], self._reading["branch"]
         values = self._field(block, field, branch)
         if field == "v_ang_rad":
-            values = self._relative(block, values)
+            values = self._relative(
+                block, np.where(self._field(block, "v_mag_pu", None) < DEAD_PU, np.nan, values)
+            )
         elif field in ("p_pu", "q_pu"):
-            power = self._phasor(block, "v", None) * self._phasor(block, "i", branch).conj()  # S = V I*
+            power = complex_power(self._phasor(block, "v", None), self._phasor(block, "i", branch))
             values = np.where(np.isnan(values), power.real if field == "p_pu" else power.imag, values)
         read = ~np.isnan(values)
         self._t.append(block.t[read])
@@ -100,9 +103,9 @@ class _Channel:
             return np.full(len(block), np.nan)
         return block.values[self._fields.index(field), block.columns.index(column)]
 
-    def _phasor(self, block: Frames, kind: str, branch: str | None) -> Any:
+    def _phasor(self, block: Frames, kind: str, branch: str | None) -> Complexes:
         magnitude, angle = (self._field(block, f"{kind}_{part}", branch) for part in ("mag_pu", "ang_rad"))
-        return magnitude * np.exp(1j * angle)
+        return phasor(magnitude, angle)
 
     def _relative(self, block: Frames, own: Floats) -> Floats:
         """Off nominal frequency all angles turn together, so give the median move against the other PMUs."""
@@ -110,7 +113,7 @@ class _Channel:
         for column, other in zip(block.columns, block.values[self._fields.index("v_ang_rad")], strict=True):
             apart = own - other
             if column.node != self._reading["node"] and len(both := apart[~np.isnan(apart)]):
-                moves.append(np.angle(np.exp(1j * (apart - self._first_angles.setdefault(column, both[0])))))
+                moves.append(wrap(apart - self._first_angles.setdefault(column, both[0])))
         relative = np.full(len(block), np.nan)
         if moves:
             shared = ~np.isnan(moves).all(axis=0)

@@ -27,7 +27,7 @@ def test_an_operator_follows_an_attack_to_its_report(browser, serve, topowatch, 
     expect(page.locator("#panel")).to_contain_text("as likely as")
     expect(page.locator("#panel svg").first).to_be_visible()
     page.locator("#panel button.node").first.click()
-    expect(page.locator("#panel")).to_contain_text("Voltage")
+    expect(page.locator("#panel")).to_contain_text(re.compile(r"Voltage \d"))
     for link in daemon.json(f"/api/posterior?node={first['source']}")["links"]:
         assert link in topology["edges"] or link["probability"] < 0.5
     assert len(daemon.json("/api/state")["circuits"]) == 186 and "mpc.branch" in daemon.get("/api/case.m")[1]

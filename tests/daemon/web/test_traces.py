@@ -55,3 +55,11 @@ def test_a_plot_steps_from_one_expected_level_to_the_other(blocks, options, read
 def test_the_figures_stand_when_the_readings_are_gone(options):
     (trace,) = traces(claim("v_mag_pu", None, 1.02, 0.97), [], options)
     assert trace.plot is None and trace.levels["measured"] == "0.970"
+
+
+def test_a_dead_bus_has_no_angle_to_plot(options):
+    fields = {"v_mag_pu": np.c_[1.0 * AFTER, T**0], "v_ang_rad": np.c_[np.where(AFTER, 0.2, 99 * T), 0 * T]}
+    (trace,) = traces(
+        claim("v_ang_rad", None, 0.1, 0.2), [as_frames(options, T, fields, ["1", "2"])], options
+    )
+    assert {y for _, y in trace.plot.points} == {trace.plot.if_changed}

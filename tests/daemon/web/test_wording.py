@@ -73,6 +73,16 @@ def test_disputes_gaps_and_sensors_come_and_go(told):
     ]
 
 
+def test_readings_that_fit_nothing_are_no_all_clear(estimate):
+    situation = Situation(
+        estimate([], warnings=[{"code": "unexplained", "message": "near 37"}]), [], None, None
+    )
+    assert (
+        Markup(render("verdict.html", situation, NOON)).striptags()
+        == "Cannot tell what has changed, 1 warning"
+    )
+
+
 def test_numbers_and_times():
     assert [wording.percent(p) for p in (1, 0.99, 0.699, 0.29, 0.001)] == [">99%", "99%", "69%", "29%", "<1%"]
     assert [wording.number(x) for x in (1234.5, 0.0012345, -0.0)] == ["1,230", "0.00123", "0"]
