@@ -67,9 +67,8 @@ class _Channel:
         field, branch = self._reading["field"], self._reading["branch"]
         values = self._field(block, field, branch)
         if field == "v_ang_rad":
-            values = self._relative(
-                block, np.where(self._field(block, "v_mag_pu", None) < DEAD_PU, np.nan, values)
-            )
+            dead = self._field(block, "v_mag_pu", None) < DEAD_PU
+            values = self._relative(block, np.where(dead, np.nan, values))
         elif field in ("p_pu", "q_pu"):
             power = complex_power(self._phasor(block, "v", None), self._phasor(block, "i", branch))
             values = np.where(np.isnan(values), power.real if field == "p_pu" else power.imag, values)
