@@ -10,11 +10,11 @@ from rich.table import Table
 from rich.text import Text
 
 from topowatch_sim.ac import AcScenario, LoadStep, SensorFailure
-from topowatch_sim.ac.control_room.claims import group
+from topowatch_sim.ac.control_room.claims import group, suspects
 from topowatch_sim.client import Body
 from topowatch_sim.demo.progress import Progress
 from topowatch_sim.feed import Feed
-from topowatch_sim.scoring import claim_for
+from topowatch_sim.scoring import LARGEST_GROUP, claim_for
 
 _FAILURES = {
     "zeros": "starts to send zeros",
@@ -56,7 +56,7 @@ class AttackStory(Live):
 
     def summary(self, progress: Progress) -> str:
         lines = ["Summary", f"  Before the attack: {self._early} line changes reported."]
-        suspected = {event["node"] for event in self._events if event["type"] == "suspect_channel"}
+        suspected = {suspect["node"] for suspect in suspects(self._events)}
         for failure in self._scenario.failures:
             if failure.frame < self._frames:
                 verdict = "was named as suspect" if failure.bus in suspected else "was not named"
@@ -99,8 +99,9 @@ class AttackStory(Live):
         self._told += len(fresh)
         for event in fresh:
             frame = min(int(self._feed.t.searchsorted(event["t"])), len(self._feed) - 1)
-            if event["type"] == "suspect_channel":
-                text, style = f"Suspects the sensor at bus {event['node']} ({event['reason']}).", "yellow"
+            if left_out := suspects([event]):
+                buses = ", ".join(dict.fromkeys(suspect["node"] for suspect in left_out))
+                text, style = f"Suspects the sensor at bus {buses} ({event['reason']}).", "yellow"
             elif event["type"] == "cleared":
                 text, style = f"Withdraws {line_name(event)}.", ""
             elif event["type"] == "change":
@@ -116,6 +117,8 @@ class AttackStory(Live):
 def line_name(change: Body) -> str:
     if change["kind"] == "split":
         return f"bus {change['source']}"
+    if len(group(change)) > LARGEST_GROUP:
+        return f"one of {len(group(change))} lines"
     return "line " + " or ".join(
         f"{one['source']}-{one['target']}" + (f" (branch {one['branch']})" if one.get("branch") else "")
         for one in group(change)

@@ -10,12 +10,13 @@ from rich.text import Text
 
 from topowatch_sim.ac import Open
 from topowatch_sim.ac.control_room import Truth
-from topowatch_sim.ac.control_room.claims import is_wrong, named
+from topowatch_sim.ac.control_room.claims import is_wrong, named, suspects
 from topowatch_sim.client import Body, Client
 from topowatch_sim.demo.attack_story import line_name
 from topowatch_sim.telemetry_feed import TelemetryFeed
 
 _SCANS_S = 12.0  # three scans of the slowest RTU: what was true this lately may still be reported
+_STATUS: dict[bool | None, str] = {True: ", as its breakers say", False: ", against its breakers' word"}
 _LAST_S = 1.0  # the estimate has caught up once it is this near to the last message
 
 
@@ -73,7 +74,9 @@ class EmsStory(Live):
         if len(self._script) < 2:
             found, liars = named(self._hidden, raised), self._attack.liars
             delay = max((one["t"] - self._feed.origin - self._attack.t for one in found.values()), default=0)
-            accused = {one.get("device") for one in events if one["type"] == "suspect_device"}
+            accused = {
+                one["device"] for one in suspects(one for one in events if one["type"] == "suspect_device")
+            }
             lines += [
                 f"  {len(found)} of {len(self._hidden)} hidden lines were found"
                 + (f", within {delay:.1f} s." if found else "."),
@@ -81,48 +84,48 @@ class EmsStory(Live):
             ]
         if not self._script:
             left = len(named(self._hidden, topology.get("changes", [])))
-            suspects = len(topology.get("suspect_devices", []))
+            devices = len(topology.get("suspect_devices", []))
             lines.append(
-                f"  After the restoration, {left} of those lines and {suspects} devices are still reported."
+                f"  After the restoration, {left} of those lines and {devices} devices are still reported."
             )
         lines.append(f"  Wrong claims on the way: {len(self._wrong) or 'none'}.")
         return "\n".join(lines + [f"    {claim}" for claim in self._wrong])
 
     def _announced(self, event: Body) -> Iterator[_News]:
         t = (event.get("t") or self._feed.origin + self._feed.now) - self._feed.origin
-        if (verdict := self._judged(event, t)) is None:
-            return
-        text, right = verdict
-        if right is False:
-            self._wrong.append(f"{t:.1f} s: {text}.")
-        ending, style = {True: (": right.", "green"), False: (": wrong.", "red"), None: (".", "")}[right]
-        yield _News(t, "topowatch", text + ending, style)
+        for text, right in self._judged(event, self._lately(t)):
+            if right is False:
+                self._wrong.append(f"{t:.1f} s: {text}.")
+            ending, style = {True: (": right.", "green"), False: (": wrong.", "red"), None: (".", "")}[right]
+            yield _News(t, "topowatch", text + ending, style)
 
-    def _judged(self, event: Body, t: float) -> tuple[str, bool | None] | None:
-        """An event in words, and whether it is right, if it claims anything."""
-        lately = self._lately(t)
+    def _judged(self, event: Body, lately: list[Truth]) -> Iterator[tuple[str, bool | None]]:
+        """What an event says, in words, and whether that is right if it claims anything."""
+        liars = {device for truth in lately for device in truth.liars}
         match event["type"]:
             case "change":
-                status = {True: ", as its breakers say", False: ", against its breakers' word"}
-                text = f"Reports {line_name(event)} {event['kind']}{status.get(event.get('reported'), '')}"  # type: ignore[arg-type]
-                right = any(named([change], [event]) for truth in lately for change in truth.changes)
-                return f"{text}, p = {event['probability']:.2f}", right
-            case "cleared" if event.get("cause") == "restored":
-                return f"Sees {line_name(event)} restored", is_wrong(event, lately[-1].changes)
+                status = _STATUS.get(event.get("reported"), "") * (event["kind"] in ("opened", "closed"))
+                text = f"Reports {line_name(event)} {event['kind']}{status}, p = {event['probability']:.2f}"
+                yield text, not is_wrong(event, [change for truth in lately for change in truth.changes])
+            case "cleared" if event["cause"] == "restored":
+                was_open = not is_wrong(event, self._attack.changes)
+                yield f"Sees {line_name(event)} restored", was_open and is_wrong(event, lately[-1].changes)
             case "cleared":
-                return f"Withdraws {line_name(event)}", None
+                yield f"Withdraws {line_name(event)}", None
             case "disputed":
-                text = f"Disputes that branch {event['branch']} is {event['reported']} at bus {event['node']}"
-                return text, any((event["node"], event["branch"]) in truth.false_status for truth in lately)
+                false = {branch for truth in lately for _, branch in truth.false_status}
+                text = f"Disputes the breakers that show branch {event['branch']} {event['reported']}"
+                yield text, all(one["branch"] in false for one in event["disputes"])
             case "suspect_device":
-                text = f"Suspects the device {event['device']} ({event['reason']})"
-                return text, any(event["device"] in truth.liars for truth in lately)
+                for one in event["devices"]:
+                    yield f"Suspects the device {one['device']} ({one['reason']})", one["device"] in liars
             case "suspect_channel":
-                text = f"Suspects a sensor at bus {event['node']} ({event['reason']})"
-                return text, any(event["node"] == liar[3:] for truth in lately for liar in truth.liars)
-            case "recovered" if event.get("device") and not event.get("branch"):
-                return f"Trusts the device {event['device']} again", event["device"] not in lately[-1].liars
-        return None
+                for one in event["channels"]:
+                    text = f"Suspects a sensor at bus {one['node']} ({one['reason']})"
+                    yield text, any(one["node"] == device[3:] for device in liars)
+            case "recovered" if event["of"] == "suspect_device":
+                for one in event["devices"]:
+                    yield f"Trusts the device {one['device']} again", one["device"] not in lately[-1].liars
 
     def _lately(self, t: float) -> list[Truth]:
         since = self._feed.telemetry.truth(t - _SCANS_S).t

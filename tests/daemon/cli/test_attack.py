@@ -3,6 +3,8 @@ import re
 
 import pytest
 
+from topowatch import InputError
+from topowatch_daemon.cli.commands.simulate import simulate
 from topowatch_sim.scoring import claim_for
 
 GRID = "--network", "ieee118"
@@ -45,3 +47,54 @@ def test_the_attack_demo_tells_of_five_lines(topowatch):
     )
     assert re.search(story, result.stdout, re.DOTALL)
     assert "5 of 5 opened lines were found" in result.stdout
+
+
+@pytest.mark.slow
+def test_infer_sees_through_the_hidden_attack_in_a_file(topowatch, tmp_path):
+    file, truth = tmp_path / "ems.csv", tmp_path / "truth.json"
+    topowatch("simulate", "ems", "--metered", 0, "--seconds", 32, "--output", file, "--truth", truth)
+    result = topowatch("infer", file, "--model", "ac", *GRID, "--json")
+    assert result.returncode == 0, result.stderr
+    assert_found(truth, estimate := json.loads(result.stdout))
+    true = json.loads(truth.read_text())
+    for key, name in (("suspect_devices", "device"), ("disputed", "branch")):
+        assert {one[name] for one in estimate[key]} == {one[name] for one in true[key]}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("route", [[], ["--per-node"]])
+def test_a_daemon_sees_through_the_hidden_attack(serve, topowatch, mosquitto, eventually, tmp_path, route):
+    daemon, truth = serve(*GRID, "--ask", "none", model="ac").wait_ready(), tmp_path / "truth.json"
+    options = "--metered", 0, "--seconds", 32, "--speed", 8, "--truth", truth, *route
+    result = topowatch("simulate", "ems", "--broker", mosquitto.url, *options)
+    assert result.returncode == 0, result.stderr
+    eventually(lambda: (daemon.json("/api/topology")["t"] or 0) > json.loads(truth.read_text())["t"] - 1)
+    assert_found(truth, daemon.json("/api/topology"))
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("ems --frames 10 --output a.csv", "--frames does not fit the scenario ems"),
+        ("sine --restore --output a.csv", "--restore does not fit the scenario sine"),
+        ("sine --output a.parquet", "writes plain CSV"),
+    ],
+)
+def test_simulate_refuses_what_does_not_fit(tmp_path, monkeypatch, line, message):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match=message):
+        simulate.main(line.split(), standalone_mode=False)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_the_default_demo_finds_the_hidden_lines_and_their_liars(topowatch):
+    result = topowatch("demo", "--seconds", 5, "--http", ":0")
+    assert (result.returncode, result.stderr) == (0, "")
+    story = (
+        "out for work.*Attack: lines.*Suspects the device.*Crews close.*restored: right.*Trusts the device"
+    )
+    assert re.search(story, result.stdout, re.DOTALL)
+    assert "2 of 2 hidden lines were found" in result.stdout and "6 of 6 false devices" in result.stdout
+    assert "0 of those lines and 0 devices are still reported" in result.stdout
+    assert "Wrong claims on the way: none." in result.stdout

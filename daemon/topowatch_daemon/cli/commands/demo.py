@@ -8,7 +8,7 @@ from topowatch_daemon.cli.flags import COUNT, HTTP, Finite
 
 
 @click.command()
-@click.argument("scenario", type=SCENARIOS, default="attack")
+@click.argument("scenario", type=SCENARIOS, default="ems")
 @click.option(
     "--seconds", type=Finite(1, 86_400), default=30.0, help="How long it runs, once the estimator is warm."
 )

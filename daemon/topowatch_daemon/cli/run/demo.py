@@ -35,6 +35,7 @@ _CHANGE_SHARE = 0.55  # until the change
 _CATCH_UP_S = 8.0  # how much longer an act may take on a slow machine
 _REFRESH_S = 0.1
 _EMS_SHARE = 0.9  # playing the scenario ems
+_EMS_CATCH_UP_S = 120.0  # its summary means little until the daemon has seen the end
 _EMS_RATE = 10.0  # its PMUs' frames a second
 _EMS_OPENING: tuple[str, ...] = (
     "topowatch has a planning case of the IEEE 118-bus grid. Today's load, dispatch and taps differ.",
@@ -121,7 +122,7 @@ def run(name: str, seconds: float, seed: int, listener: socket.socket) -> None:
 async def _tell_ems(telemetry: Telemetry, stage: _Stage) -> str:
     feed = TelemetryFeed(stage.client, telemetry, speed=float(telemetry.t[-1]) / (_EMS_SHARE * stage.seconds))
     with EmsStory(stage.console, feed, stage.client) as story:
-        await _act(story.show, feed.play, stage.stop, time.monotonic() + stage.seconds)
+        await _act(story.show, feed.play, stage.stop, time.monotonic() + stage.seconds, _EMS_CATCH_UP_S)
     return story.summary()
 
 
@@ -147,7 +148,13 @@ async def _tell_frames(scenario: Simulated, script: _Script, stage: _Stage) -> s
     )
 
 
-async def _act(show: Callable[[], bool], play: Callable[[], None], stop: asyncio.Event, end: float) -> None:
+async def _act(
+    show: Callable[[], bool],
+    play: Callable[[], None],
+    stop: asyncio.Event,
+    end: float,
+    patience_s: float = _CATCH_UP_S,
+) -> None:
     """Play, and show progress until the time is up and `show` says that the daemon has settled."""
     playing, deadline = asyncio.create_task(asyncio.to_thread(play)), math.inf
     while True:
@@ -155,7 +162,7 @@ async def _act(show: Callable[[], bool], play: Callable[[], None], stop: asyncio
         if stop.is_set():
             return
         if playing.done():
-            deadline = min(deadline, max(end, time.monotonic()) + _CATCH_UP_S)
+            deadline = min(deadline, max(end, time.monotonic()) + patience_s)
             if time.monotonic() >= (end if settled else deadline):
                 return await playing
         await asyncio.sleep(_REFRESH_S)

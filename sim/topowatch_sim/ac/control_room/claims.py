@@ -30,3 +30,9 @@ def named(true: list[Entry], claims: list[Entry]) -> dict[str, Entry]:
             unused.remove(claim)
             found[change["id"]] = claim
     return found
+
+
+def suspects(events: Iterable[Mapping[str, Any]]) -> list[Entry]:
+    """Every device and channel that these events leave out. One event may list several."""
+    lists = {"suspect_device": "devices", "suspect_channel": "channels"}
+    return [entry for event in events if event["type"] in lists for entry in event[lists[event["type"]]]]

@@ -8,7 +8,7 @@ import numpy as np
 
 import topowatch
 from topowatch_sim.ac.control_room import FalseStatus, Forge, Truth, draws, play
-from topowatch_sim.ac.control_room.claims import group, is_wrong, named
+from topowatch_sim.ac.control_room.claims import group, is_wrong, named, suspects
 from topowatch_sim.ac.scenario import Entry
 from topowatch_sim.experiments.grid.scenes import Scene
 from topowatch_sim.experiments.grid.trials import CONFIDENT
@@ -136,9 +136,7 @@ def _suspects(run: Run) -> Counts:
     lying = {device[3:] for truth in run.ever for device in truth.liars}
     devices = run.estimate.suspect_devices
     standing: list[Any] = [*run.estimate.to_dict()["suspect_channels"], *devices]
-    raised = [
-        one for one in _of_type(run, "suspect_channel", "suspect_device") if one.get("node") not in lying
-    ]
+    raised = [one for one in suspects(run.events) if one["node"] not in lying]
     blamed = [one for one in standing if one["node"] not in lying]
     return {
         "blamed": (len(blamed), 1),
