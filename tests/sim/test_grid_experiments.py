@@ -7,7 +7,7 @@ from topowatch_sim.experiments import grid
 from topowatch_sim.experiments.__main__ import main
 from topowatch_sim.experiments.grid.counts import Answer, Run, count
 from topowatch_sim.experiments.grid.rows import EXTRAS
-from topowatch_sim.experiments.grid.trials import BEFORE, Tally, Trial, score
+from topowatch_sim.experiments.grid.trials import BEFORE, Tally, Trial, score, verdict
 
 
 def opened(*branches, probability=0.95):
@@ -53,6 +53,19 @@ def test_the_peers_find_a_plain_trip():
         grid_peers.current_threshold(Trial(settings=Settings(response="circuits")).draw(1)),
     ):
         assert max(found, key=found.get) == line
+
+
+@pytest.mark.parametrize(
+    ("value", "aim", "higher", "met"),
+    [
+        (3, None, False, "neither"),
+        (0.5, None, False, "must"),
+        (0.1, 0.2, False, "aim"),
+        (0.9, 1, True, "neither"),
+    ],
+)
+def test_a_verdict_knows_which_way_is_better(value, aim, higher, met):
+    assert verdict(value, 1, aim, higher=higher) == met
 
 
 def judged(scene, changes, withdrawn=(), **keys):

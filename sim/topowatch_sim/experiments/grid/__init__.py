@@ -80,11 +80,7 @@ class Result:
         value, (part, whole) = self[one.name], self._totals(one.name)
         measured = figure(value, one.form) + f" ({part:g} of {whole:g})" * one.form.endswith("%")
         targets = ["" if target is None else format(target, one.form) for target in (one.must, one.aim)]
-        met = (
-            ""
-            if one.must is None or not whole
-            else verdict(value, one.must, one.must if one.aim is None else one.aim)
-        )
+        met = "" if one.must is None or not whole else verdict(value, one.must, one.aim, higher=one.higher)
         failed = self.failed(one.name) if one.counted else []
         seeds = " ".join(map(str, failed[:_LISTED_SEEDS])) + " ..." * (len(failed) > _LISTED_SEEDS)
         return [one.title, measured, *targets, met, seeds]

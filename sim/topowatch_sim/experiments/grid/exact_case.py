@@ -127,9 +127,17 @@ def run(plan: Plan) -> str:
     rows = []
     for title, trial, name, must, aim in TARGETS:
         value = getattr(tallies[trial], name)
-        rows.append([title, figure(value, ".1%"), f"{must:.1%}", f"{aim:.1%}", verdict(value, must, aim)])
+        rows.append(
+            [
+                title,
+                figure(value, ".1%"),
+                f"{must:.1%}",
+                f"{aim:.1%}",
+                verdict(value, must, aim, higher=aim > must),
+            ]
+        )
     chosen, random = tallies[ASKED].missed, tallies[at_random].missed
-    met = verdict(chosen / random, 1 / 3, 0.1) if random else "-"
+    met = verdict(chosen / random, 1 / 3, 0.1, higher=False) if random else "-"
     rows.append(["lines missed after 10 asked, against random", f"{chosen} / {random}", "1/3", "1/10", met])
 
     figures = ("recall", "precision", "confidently_wrong")

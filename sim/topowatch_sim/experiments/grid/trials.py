@@ -135,10 +135,12 @@ class Tally:
         return sum(getattr(score, part) for score in self.scores) / total if total else math.nan
 
 
-def verdict(value: float, must: float, aim: float) -> str:
-    """The better figure is the one that `aim` lies towards; where the two are equal, 1 is best, or else 0."""
-    sign = 1 if aim > must or aim == must == 1 else -1
-    return "aim" if sign * value >= sign * aim else "must" if sign * value >= sign * must else "neither"
+def verdict(value: float, must: float, aim: float | None, *, higher: bool) -> str:
+    """Which target is met, where a `higher` figure is the better one or the worse."""
+    sign = 1 if higher else -1
+    if aim is not None and sign * value >= sign * aim:
+        return "aim"
+    return "must" if sign * value >= sign * must else "neither"
 
 
 def measure(trial: Trial, seeds: range, **changes: Any) -> Tally:
