@@ -17,6 +17,7 @@ from topowatch.formats.networks.assembly import Branches, Buses, assemble, gener
 from topowatch.network import Network
 
 BUNDLED = ("ieee14", "ieee30", "ieee39", "ieee57", "ieee118", "ieee300")
+_UNRATED = (9900, 9999, 99999)  # MVA; what cases write for no limit, besides 0
 
 
 def bundled(name: str) -> Network:
@@ -62,7 +63,7 @@ def from_case(where: str, case: Mapping[str, Any]) -> Network:
         tap=turns(branch[:, TAP], branch[:, SHIFT]),
         in_service=branch[:, BR_STATUS] > 0,
         names=_names(case.get("branch_name"), len(branch)),
-        rating=branch[:, RATE_A] / base_mva,
+        rating=np.where(np.isin(branch[:, RATE_A], _UNRATED), 0, branch[:, RATE_A]) / base_mva,
     )
     network = assemble(where, buses, branches, base_mva, generators=generators, case_tables=own)
     return replace(network, nodes=_own_ids(where, case, "bus_id", len(bus)) or numbers)

@@ -192,7 +192,7 @@ def _branch_table(point: OperatingPoint, grid: Electrical, charging: Floats) -> 
     impedance = 1 / (grid.series * np.where(closed, point.status, 1))
     impedance *= np.maximum(_LEAST_IMPEDANCE / np.abs(impedance), 1)
     branch[:, BR_R], branch[:, BR_X], branch[:, BR_B] = impedance.real, impedance.imag, 2 * charging
-    if grid.rating is not None:
+    if own is None and grid.rating is not None:
         branch[:, RATE_A] = np.nan_to_num(grid.rating) * grid.base_mva
     line = (point.tap == 1) & (~grid.transformer if own is None else branch[:, TAP] == 0)
     branch[:, TAP], branch[:, SHIFT] = np.where(line, 0, np.abs(point.tap)), np.angle(point.tap, deg=True)

@@ -169,7 +169,7 @@ def test_two_units_across_a_closed_switch_do_not_both_hold_the_voltage(round_tri
 
 def test_the_state_has_flows_at_the_source_and_loading_at_the_worse_end():
     model = case30()
-    model["branch"][1, 5] = 0
+    model["branch"][1:3, 5] = 0, 9900
     point = point_of(read_network(model), model)
     state, result = state_document(point), solved(model)
     assert unpack(pack(state)) == state and state["t"] == 12.5
@@ -179,4 +179,7 @@ def test_the_state_has_flows_at_the_source_and_loading_at_the_worse_end():
     assert (worst["branch"], worst["source"], worst["target"], worst["p_sd_mw"]) == ("10", "6", "8", 1)
     assert complex(worst["p_mw"], worst["q_mvar"]) == pytest.approx(flows(result)[9, 0])
     assert worst["loading"] == pytest.approx(np.abs(flows(result)[9]).max() / 32) and worst["loading"] > 1
-    assert 1 / 32 < worst["loading_sd"] < 2 / 32 and state["circuits"][1]["loading"] is None
+    assert (
+        1 / 32 < worst["loading_sd"] < 2 / 32
+        and state["circuits"][1]["loading"] is state["circuits"][2]["loading"] is None
+    )
