@@ -163,3 +163,31 @@ def test_a_planned_outage_follows_its_file_and_may_overrun(serve, connect, event
     daemon = serve(*options, model="ac", state_dir=tmp_path / "state").wait_ready()
     assert counts() == [1, 1, 0]
     assert [event["type"] for event in daemon.json("/api/events")] == ["change", "overrun", "planned"]
+
+
+@pytest.mark.slow
+def test_a_control_rooms_feed_reaches_the_metrics_and_outlives_a_kill(
+    serve, topowatch, mosquitto, eventually, tmp_path
+):
+    def start():
+        return serve("--network", "ieee39", model="ac", state_dir=tmp_path / "state").wait_ready()
+
+    daemon = start()
+    played = topowatch("simulate", "ems", "--nodes", 39, "--speed", 8, "--broker", mosquitto.url)
+    assert played.returncode == 0, played.stderr
+    eventually(lambda: daemon.metric("lag_seconds") == 0 and daemon.metric("disputed_statuses"))
+    topology, state = daemon.json("/api/topology"), daemon.json("/api/state")
+    assert daemon.metric("disputed_statuses") == len(topology["disputed"])
+    assert abs(state["t"] - topology["t"]) <= 1 and "mpc.branch" in daemon.get("/api/case.m")[1]
+    loading = [circuit["loading"] or 0 for circuit in state["circuits"]]
+    eventually(lambda: daemon.metric("highest_loading_ratio") == pytest.approx(max(loading), rel=0.02))
+    assert daemon.metric("overloaded_circuits") == sum(share > 1 for share in loading)
+
+    events = daemon.json("/api/events")
+    daemon.process.kill()
+    daemon.process.wait()
+    again = start()
+    assert again.json("/api/events")[: len(events)] == events and "ERROR" not in again.log
+    assert [one["id"] for one in again.json("/api/topology")["changes"]] == [
+        one["id"] for one in topology["changes"]
+    ]
