@@ -134,7 +134,7 @@ def test_serve_runs_on_the_packages_of_the_image_alone(serve, connect, eventuall
     (tmp_path / "planned.csv").write_text("branch,from,to\n3,2024-05-01T08:00Z,\n")
     files = ["--channels", tmp_path / "map.csv", "--planned", tmp_path / "planned.csv"]
     daemon = serve("--network", "ieee14", *files, model="ac").wait_ready()
-    Feed(connect(), simulate("ieee14", frames=40, events=[]), rate=500).play()
+    Feed(connect(), simulate("ieee14", seed=0, frames=40, events=[]), rate=500).play()
     eventually(lambda: daemon.get("/api/state")[0] == daemon.get("/api/case.m")[0] == 200)
 
 

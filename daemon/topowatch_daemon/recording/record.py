@@ -4,6 +4,8 @@ import asyncio
 import logging
 import secrets
 from contextlib import closing
+from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import click
@@ -12,6 +14,7 @@ from paho.mqtt.client import MQTTMessage
 
 from topowatch.errors import InputError
 from topowatch.formats.recordings.writer import RecordingWriter
+from topowatch.frames import Frames
 from topowatch_daemon.journal import read_journal
 from topowatch_daemon.journal.receipts import is_repeat, no_receipts
 from topowatch_daemon.logs import start_logging
@@ -38,11 +41,17 @@ def from_journal(state_dir: Path, output: Path) -> None:
     with RecordingWriter(output, options.model.fields, options.actions) as writer:
         parts = [block.select(block.series == one) for block in blocks for one in np.unique(block.series)]
         for part in sorted(parts, key=lambda part: (part.series[0], part.t[0])):
-            writer.write(part)
+            writer.write(_without_silent_columns(part))
     frames = {
         moment for block in blocks for moment in zip(block.series.tolist(), block.t.tolist(), strict=True)
     }
     click.echo(f"Wrote {len(frames):,} frames to {output}.", err=True)
+
+
+def _without_silent_columns(frames: Frames) -> Frames:
+    """A grid's window has a column for every bus of the model."""
+    heard = ~np.isnan(frames.values).all(axis=(0, 2))
+    return replace(frames, columns=tuple(compress(frames.columns, heard)), values=frames.values[:, heard])
 
 
 def from_broker(broker: Broker, output: Path, model: str | None, seconds: float | None) -> None:

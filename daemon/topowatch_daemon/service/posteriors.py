@@ -1,6 +1,7 @@
 """Which nodes' posteriors have moved enough to be published again."""
 
 import math
+from dataclasses import fields
 from typing import Any, NamedTuple
 
 import msgspec
@@ -25,7 +26,7 @@ class PublishedPosteriors:
         self._source: Posterior | None = None
 
     def may_differ_from(self, estimate: Estimate) -> bool:
-        return estimate.posterior is not self._source
+        return not same_links(estimate.posterior, self._source)
 
     def update(self, estimate: Estimate) -> Posteriors:
         self._source, rows, least = estimate.posterior, estimate.node_posteriors(), estimate.min_probability
@@ -33,6 +34,16 @@ class PublishedPosteriors:
         gone = dict.fromkeys(self._rows.keys() - rows.keys(), b"")
         self._rows = {node: moved.get(node) or self._rows[node] for node in rows}
         return Posteriors({node: msgspec.json.encode(row) for node, row in moved.items()} | gone)
+
+
+def same_links(one: Posterior, other: Posterior | None) -> bool:
+    """Whether they differ at most in the operating point, which a quiet grid renews with every frame."""
+    if other is None:
+        return False
+    parts = (
+        (getattr(one, f.name), getattr(other, f.name)) for f in fields(one) if f.name != "operating_point"
+    )
+    return all(ours is theirs or (isinstance(ours, list) and ours == theirs) for ours, theirs in parts)
 
 
 def has_moved(published: NodePosterior | None, now: NodePosterior, min_probability: float) -> bool:

@@ -9,6 +9,7 @@ from topowatch.estimate import Estimate
 from topowatch.events import Event
 from topowatch.posterior import Posterior
 from topowatch_daemon.service.metrics import Metrics
+from topowatch_daemon.service.posteriors import same_links
 
 _PASSING = ("t", "frames", "settled", "stale", "interrogated")  # the rest follows the posterior and changes
 _BEHIND = {
@@ -39,8 +40,9 @@ class Snapshots:
         self._source: tuple[Posterior | None, list[Any]] = None, []
 
     def of(self, estimate: Estimate, asking: list[str]) -> Snapshot:
-        if self._source != (estimate.posterior, estimate.changes):
-            self._source, document = (estimate.posterior, estimate.changes), estimate.to_dict()
+        ledger = [estimate.changes, estimate.accepted]
+        if not same_links(estimate.posterior, self._source[0]) or ledger != self._source[1]:
+            self._source, document = (estimate.posterior, ledger), estimate.to_dict()
             self._encoded = {key: msgspec.Raw(msgspec.json.encode(value)) for key, value in document.items()}
             self._metrics.describe(document, estimate.uncertain_edges)
         passing = {key: getattr(estimate, key) for key in _PASSING}
