@@ -18,18 +18,20 @@ from topowatch_sim.experiments.plan import Plan
 _SURE = 0.9
 _LAGS = 3  # for the peers
 _RACED = ("stock returns", "brain imaging")
-_PEER_RUNS = 5  # PCMCI+ takes many seconds
-_EXPERIMENTS = 12
+_COUNTED = tuple(name for name in CONDITIONS if name not in _RACED)
+_PEER_RUNS = 4
+_PEER_NODES = 10  # PCMCI+ takes many minutes on 25 that share a factor
+_EXPERIMENTS = 9
 
 
-def run(plan: Plan, cases: Sequence[str] = tuple(CONDITIONS)) -> str:
+def run(plan: Plan, cases: Sequence[str] = _COUNTED) -> str:
     counts = {name: np.sum(runs, axis=0) for name, runs in plan.repeat("conditions", _count, cases).items()}
     counts["all"] = np.sum(list(counts.values()), axis=0)
     header = ["condition", "links", "true at 0.9", "false at 0.9", "true at 0.5", "false at 0.5"]
     few = Plan(plan.seeds[:_PEER_RUNS], plan.jobs, plan.output, plan.executor)
     races = [
         [name, method, *(f"{mean:.2f}" for mean in np.mean([each[method] for each in runs], axis=0))]
-        for name, runs in few.repeat("peers", _race, [name for name in cases if name in _RACED]).items()
+        for name, runs in few.repeat("peers", _race, _RACED).items()
         for method in runs[0]
     ]
     curves = plan.repeat("experiments", _experiments, ("measure_next", "random", "random, each node once"))
@@ -69,13 +71,15 @@ def _experiments(choice: str, seed: int) -> list[int]:
 
 
 def _race(name: str, seed: int) -> dict[str, tuple[float, float]]:
-    drawn, found = measured(name, seed=seed), {}
+    """A peer gets the better of its rankings with and without its links within a frame."""
+    drawn, found = measured(name, seed=seed, nodes=_PEER_NODES), {}
     for method, rank in METHODS.items():
         with warnings.catch_warnings(action="ignore"):
             rank(Measured(drawn.values[:, :60, :2], drawn.sign))  # loads its modules and kernels
             start_s = time.process_time()
-            score = rank(drawn)
-        found[method] = average_precision(score, drawn.sign), time.process_time() - start_s
+            scores = rank(drawn).reshape(-1, *drawn.sign.shape)
+        cpu_s = time.process_time() - start_s
+        found[method] = max(average_precision(score, drawn.sign) for score in scores), cpu_s
     return found
 
 
@@ -106,7 +110,7 @@ def _pcmci_plus(drawn: Measured) -> Floats:
         tau_max=_LAGS, pc_alpha=0.01
     )
     size: Floats = (np.abs(found["val_matrix"]) + (found["graph"] != "")) * (found["graph"] != "<--")
-    return np.asarray(size.max(axis=2))
+    return np.array([size.max(axis=2), size[:, :, 1:].max(axis=2)])
 
 
 def _var_lingam(drawn: Measured) -> Floats:
@@ -114,7 +118,8 @@ def _var_lingam(drawn: Measured) -> Floats:
 
     values: Any = drawn.values[0]
     model = VARLiNGAM(_LAGS, random_state=0).fit((values - values.mean(axis=0)) / values.std(axis=0))
-    return np.asarray(np.abs(model.adjacency_matrices_).max(axis=0).T)
+    size = np.abs(model.adjacency_matrices_)
+    return np.array([size.max(axis=0).T, size[1:].max(axis=0).T])
 
 
 METHODS: dict[str, Callable[[Measured], Floats]] = {
