@@ -67,8 +67,8 @@ class Dynamics:
         sd = np.array([self.equations[node].noise_sd * noise for node in driven])
         errors = np.random.default_rng(seed).normal(0.0, sd, (frames, len(sd)))
         before = past - self._by_terms(past)
-        for column, node in enumerate(driven):
-            errors[:, column] = self.equations[node].carried_on(before[:, node], errors[:, column])
+        for column, place in enumerate(driven):
+            errors[:, column] = self.equations[place].carried_on(before[:, place], errors[:, column])
         for frame, error in enumerate(errors, lags):
             path[frame, driven] = self._next(path[frame - lags : frame][::-1])[driven] + error
         return path[lags:] if given is None else given.following(path[lags:])

@@ -53,7 +53,7 @@ class Narx:
         self._archive: Floats = np.empty((_TIMES, 0))  # whole frames, since the dictionary follows the data
         self._recent: Floats = np.empty((_TIMES, 0))
         self._retired = self._taken = self._solved = 0  # frames
-        self._sums = np.zeros(0)
+        self._sums: Floats = np.zeros(0)
         self._watched: list[int] = []  # none: all
         self._due: dict[int, int] = {}  # per node: the frame at which to fit it
         self._preview: tuple[int, dict[int, Node]] = -1, {}

@@ -20,7 +20,8 @@ def perturbation_improvement(
     """Per node. The matrices are [source, target].
 
     Holding a source d from its usual value for m frames moves a target by weight * d, which is
-    weight * d * sqrt(m) / noise standard errors. That settles the source's links, and moves its targets in turn.
+    weight * d * sqrt(m) / noise standard errors. That settles the source's links, and moves its
+    targets in turn.
     """
     frames = min(float(np.median([stop - start for start, stop in record.spans])), _MOST_FRAMES)
     # Steps within a series show a node's own movement, and not what experiments did to it.
@@ -29,7 +30,7 @@ def perturbation_improvement(
     usual = np.sqrt((steps**2).sum(axis=1) / np.count_nonzero(steps, axis=1).clip(1))
     unit = np.nan_to_num(usual[:, None] / (noise_sd + 1e-100)).clip(max=1e6)
     effect, error = weight * unit, weight_sd * unit
-    # The posterior's slab narrows as evidence grows, so it never rules a link out. A slab of typical links does.
+    # The posterior's slab narrows with the evidence, so it never rules a link out. A typical link's does.
     still_open = np.minimum(_OPEN * error / _TYPICAL, 1)
     chance = np.where(
         probability < 0.5, probability * (still_open + (1 - still_open) * probability), probability

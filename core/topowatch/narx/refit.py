@@ -127,17 +127,14 @@ class _Refit:
             (one, FLAT, FLAT) if one.history.breaks else (one, costs[one.target], reach[:, one.target])
             for one in drafts
         ]
-        for draft, fit in zip(drafts, self._each(by_sampling, tasks), strict=True):
-            self._update(draft.target, fit=fit)
+        fits = {k: node.fit for k, node in self.nodes.items() if node.fit and k in every}
+        fits |= zip([draft.target for draft in drafts], self._each(by_sampling, tasks), strict=True)
 
         lagged, strength = np.zeros((2, *problem.prior.shape))
-        for target, draft in every.items():
-            if fit := self.nodes[target].fit:
-                known, effects = slice(len(fit.probability)), fit.effects
-                lagged[known, target] = fit.probability
-                strength[known, target] = (
-                    effects.weight / (effects.weight_sd + 1e-300) / draft.sample.size**0.5
-                )
+        for target, fit in fits.items():
+            known, effects, frames = slice(len(fit.probability)), fit.effects, every[target].sample.size
+            lagged[known, target] = fit.probability
+            strength[known, target] = effects.weight / (effects.weight_sd + 1e-300) / frames**0.5
         np.fill_diagonal(lagged, 0.0)
         possible = np.exp(
             problem.link_cost - np.array(list(map(problem.group_cost, range(len(lagged))))).T[:-1]
@@ -146,10 +143,8 @@ class _Refit:
         found = weighed(lagged, strength, possible, self._adjusted.innovations, levels, problem.link_cost)
         found.probability[problem.prior == 1] = 1.0
         for draft in drafts:
-            target, fit = draft.target, self.nodes[draft.target].fit
-            assert fit
-            fit = restricted(problem, draft, fit, found.probability[:, target].copy())
-            self._update(target, fit=replace(fit, together=found.together[target].copy()))
+            fit = restricted(problem, draft, fits[draft.target], found.probability[:, draft.target].copy())
+            self._update(draft.target, fit=replace(fit, together=found.together[draft.target].copy()))
 
     def _blanks(self, targets: Iterable[int]) -> list[Draft]:
         return list(filter(None, (blank(self._problem, k, self.nodes[k].history) for k in targets)))

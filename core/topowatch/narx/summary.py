@@ -50,10 +50,10 @@ def summarise(
     values, noise = np.zeros((5, count, count)), np.full(count, np.nan)
     probability, weight, weight_sd, sign, together = values
     probability[:] = prior = np.nan_to_num(problem.prior, nan=usual)
-    for target, fit in fits.items():
-        values[:4, : len(fit.probability), target] = fit.probability, *fit.effects[:3]
-        together[: len(fit.probability), target] = 0.0 if fit.together is None else fit.together
-        noise[target] = fit.equation.noise_sd
+    for node, fit in fits.items():
+        values[:4, : len(fit.probability), node] = fit.probability, *fit.effects[:3]
+        together[: len(fit.probability), node] = 0.0 if fit.together is None else fit.together
+        noise[node] = fit.equation.noise_sd
     # Nothing can be learned of a source that never moves, or of a link that the user is sure about.
     np.copyto(probability, prior, where=(np.ptp(record.filled, axis=1) == 0)[:, None] | (prior % 1 == 0))
     values[:4, ~problem.drivers] = values[:4, :, problem.inputs] = 0.0

@@ -76,6 +76,7 @@ def test_auto_finds_the_thresholds_in_any_units():
     assert estimate.equations["x2"] == "x2[t] = 0.6*x2[t-1] + 3/(1+(x4[t-1]/2000)^2)"
 
 
+@pytest.mark.slow
 def test_the_papers_noisy_cases_meet_their_targets():
     for draw, options, runs in (
         (lambda seed: repressilator(50, 0.1, seed=seed), PAPER, 20),
@@ -137,6 +138,7 @@ def test_a_hub_is_likelier_to_drive_one_more_and_in_a_ring_an_idle_source_is():
     assert not reach_costs(np.zeros((3, 3), bool)).any()
 
 
+@pytest.mark.slow
 def test_very_heavy_tails_give_about_one_false_link_in_ninety_pairs():
     noise = (np.random.default_rng(seed).lognormal(size=(100, 10)) for seed in range(12))
     assert sum(len(links(narx(lfilter([1], [1, -0.5], x, axis=0)))) for x in noise) <= 14

@@ -52,6 +52,7 @@ def test_a_recording_and_a_live_feed_tell_the_same_changes(changes, events, edge
         assert all(abs(event["since"] - 120) <= 5 for event in estimate.events)
 
 
+@pytest.mark.slow
 def test_a_push_a_glitch_and_a_weaker_link_are_no_change():
     pushed, spiked = feed(300), feed(300)
     pushed[150:, 3] += 8
@@ -60,6 +61,7 @@ def test_a_push_a_glitch_and_a_weaker_link_are_no_change():
         assert story(live(values).estimate()) == []
 
 
+@pytest.mark.slow
 def test_nonlinear_and_perturbed_feeds_raise_nothing():
     assert story(live(repressilator(200, 0.1).values).estimate()) == []
     tracker = topowatch.Tracker("narx")

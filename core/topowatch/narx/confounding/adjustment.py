@@ -92,7 +92,7 @@ def _behind_links(problem: Identification, drafts: Mapping[int, Draft]) -> Innov
     """
     if max(stop - start for start, stop in problem.record.spans) < LONG_SERIES:
         return None
-    fitted = dict.fromkeys(drafts, np.zeros(len(problem.record)))
+    fitted: dict[int, Floats] = dict.fromkeys(drafts, np.zeros(len(problem.record)))
     if not len((proposed := innovations(problem, drafts, fitted, most=1)).factors):
         return None
     parts = _parts(problem, drafts, proposed, refined=False)

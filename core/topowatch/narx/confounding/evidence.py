@@ -77,7 +77,7 @@ def _added(problem: Identification, found: list[Family], echo: Floats, drafts: M
     fits = _Fits(problem, drafts, np.concatenate([family.columns for family in found]))
     firsts = np.cumsum([0, *(len(family.columns) for family in found)])
     taken, total = [0] * len(found), np.zeros(len(drafts))
-    before = np.zeros((2, len(drafts)))
+    before: Floats = np.zeros((2, len(drafts)))
     for _ in range(_MOST_ROUNDS):
         trials = []
         for place, family in enumerate(found):

@@ -46,7 +46,8 @@ def innovations(
     the correlation that factors explain still counts for the pairs.
     """
     count = len(problem.drivers)
-    residuals, sd, used = np.zeros((count, len(problem.record))), np.ones(count), np.zeros((count, 1))
+    residuals: Floats = np.zeros((count, len(problem.record)))
+    sd, used = np.ones(count), np.zeros((count, 1))
     for node, draft in drafts.items():
         sample = draft.sample
         residual = (
@@ -64,7 +65,8 @@ def innovations(
     whole = residuals @ residuals.T
     np.fill_diagonal(whole, 1.0)
     cost = np.log1p(SLAB * frames) / 2 + problem.link_cost
-    factors, loaded = np.empty((0, count)), np.zeros(count, bool)
+    factors: Floats = np.empty((0, count))
+    loaded = np.zeros(count, bool)
     scores, partial, _ = neighbourhoods(whole, factors, frames, cost)
     plain = symmetric(partial, whole)
     variances, directions = np.linalg.eigh(whole)

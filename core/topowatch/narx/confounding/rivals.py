@@ -38,7 +38,7 @@ class Family(NamedTuple):
 
 
 def families(record: Record, nodes: list[int]) -> Iterator[Family]:
-    most = min(_MOST_COLUMNS, np.count_nonzero(record.depth) // _FRAMES_PER_COLUMN)
+    most = min(_MOST_COLUMNS, int(np.count_nonzero(record.depth)) // _FRAMES_PER_COLUMN)
     for family in _families(record, nodes):
         if sizes := sorted({size for size in family.sizes if 0 < size <= min(most, len(family.columns))}):
             yield family._replace(columns=family.columns[: sizes[-1]], sizes=sizes)

@@ -56,7 +56,7 @@ def _spikes(record: Record) -> Bools:
         sudden = sliding_window_view(np.abs(np.diff(values)) > (_SPIKE - 1) * step, _BRIEF, axis=1).any(
             axis=2
         )
-        found[:, _BRIEF:-_BRIEF] = far & inner & sudden[:, :-_BRIEF]
+        found[:, _BRIEF:-_BRIEF] = far & inner & np.asarray(sudden)[:, :-_BRIEF]
     return found
 
 
