@@ -101,3 +101,10 @@ def test_nodes_may_join_a_feed_late():
     assert tracker.estimate().edges == []
     tracker.observe(np.arange(100, 200), {"value": values[100:]})
     assert pairs(tracker.estimate()) == CHAIN and story(tracker.estimate()) == []
+
+
+@pytest.mark.slow
+def test_a_change_is_found_in_the_part_of_a_recording_that_is_too_old_to_be_fitted(monkeypatch):
+    monkeypatch.setattr("topowatch.narx.estimator._KEPT_FRAMES", 100)
+    estimate = topowatch.infer({"value": feed(400, [(80, 1, 2, 0)])}, model="narx", window=64)
+    assert story(estimate) == [("change", "opened", "1", "2")] and pairs(estimate) == CHAIN - {("1", "2")}
