@@ -28,7 +28,9 @@ def read(tmp_path):
         command, words = main, line.split()
         while isinstance(command, click.Group):
             command = command.get_command(None, words.pop(0))
-        return command.make_context("", [*words, "--config", str(tmp_path / "topowatch.toml")]).params
+        return command.make_context(
+            "", [*words, "--config", str(tmp_path / "topowatch.toml")], click.Context(main)
+        ).params
 
     return parse
 

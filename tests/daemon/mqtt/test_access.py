@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -40,9 +41,9 @@ def test_a_sensor_writes_only_its_own_topics_and_only_an_operator_acknowledges(
     daemon = serve("--username", "topowatch").wait_ready()
     clients = {user: connect(username=user, password="secret", topics=EVERYTHING) for user in users[1:]}
 
-    reading = {"t": 1, "angle_rad": 0.1}
-    for user, client in clients.items():
-        client.publish("frames", {"t": 1, "nodes": [f"framed by {user}"], "angle_rad": [0.1]})
+    for t, (user, client) in product(range(10), clients.items()):  # a node counts once it keeps reporting
+        reading = {"t": t, "angle_rad": 0.1}
+        client.publish("frames", {"t": t, "nodes": [f"framed by {user}"], "angle_rad": [0.1]})
         client.publish("acknowledge", {"changes": [f"acknowledged by {user}"]})
         for kind in ("events", "topology", "status"):
             client.publish(kind, {"forged": True})
@@ -52,9 +53,9 @@ def test_a_sensor_writes_only_its_own_topics_and_only_an_operator_acknowledges(
             client.publish("reply", {"t": [1], "p_pu": [0.1]}, "9")
         with pytest.raises(PermissionError):
             client.flush()
-    clients["8"].publish("obs", reading | {"t": 2}, "8")
+    clients["8"].publish("obs", reading | {"t": 10}, "8")
 
-    eventually(lambda: clients["viewer"].latest["topology"].get("frames") == 2)
+    eventually(lambda: clients["viewer"].latest["topology"].get("frames") == 11)
     nodes = {node["id"] for node in clients["viewer"].latest["topology"]["nodes"]}
     assert nodes == {"framed by gateway", "framed by gateway2", "8", "north/2"}
     assert [user for user in clients if f"acknowledged by {user}" in daemon.log] == ["operator"]
