@@ -103,6 +103,7 @@ def test_it_asks_starts_and_stops_a_device(start, eventually, scheme):
     assert list(dict.fromkeys(device.commands)) == [5, 2, 1] and column("A.V.mag_v") == list(range(1, 21))
 
 
+@pytest.mark.slow
 def test_commands_on_tcp_with_data_on_udp_and_cfg_3_alone(start, eventually, free_port):
     data, metrics = free_port(), free_port()
     described, sent = PMU.configuration_3(T), iter([*frames(1, 19), *frames(20, 1, stat=0x2000)])

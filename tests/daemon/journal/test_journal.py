@@ -185,6 +185,7 @@ def test_past_their_limit_the_readings_around_changes_go_last(tmp_path, monkeypa
     assert [block.t[0] for block in run.journal.excerpts()] == [0, 30, 40]
 
 
+@pytest.mark.slow
 def test_a_replay_meets_each_plan_where_it_came(tmp_path):
     scenario = ac.simulate(case30(), seed=1, frames=100, events=[ac.Open(50, 6)], response="circuits")
     run = Run(tmp_path, "ac", network=case30()).play(range(20), scenario)
@@ -198,6 +199,7 @@ def test_a_replay_meets_each_plan_where_it_came(tmp_path):
 
 
 @pytest.mark.parametrize("fault", [MemoryError, topowatch.InputError, "killed restoring", "killed replaying"])
+@pytest.mark.slow
 def test_no_journal_keeps_a_daemon_from_starting(tmp_path, monkeypatch, caplog, fault):
     run = Run(tmp_path).play(range(200))
     run.player.save()
@@ -299,6 +301,7 @@ def test_a_journal_that_cannot_be_used_is_left_as_it_is(tmp_path, spoil, model, 
     assert str(tmp_path) in str(refusal.value) and path.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_network_that_would_lose_open_changes_is_refused_however_often(tmp_path):
     run = Run(tmp_path).play(range(200))
     run.crash()

@@ -24,6 +24,7 @@ def restart(mosquitto, settings):
     mosquitto.start(settings)
 
 
+@pytest.mark.slow
 def test_refused_events_are_kept_until_the_broker_takes_them(mosquitto, serve, connect, eventually):
     acl = mosquitto.folder / "acl"
     acl.write_text(
