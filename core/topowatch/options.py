@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from importlib import import_module
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -71,11 +70,6 @@ class Options:
     def required(self) -> tuple[str, ...]:
         """The fields that a recording cannot do without. Against a grid model, any one will do."""
         return () if self.grid else self.model.required
-
-    @staticmethod
-    def parse(model: str | Model, **given: Any) -> "Options":
-        options: Options = import_module("topowatch.parsing").parse_options(model, **given)
-        return options
 
     def __post_init__(self) -> None:
         check_count("window", self.window, 4, MAX_WINDOW)

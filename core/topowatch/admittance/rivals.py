@@ -41,7 +41,7 @@ def triangle_limit(graph: Graph, suspect: Bools) -> Floats:
 
 
 def shortcut_limit(graph: Graph, weight: Floats, weight_sd: Floats) -> Floats:
-    """Doubt a loosely fixed link beside a path of two, to which a small error at the middle bus gives rise."""
+    """Doubt a loosely fixed link beside a path of two: a small error at the middle bus can cause one."""
     return np.where(graph.linked @ graph.linked & (weight < _FIRM_Z * weight_sd), DOUBTED, 1.0)
 
 

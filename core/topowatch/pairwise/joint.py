@@ -99,7 +99,7 @@ class JointEstimator:
         return alarmed or self._since_solve >= min(due, self._options.held / 8)
 
     def solve(self, readings: Readings, rng: np.random.Generator) -> tuple[Posterior, list[Shift]]:
-        if len(readings.nodes) < 2:
+        if len(readings.nodes) < 2 or not len(readings):
             return Posterior.blank(len(readings.nodes)), []
         self._prepare(readings)
         # A solve that only guides the next request is soon followed by another, so it may be quick.

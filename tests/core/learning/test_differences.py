@@ -5,7 +5,7 @@ import pytest
 import topowatch
 from topowatch.formats.networks import read_network
 from topowatch.learning.expected import check_ids, unmatched
-from topowatch.options import Options
+from topowatch.parsing import parse_options
 from topowatch_sim import networks, scenarios
 from topowatch_sim.networks import Network
 
@@ -97,7 +97,7 @@ def test_live_a_cut_opens_stays_and_clears(feed):
 
 
 def test_ids_that_match_nothing():
-    options = Options.parse("sine", network=read_network(edge_list(GRID)))
+    options = parse_options("sine", network=read_network(edge_list(GRID)))
     with pytest.raises(topowatch.InputError, match=r"'1', '2'.*'bus1'.*same ids"):
         check_ids(options, ["bus1", "bus2"])
     assert not unmatched(options, GRID.nodes)
