@@ -50,7 +50,7 @@ def from_journal(state_dir: Path, output: Path) -> None:
 
 def _without_silent_columns(frames: Frames) -> Frames:
     """A grid's window has a column for every bus of the model."""
-    heard = ~np.isnan(frames.values).all(axis=(0, 2))
+    heard = np.asarray(~np.isnan(frames.values).all(axis=(0, 2)))
     return replace(frames, columns=tuple(compress(frames.columns, heard)), values=frames.values[:, heard])
 
 
