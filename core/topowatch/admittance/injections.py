@@ -85,12 +85,14 @@ class Injections:
 
     def memory(self) -> InjectionsMemory:
         latest, before = (
-            part and part.saved() for part in (self.latest, None if self.changed else self._before)
+            part.saved() if part else None for part in (self.latest, None if self.changed else self._before)
         )
         return msgspec.structs.replace(self.state, latest=latest, before=before, changed=self.changed)
 
     def recall(self, memory: InjectionsMemory) -> None:
-        self.latest, before = (part and Segment.restored(part) for part in (memory.latest, memory.before))
+        self.latest, before = (
+            Segment.restored(part) if part else None for part in (memory.latest, memory.before)
+        )
         self._before = self.latest if memory.changed else before
         self.state = msgspec.structs.replace(memory, latest=None, before=None)
 

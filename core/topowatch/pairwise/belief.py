@@ -20,7 +20,7 @@ def belief(fit: GraphFit, scan: ChangeScan | None, readings: Readings, ripe: boo
     dataset, kernel = fit.dataset, fit.dataset.observed.kernel
     unseen = kernel.known & np.isnan(readings.values[-1]) & ~readings.requested & (not dataset.monotonous)
     probability = corroborate_links(fit) if testable_frames(dataset) else _allow_for_churn(fit)
-    locked = np.empty(0, np.int64)
+    locked: Ints = np.empty(0, np.int64)
     if dataset.observed.from_phases:
         locked = _locked(fit, readings.values[0])
         probability = _allow_for_differencing(fit, probability, locked)
@@ -28,7 +28,7 @@ def belief(fit: GraphFit, scan: ChangeScan | None, readings: Readings, ripe: boo
     if dataset.observed.from_phases:
         # Phases alone look just like a feed that gives its responses on request, until someone is asked.
         unasked = kernel.known & ~readings.requested
-        gain = max(fit.density * (len(unseen) - 1), WORTH_ASKING) * unasked.any(axis=1)
+        gain: Floats = np.where(unasked.any(axis=1), max(fit.density * (len(unseen) - 1), WORTH_ASKING), 0.0)
     else:
         gain = improvement(fit, scan, unseen)
     listed = probability > 1e-12
@@ -50,7 +50,7 @@ def belief(fit: GraphFit, scan: ChangeScan | None, readings: Readings, ripe: boo
 
 def _locked(fit: GraphFit, angle_rad: Floats) -> Ints:
     """The nodes that are locked to most others, or to some so tightly that a usual link would not show."""
-    dataset, found = fit.dataset, [np.empty(0, np.int64)]
+    dataset, found = fit.dataset, list[Ints]([np.empty(0, np.int64)])
     for group in locked_groups(angle_rad):
         variance = dataset.observed.kernel.design(group, np.roll(group, 1)).var(axis=1).min()
         shown = 2 * dataset.responses_per_node * variance * fit.median_weight**2 > 4**2 * fit.usual_noise

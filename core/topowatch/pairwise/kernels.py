@@ -113,7 +113,7 @@ class _UserKernel:
     def __init__(self, model: Pairwise, states: Floats) -> None:
         self._model, self._states = model, states
         self.equal_weights = not model.weighted
-        self.known = ~np.isnan(states).any(axis=0)
+        self.known: Bools = ~np.isnan(states.sum(axis=0))
         nodes = np.arange(len(self.known))
         total, squares, count = np.zeros((3, *self.known.shape))
         for shift in nodes[1 :: 1 + len(nodes) // _CROWD]:

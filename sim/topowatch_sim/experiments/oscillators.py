@@ -71,8 +71,8 @@ def without_hub(case: tuple[str, int], seed: int) -> tuple[Score, float]:
     p_pu = (weights * np.sin(angle_rad[:, :, None] - angle_rad[:, None])).sum(axis=2)
     p_pu += rng.normal(0, 0.01 * np.abs(p_pu).max(), p_pu.shape)
     kept = np.delete(np.arange(30), np.count_nonzero(weights, axis=1).argmax())
-    pairs = np.argwhere(np.triu(weights[kept][:, kept])).tolist()
-    truth = Network(network.nodes[:-1], dict.fromkeys(pairs, 1.0))
+    pairs = zip(*np.nonzero(np.triu(weights[kept][:, kept])), strict=True)
+    truth = Network(network.nodes[:-1], {(int(one), int(other)): 1.0 for one, other in pairs})
     return _timed({"angle_rad": angle_rad[:, kept], "p_pu": p_pu[:, kept]}, truth, seed=seed)
 
 

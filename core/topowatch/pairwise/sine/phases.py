@@ -52,9 +52,9 @@ class PhaseModel(msgspec.Struct, frozen=True):
 
         diffusion, jitter = model._noise(position, series, angle_rad)
         longer, interval = model._velocity(position, series, angle_rad, 2)
-        noise = _mean(diffusion * interval + 2 * jitter)
-        total = np.median(_mean((longer * interval) ** 2))
-        drift = max(total - noise, 0.1 * total) / max(_mean(interval**2), 1e-300)
+        noise = float(_mean(diffusion * interval + 2 * jitter))
+        total = float(np.median(_mean((longer * interval) ** 2)))
+        drift = max(total - noise, 0.1 * total) / max(float(_mean(interval**2)), 1e-300)
         # A longer span averages the jitter away. Overlapping spans share their diffusion, so the span stops
         # growing where a velocity's variance would fall below the diffusion's spectral density.
         density = diffusion * model.step + _DISCRETISATION**2 * drift * model.step**2
@@ -64,9 +64,7 @@ class PhaseModel(msgspec.Struct, frozen=True):
             for m in range(1, _MAX_SPAN + 1)
             if m == 1 or (m * (m - 1) * density < 2 * jitter and m * turn < _MAX_TURN_RAD)
         )
-        return msgspec.structs.replace(
-            model, span=span, diffusion=diffusion, jitter=jitter, drift=float(drift)
-        )
+        return msgspec.structs.replace(model, span=span, diffusion=diffusion, jitter=jitter, drift=drift)
 
     def observed(
         self, position: Floats, series: Floats, angle_rad: Floats, ceiling: Floats | None = None
@@ -159,7 +157,8 @@ def _rough_frequency(steps: Floats, angle_rad: Floats) -> Floats:
     extent = np.fmax.reduce(angle_rad, axis=None) - np.fmin.reduce(angle_rad, axis=None)
     if not extent > 3 * np.pi:
         return np.asarray(wrapped)
-    return np.asarray(np.ma.median(np.ma.masked_invalid(advance / steps), axis=1).filled(0))
+    rate = advance / steps
+    return np.asarray(np.nanmedian(np.where(np.isnan(rate).all(axis=1, keepdims=True), 0, rate), axis=1))
 
 
 def _delayed(values: Floats, frames: int) -> Floats:
