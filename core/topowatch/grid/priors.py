@@ -47,7 +47,8 @@ class Drift(NamedTuple):
     system_generation: float = 0.05  # governors share out what is lost
     load: float = 0.01
     generation: float = 0.01
-    setpoint: float = 0.0001
+    setpoint: float = 0.002  # a unit that is off, or at a reactive limit, does not hold it
+    between_scans: float = 2.5  # times those three, where most readings are RTUs'
     voltage_dependence: float = 1.2  # of power on voltage: constant power has 0, and constant impedance 2
 
 
@@ -87,6 +88,8 @@ class LogOdds(NamedTuple):
     status_for: float = 3.5  # a newly reported status is true; so analogs of 100 to 1 outweigh it
     status_against: float = -3.0  # times the rates: a change that the status hides
     named_circuit: float = 2.0  # a circuit exists, once someone has put a meter on it
+    beside_repair: float = -3.0  # times the rates: something else changes just as a circuit is put back
+    out_unseen: float = -4.2  # a circuit whose status has not been seen was open all along
     transfer: float = -3.0  # a circuit opens as another closes
     redispatch: float = 4.5  # times the rate: what one generator gives up, another takes on
     unit_off: float = -1.1  # a quarter of the units are
@@ -100,11 +103,12 @@ class LogOdds(NamedTuple):
     accomplice: float = -3.0  # a device is false, given a false one at its bus or the next
     another_clock: float = -3.0
     bad_channel: float = -4.0  # a faulty channel reads just this, against a sound one's fitting
-    forgery: float = -6.0  # the same for a false device that does not simply hold its readings,
-    forged_reading: float = -0.6  # and for each of its numbers
+    forgery: float = -4.5  # the same for a false device that does not simply hold its readings,
+    forged_reading: float = -0.4  # and for each of its numbers
     coincidence: float = -3.0  # a channel fails just as a circuit is switched
-    persists: float = 3.0  # what was unexplained still is
+    persists: float = -2.0  # something else happens where something has just been unexplained
     level: float = -1.6  # a class of errors is larger or smaller than usual
+    fresher: float = -4.0  # the case is nearer to today's grid than usual, in one class
     flawless: float = -7.0  # sensors or impedances are better than real ones
     observed: float = -7.0  # the evidence against a status, for the other to count as seen
 

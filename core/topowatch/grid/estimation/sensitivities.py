@@ -7,11 +7,13 @@ For a row with variance s whose quantity is estimated with covariance P, the bad
 so that g / sqrt(M) is the row's normalised residual. For a constraint, g is minus its Lagrange multiplier.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from topowatch.arrays import Floats, Ints
 from topowatch.grid.estimation.block_ldl import invert, selected_inverse, solve
@@ -104,9 +106,34 @@ class Sensitivities:
         block[:, [2, 3], [2, 3]] += variance
         return Switching(*bordered(y, block))
 
+    def gain_from_holding(self, series: Floats) -> Floats:
+        """Per closed branch: half the fall in chi-squared if its equation went, and its power were as given."""
+        rows, (means, blocks) = self.problem.topology.grid.at.series, self._moments
+        y, block = means[rows], blocks[rows]
+        y[:, 2:] -= series
+        block[:, [2, 3], [2, 3]] += 1e-12
+        return np.nan_to_num(-bordered(y, block)[0] / 2)
+
     def response_to_switching(self, branch: int, forcing: Floats) -> Floats:
         """(quantities, 2): how far each estimate would move."""
         return -self._change(self._solved(self._other_equation[branch], forcing))
+
+    def linear_scores(self, rows: Ints, constraints: Ints) -> Callable[[Floats], Floats]:
+        """A function from a change in these rows' values to the change in these constraints' scores."""
+        structure, quantity = self.problem.structure, self.problem.table.quantity[rows]
+        terms = structure.terms[quantity, :3]
+        weighted = self.linear.jacobian[quantity] / self.linear.variance[rows][:, :, None]
+        places = np.repeat(terms.clip(0), 2, axis=1) + np.tile([0, 1], 3)
+        cells = np.broadcast_arrays(places[:, None], np.arange(2 * len(rows)).reshape(-1, 2, 1))
+        load = csr_array((weighted.ravel(), (cells[0].ravel(), cells[1].ravel())), shape=(structure.ridge.size, 2 * len(rows)))
+        multipliers = structure.terms[constraints, 3:] + np.arange(2)
+
+        def scores(change: Floats) -> Floats:
+            vector = load @ change.ravel()
+            solve(structure.pattern, self.linear.factor, vector.reshape(-1, 4))
+            return -vector[multipliers]
+
+        return scores
 
     def covariance_with(self, quantity: int, part: int) -> Floats:
         """(quantities, 2)"""

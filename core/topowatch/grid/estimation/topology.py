@@ -75,7 +75,7 @@ class Topology:
         kept = {one: state for one, state in merged.items() if isinstance(one, int) or one in spares}
         changed = replace(self, states=kept, spares=spares)
         if spares == self.spares:
-            vars(changed)["nominal"] = self.nominal
+            vars(changed).update(nominal=self.nominal, ends=self.ends, _incidence=self._incidence)
         return changed
 
     def branch_of(self, element: Element) -> int:
@@ -175,11 +175,24 @@ class Topology:
 
     def ends_at(self, bus: int) -> Ints:
         """The branch ends at a bus. End 2 k is the source of branch k, and 2 k + 1 its target."""
-        ends = np.flatnonzero(self.ends.ravel() == bus)
-        return ends[self.present[ends // 2]]
+        ends, first = self._incidence
+        return ends[first[bus] : first[bus + 1]]
 
     def neighbours(self, bus: int) -> list[int]:
         return sorted(set(self.ends.ravel()[self.ends_at(bus) ^ 1].tolist()))
+
+    def around(self, buses: Iterable[int], branches: int = 1) -> set[int]:
+        """These buses, and those within so many branches of them."""
+        found = set(buses)
+        for _ in range(branches):
+            found = found.union(*map(self.neighbours, found))
+        return found
+
+    @cached_property
+    def _incidence(self) -> tuple[Ints, Ints]:
+        buses = self.ends[self.present].ravel()
+        ends = np.argsort(buses, kind="stable")
+        return ends, buses[ends].searchsorted(np.arange(self.grid.buses + 1))
 
 
 def normal_state(grid: Grid, element: Element) -> State:

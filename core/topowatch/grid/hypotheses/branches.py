@@ -27,6 +27,7 @@ from topowatch.grid.measurements.new_circuits import circuit_between, is_balance
 from topowatch.grid.priors import LOG_ODDS, RATES
 
 SAME_ADMITTANCE = 0.1  # a smaller change is within the errors of a model
+_AS_GOOD_AS_OPEN = 0.25  # of its admittance
 _TRIED = 4  # more than of a rival, since near misses make the groups
 _CHARGING = 0.02  # typical injections: with less, it cannot be seen which end is open
 _LEAKING_BUSES, _TIES = 5, 6
@@ -40,14 +41,17 @@ class Switched(Hypothesis, frozen=True):
     def buses(self, case: Comparison) -> tuple[int, ...]:
         return tuple(case.topology.ends[self.subject].tolist())
 
+    def is_normal(self, case: Comparison, closed: bool) -> bool:
+        return bool(normal_state(case.grid, case.topology.element_of(self.subject)).share) == closed
+
     def with_status(
         self, case: Comparison, closed: bool, log_prior: float, earlier: list[Hypothesis]
     ) -> float:
         """A status that has just come to say so sets the prior, and one that says otherwise lowers it."""
-        reported, element = case.reported[self.subject], case.topology.element_of(self.subject)
-        if reported == closed and case.reported_before[self.subject] != closed:
+        reported = case.reported[self.subject]
+        if reported == closed and case.earlier.reported[self.subject] != closed:
             return LOG_ODDS.status_for
-        if bool(normal_state(case.grid, element).share) == closed:  # it goes back to normal
+        if self.is_normal(case, closed):
             log_prior = math.log(RATES.closed / max(len(case.topology.states), 1))
             log_prior += 0.0 if case.baseline else LOG_ODDS.undone_without_step
         else:
@@ -71,7 +75,7 @@ class Switched(Hypothesis, frozen=True):
         squares = np.bincount(case.end[case.end >= 0] // 2, view.squared_residuals[case.end >= 0], len(gains))
         hopes = np.where(eligible & (metered & strained).any(axis=1), np.maximum(squares / 2, gains), -np.inf)
         yield from largest(hopes, _TRIED + tried(case))
-        claimed = eligible & (case.reported == (not closed)) & (case.reported_before != case.reported)
+        claimed = eligible & (case.reported == (not closed)) & (case.earlier.reported != case.reported)
         for branch in np.flatnonzero(claimed).tolist():
             yield branch, float(np.nan_to_num(gains[branch], neginf=0.0))
 
@@ -88,7 +92,8 @@ class Opened(Switched, frozen=True):
 
     def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
         base = super().log_prior(case, earlier)
-        if any(isinstance(one, Closed) for one in earlier):
+        ties = sum(isinstance(one, Closed) and not one.is_normal(case, True) for one in earlier)
+        if ties > sum(isinstance(one, Opened) for one in earlier):
             base = max(base, LOG_ODDS.transfer)
         odds = (
             LOG_ODDS.one_end * (self.variant >= 0)
@@ -162,20 +167,19 @@ class Closed(Switched, frozen=True):
 
 
 class ClosedUnseen(Hypothesis, frozen=True):
-    """A circuit that was open, unknown to us, has closed. That looks like its opening with time run backward."""
+    """A circuit that was open, unknown to us, has closed. That looks like its opening with time run backward.
+
+    Its variant is the voltage that stood across it.
+    """
 
     rate = RATES.closed_unseen
-
-    @staticmethod
-    def shift(view: View) -> Floats:
-        return view.unmetered(view).switching.forcing[:, :2]
 
     @classmethod
     def population(cls, case: Comparison) -> int:
         return case.grid.modelled_branches
 
     def apply(self, draft: Draft) -> None:
-        row, shift = draft.case.grid.at.drop[self.subject], draft.case.cache[ClosedUnseen][self.subject]
+        row, shift = draft.case.grid.at.drop[self.subject], np.array(self.variant)
         draft.table.value[row] += shift
         draft.table.variance[row] += shift @ shift / 4
 
@@ -189,7 +193,7 @@ class ClosedUnseen(Hypothesis, frozen=True):
     def screen(cls, view: View) -> Iterator[Move]:
         case = view.case
         if case.baseline:
-            shift = case.cache.setdefault(cls, cls.shift(view))
+            shift = view.unmetered(view).switching.forcing[:, :2]
             unseen = (
                 view.problem.model.closed & ~case.baseline.observed & (view.fit.topology.islands.far_end < 0)
             )
@@ -197,7 +201,36 @@ class ClosedUnseen(Hypothesis, frozen=True):
             spread = np.repeat((shift[branches] ** 2).sum(axis=1, keepdims=True) / 4, 2, axis=1)
             gains = view.sensitivities.gain_from_shift(case.grid.at.drop[branches], shift[branches], spread)
             for place, gain in largest(gains, 2, 2.0):
-                yield Move(gain, (cls(int(branches[place])),))
+                yield Move(gain, (cls(int(branches[place]), tuple(shift[branches[place]].round(4).tolist())),))
+
+
+class OpenAllAlong(Switched, frozen=True):
+    """A circuit was open before the step too, unknown to us. It shows by taking no share of the flow that moved."""
+
+    def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
+        return LOG_ODDS.out_unseen + LOG_ODDS.status_against * (case.reported[self.subject] == 1)
+
+    def apply(self, draft: Draft) -> None:
+        case, at, branch = draft.case, draft.case.grid.at, self.subject
+        assert case.baseline
+        draft.switch(branch, OPEN)
+        # The baseline has it carrying power, which stays as it was.
+        draft.table.value[at.series[branch]] = 0.0
+        draft.table.variance[at.series[branch]] = case.table.variance[at.balance].min()
+        draft.table.value[at.balance[case.topology.ends[branch]]] -= case.baseline.fitted[at.flow[2 * branch : 2 * branch + 2]]
+
+    def describe(self, case: Comparison) -> str:
+        return f"{branch_name(case, self.subject)} open all along"
+
+    @classmethod
+    def screen(cls, view: View) -> Iterator[Move]:
+        case, series = view.case, view.case.grid.at.series
+        if case.baseline and any(one.changes_topology for one in view.support):
+            moved = np.hypot(*(view.fitted[series] - case.baseline.fitted[series]).T) > _CHARGING * case.grid.scale
+            unseen = moved & ~case.baseline.observed & view.problem.model.closed & (view.fit.topology.islands.far_end < 0)
+            gains = view.sensitivities.gain_from_holding(case.baseline.fitted[series]) * unseen
+            for branch, gain in largest(gains[: case.grid.modelled_branches], _TRIED, 2.0):
+                yield Move(gain, (cls(branch),))
 
 
 class Altered(Slab, Switched, frozen=True):
@@ -230,7 +263,7 @@ class Altered(Slab, Switched, frozen=True):
         )
         if abs(share - 1) < SAME_ADMITTANCE:
             return {}
-        state = OPEN if abs(share) < SAME_ADMITTANCE else State(complex(share * topology.status[branch]))
+        state = OPEN if abs(share) < _AS_GOOD_AS_OPEN else State(complex(share * topology.status[branch]))
         return {topology.element_of(branch): state}
 
 
@@ -261,10 +294,7 @@ class Added(Hypothesis, frozen=True):
         phasor = np.isfinite(case.table.variance[case.meters]).all(axis=1) & (case.end == INJECTION)
         voltages = np.flatnonzero(phasor & case.reads_live)
         metered = case.buses_where(phasor & case.reads_live) & case.buses_where(phasor & ~case.reads_live)
-        gains = found.gain_from_variance(
-            at.balance, np.full((1, case.grid.buses, 2), (10 * case.grid.scale) ** 2)
-        )[0]
-        buses = np.array([bus for bus, _ in largest(np.where(metered, gains, 0), _LEAKING_BUSES, 10.0)], int)
+        buses = np.array([bus for bus, _ in largest(np.where(metered, view.leaking_gain, 0), _LEAKING_BUSES, 10.0)], int)
         if len(buses) < 2:
             return
         voltage = np.zeros(case.grid.buses, complex)
@@ -285,5 +315,6 @@ class Added(Hypothesis, frozen=True):
 
 
 def first_change(case: Comparison, earlier: list[Hypothesis]) -> float:
-    """Changes come together, so only the first pays the odds that there was any."""
-    return 0.0 if any(one.changes_topology for one in earlier) else case.log_odds
+    """Changes come together, so only the first pays the odds that there was any. Repairs come by themselves."""
+    repairs = [isinstance(one, Closed) and one.is_normal(case, True) for one in earlier if one.changes_topology]
+    return case.log_odds * all(repairs) + LOG_ODDS.beside_repair * (bool(repairs) and all(repairs))

@@ -17,6 +17,8 @@ from topowatch.grid.priors import LOG_ODDS, RATES
 _SPLIT_BUSES, _PARTITIONS, _BEAM = 4, 2, 128
 _ACROSS_SECTIONS = 0.1  # per unit, and radians
 _NEIGHBOURS, _TIES = 6, 8
+AREA = 2  # branches from its middle
+_FREED = 0.7  # of the power or voltage there
 
 
 class Split(Hypothesis, frozen=True):
@@ -50,9 +52,8 @@ class Split(Hypothesis, frozen=True):
         return f"a split of bus {bus_name(case, self.subject)}"
 
     @classmethod
-    def joint_moves(cls, view: View) -> Iterator[Move]:
-        topology, strain = view.fit.topology, view.freeing_gain.clip(0)
-        at_bus = np.bincount(topology.ends.ravel(), np.repeat(strain, 2), view.case.grid.buses)
+    def close_look(cls, view: View) -> Iterator[Move]:
+        topology, at_bus = view.fit.topology, view.strain.copy()
         at_bus[[spare.bus for spare in topology.spares if isinstance(spare, Coupler)]] = 0
         for bus, _ in largest(at_bus[: view.case.grid.modelled_buses], _SPLIT_BUSES, STRAINED):
             ends = topology.ends_at(bus)
@@ -110,25 +111,20 @@ class Blackout(Hypothesis, frozen=True):
     changes_topology, rate = True, RATES.blackout
 
     def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
-        if case.summary.dead[case.bus == self.subject].any() or (
-            case.baseline and not case.baseline.energised[self.subject]
-        ):
-            return (
-                LOG_ODDS.stays_dead
-                + first_change(case, earlier)
-                + self._cost_of_first(case, earlier) * self._is_new(case)
-            )
-        return LOG_ODDS.spread + first_change(case, earlier) + self._cost_of_first(case, earlier)
-
-    def _is_new(self, case: Comparison) -> bool:
-        return not case.baseline or bool(case.baseline.energised[self.subject])
-
-    def _cost_of_first(self, case: Comparison, earlier: list[Hypothesis]) -> float:
-        return (
-            0.0
-            if any(isinstance(one, Blackout) for one in earlier)
-            else math.log(self.rate / self.population(case))
-        )
+        """Each connected area costs as one event, and each further bus in it little."""
+        if case.earlier.dead[self.subject]:
+            return LOG_ODDS.stays_dead
+        others = {one.subject for one in earlier if isinstance(one, Blackout)}
+        joined, left = 0, others.intersection(case.topology.neighbours(self.subject))
+        while left:  # count the areas that it joins
+            joined, area = joined + 1, {left.pop()}
+            while grown := others.intersection(bus for one in area for bus in case.topology.neighbours(one)) - area:
+                area |= grown
+            left -= area
+        new_area = math.log(self.rate / self.population(case))
+        if case.summary.dead[case.bus == self.subject].any() and others:  # its own reading has named it
+            return LOG_ODDS.stays_dead
+        return LOG_ODDS.spread + first_change(case, earlier) + (1 - joined) * new_area
 
     def apply(self, draft: Draft) -> None:
         draft.de_energised.append(self.subject)
@@ -156,7 +152,7 @@ class Blackout(Hypothesis, frozen=True):
             )
 
     @classmethod
-    def joint_moves(cls, view: View) -> Iterator[Move]:
+    def close_look(cls, view: View) -> Iterator[Move]:
         case = view.case
         unread = view.fit.energised & ~case.buses_where(case.reads_live)
         beyond = np.zeros(len(unread), bool)
@@ -168,6 +164,17 @@ class Blackout(Hypothesis, frozen=True):
         ] = True
         yield from cls._likeliest(view, unread & beyond, view.fit.solution.misfit / 2, 2)
         yield from cls._likeliest(view, unread & ~beyond, None, 2)
+
+    @classmethod
+    def joint_moves(cls, view: View) -> Iterator[Move]:
+        """An area with no sensor inside goes dark as a whole."""
+        case, modelled = view.case, view.case.grid.modelled_buses
+        unread = view.fit.energised & ~case.buses_where(case.reads_live)
+        for bus, _ in largest(np.where(unread, view.leaking_gain, 0)[:modelled], 2, 5 * STRAINED):
+            area = {bus}
+            for _ in range(AREA):
+                area = {one for one in case.topology.around(area) if unread[one] and one < modelled}
+                yield Move(view.fit.solution.misfit / 2, tuple(map(cls, sorted(area))))
 
     @classmethod
     def _likeliest(cls, view: View, among: Bools, hope: float | None, count: int) -> Iterator[Move]:
@@ -198,13 +205,12 @@ class Blackout(Hypothesis, frozen=True):
         if not ties.any():
             return
         near = np.where(cut_off[topology.ends[:, 0]], topology.ends[:, 1], topology.ends[:, 0])
-        drawn = np.full((1, len(near), 2), case.grid.scale**2)
-        signs = view.sensitivities.gain_from_variance(case.grid.at.balance[near], drawn)[0]
+        signs = view.leaking_gain[near]
         signs += STRAINED * (
             2 * (reads_live & cut_off)[topology.ends].any(axis=1)
             + topology.anywhere_in_island(reads_live & cut_off)[topology.ends].any(axis=1)
             + 2 * case.ends_where(case.reads_flow).any(axis=1)
-            + ((case.reported == 1) & (case.reported_before != 1))
+            + ((case.reported == 1) & (case.earlier.reported != 1))
         )
         for tie, _ in largest(np.where(ties, signs, -np.inf), _TIES, 1.0):
             first = int(topology.ends[tie].sum() - near[tie])
@@ -217,33 +223,38 @@ class Blackout(Hypothesis, frozen=True):
 
 
 class Unexplained(Hypothesis, frozen=True):
-    """Something else near this bus. It frees the bus's balance, its branches' equations and its meters."""
+    """Something else near this bus. It frees the bus's balance, its branches' equations and its meters.
+
+    If its variant is true, it frees every injection in the area around the bus instead.
+    """
 
     rate = RATES.unexplained
 
     def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
-        if self.subject in case.cache.get(Unexplained, ()):
-            return LOG_ODDS.persists
-        return super().log_prior(case, earlier)
+        again = case.topology.around([self.subject], AREA) & case.earlier.unexplained
+        return max(super().log_prior(case, earlier), LOG_ODDS.persists if again else -math.inf)
 
     def apply(self, draft: Draft) -> None:
         case, at, variance = draft.case, draft.case.grid.at, draft.table.variance
-        branches = case.topology.ends_at(self.subject) // 2
+        if self.variant:
+            area = sorted(case.topology.around([self.subject], AREA))
+            size = np.abs(case.grid.load[area]) + np.abs(case.generation[area]) + case.grid.scale / 2
+            variance[at.balance[area]] += (_FREED * size[:, None]) ** 2
+            return
+        branches, own = case.topology.ends_at(self.subject) // 2, np.flatnonzero(case.bus == self.subject)
         power = np.abs(unknowns(case.grid, case.start).series[branches]).max(initial=0) + case.grid.scale
-        variance[at.balance[self.subject]] += (self.variant * power) ** 2
-        variance[at.drop[branches]] += (self.variant * _ACROSS_SECTIONS) ** 2
-        own = np.flatnonzero(case.bus == self.subject)
-        variance[case.meters[own]] += (
-            np.where(own % 2, self.variant * power, self.variant * _ACROSS_SECTIONS)[:, None] ** 2
-        )
+        variance[at.balance[self.subject]] += (_FREED * power) ** 2
+        variance[at.drop[branches]] += (_FREED * _ACROSS_SECTIONS) ** 2
+        variance[case.meters[own]] += (_FREED * np.where(own % 2, power, _ACROSS_SECTIONS)[:, None]) ** 2
 
     def describe(self, case: Comparison) -> str:
         return f"something else near bus {bus_name(case, self.subject)}"
 
     @classmethod
-    def joint_moves(cls, view: View) -> Iterator[Move]:
-        case, buses = view.case, view.case.grid.buses
-        strain = np.bincount(view.fit.topology.ends.ravel(), np.repeat(view.freeing_gain.clip(0), 2), buses)
-        strain += np.bincount(case.bus, (view.squared_residuals - case.cells).clip(0) / 2, buses)
-        for bus, gain in largest(strain[: case.grid.modelled_buses], 2, STRAINED):
-            yield Move(min(gain, view.fit.solution.misfit / 2), (cls(bus, 0.7),))
+    def close_look(cls, view: View) -> Iterator[Move]:
+        case, modelled, most = view.case, view.case.grid.modelled_buses, view.fit.solution.misfit / 2
+        strain = view.strain + np.bincount(case.bus, (view.squared_residuals - case.cells).clip(0) / 2, case.grid.buses)
+        for bus, gain in largest(strain[:modelled], 2, STRAINED):
+            yield Move(min(gain, most), (cls(bus, False),))
+        for bus, gain in largest(view.leaking_gain[:modelled], 2, STRAINED):
+            yield Move(min(2 * gain, most), (cls(bus, True),))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,6 +52,18 @@ class Baseline:
     observed: Bools  # per branch
 
 
+class Earlier(NamedTuple):
+    """What was known before these readings, besides the topology."""
+
+    reported: Floats  # per branch, as `Comparison.reported`
+    dead: Bools  # per bus
+    unexplained: frozenset[int]  # buses
+
+    @classmethod
+    def nothing(cls, grid: Grid) -> "Earlier":
+        return cls(np.full(grid.branches, np.nan), np.zeros(grid.buses, bool), frozenset())
+
+
 @dataclass(frozen=True, eq=False)
 class Comparison:
     topology: Topology  # what is believed before looking
@@ -66,8 +78,7 @@ class Comparison:
     baseline: Baseline | None
     change: Floats  # (meters, 2): since the baseline; NaN where there is nothing to compare
     log_odds: float  # added to the prior log odds that the topology has changed at all
-    reported_before: Floats  # per branch, as `reported`
-    was_dead: Bools  # per bus
+    earlier: Earlier
     cache: dict[Any, Any] = field(default_factory=dict)  # for the families' own tables
 
     def __post_init__(self) -> None:
@@ -146,8 +157,7 @@ def with_model(
     summary: Summary,
     start: Floats,
     log_odds: float,
-    reported_before: Floats,
-    was_dead: Bools,
+    earlier: Earlier,
 ) -> Comparison:
     """Today's operating point is an unknown, with the model's as a wide prior. `start` is a power flow."""
     grid, at, scale = topology.grid, topology.grid.at, topology.grid.scale
@@ -194,14 +204,12 @@ def with_model(
         start,
         None,
         nothing,
-        log_odds,
-        reported_before,
-        was_dead,
+        log_odds, earlier,
     )
 
 
 def with_baseline(
-    channels: Channels, baseline: Baseline, summary: Summary, log_odds: float, reported_before: Floats
+    channels: Channels, baseline: Baseline, summary: Summary, log_odds: float, earlier: Earlier
 ) -> Comparison:
     """Only the change in each reading counts, which cancels whatever is steadily wrong in it or in the model."""
     topology, fitted, doubt = baseline.topology, baseline.fitted, baseline.variance
@@ -213,10 +221,13 @@ def with_baseline(
     load = np.where(generates, grid.load * (1 + levels[0]), -injection)
     generation = np.where(generates, injection + load, 0)
     loading = _schedule(grid, table, load, generation, baseline.regulating)
+    # Governors may share out a loss by their units' outputs or by their ratings.
+    rating = grid.capacity * (generation.real > _FLOWING * grid.scale)
+    loading[:, :, 2] = np.outer(rating * np.abs(generation.real).sum() / (rating.sum() + grid.scale), [1, 0])
     table.value[at.schedule] -= loading @ levels
     table.value[at.levels] = fitted[at.levels]
     table.variance[at.levels] = np.square(
-        [[DRIFT.system_load, DRIFT.system_generation], [DRIFT.system_load, DRIFT.setpoint]]
+        [[DRIFT.system_load, DRIFT.system_generation], [DRIFT.system_generation, _EXACT_DROP_PU]]
     )
     table.value[at.setpoint], table.value[at.balance] = fitted[at.setpoint], _balance(topology, fitted)
     table.variance[at.setpoint[baseline.regulating], 1] = 0.0
@@ -251,12 +262,15 @@ def with_baseline(
     table.variance[at.balance[dead]] += (CASE.shunt * pairs(grid.electrical.bus_shunt[dead])) ** 2
 
     change, scatter = _compare_meters(table, grid, channels, baseline, before, summary)
-    scatter |= {
+    drift = {
         Scatter.LOAD: (at.schedule, (DRIFT.load * power_size(load)) ** 2),
         Scatter.GENERATION: (at.schedule, (DRIFT.generation * power_size(generation)) ** 2),
         Scatter.SETPOINT: (at.setpoint, _second(DRIFT.setpoint**2 * baseline.regulating)),
-        Scatter.IMPEDANCE: (at.drop[:0], np.empty((0, 2))),
     }
+    if 2 * len(scatter[Scatter.RTU][0]) > np.count_nonzero(summary.read):
+        for rows, variance in drift.values():  # scans lie seconds apart, and governors and regulators have acted
+            table.variance[rows] += DRIFT.between_scans**2 * variance
+    scatter |= drift | {Scatter.IMPEDANCE: (at.drop[:0], np.empty((0, 2)))}
     return Comparison(
         topology,
         channels,
@@ -269,9 +283,7 @@ def with_baseline(
         baseline.x,
         baseline,
         change,
-        log_odds,
-        reported_before,
-        ~live,
+        log_odds, earlier._replace(dead=~live),
     )
 
 

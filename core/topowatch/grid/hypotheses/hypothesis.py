@@ -27,6 +27,7 @@ class Hypothesis(msgspec.Struct, frozen=True):
     variant: Any = 0
 
     changes_topology: ClassVar[bool] = False
+    mimics_topology: ClassVar[bool] = True  # so that it may be standing in for a change
     overrides: ClassVar[bool] = False  # it sets rows outright, so it is applied last
     rate: ClassVar[float]  # the odds of one of the family, anywhere
     further_rate: ClassVar[float | None] = None  # of each one more, if that differs
@@ -76,8 +77,13 @@ class Hypothesis(msgspec.Struct, frozen=True):
         return ()
 
     @classmethod
+    def close_look(cls, view: "View") -> "Iterable[Move]":
+        """Moves that take more work to find. Every change of topology is set against them."""
+        return ()
+
+    @classmethod
     def joint_moves(cls, view: "View") -> "Iterable[Move]":
-        """Moves that take more work to find."""
+        """Moves of several hypotheses at once, for where no single one explains the readings."""
         return ()
 
 
@@ -152,6 +158,17 @@ class View:
         """Per branch: the gain if any voltage could stand across it."""
         drop = self.case.grid.at.drop
         return self.sensitivities.gain_from_variance(drop, np.full((1, len(drop), 2), _FREED_DROP**2))[0]
+
+    @cached_property
+    def strain(self) -> Floats:
+        """Per bus: the sum of that over its branches."""
+        return np.bincount(self.fit.topology.ends.ravel(), np.repeat(self.freeing_gain.clip(0), 2), self.case.grid.buses)
+
+    @cached_property
+    def leaking_gain(self) -> Floats:
+        """Per bus: the gain if any power could leave it unmetered."""
+        grid = self.case.grid
+        return self.sensitivities.gain_from_variance(grid.at.balance, np.full((1, grid.buses, 2), (3 * grid.scale) ** 2))[0]
 
     @cached_property
     def switching_gain(self) -> Floats:

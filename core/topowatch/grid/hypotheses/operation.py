@@ -114,7 +114,8 @@ class GenerationChange(Slab, frozen=True):
 class SetpointChange(Slab, frozen=True):
     """A generator's set point moves, or it was not holding its voltage."""
 
-    rate, sizes = RATES.setpoint, (0.001, 0.005, 0.04)
+    rate, sizes = RATES.setpoint, (0.002, 0.01, 0.05)
+    mimics_topology = False
 
     @classmethod
     def spread(cls, case: Comparison) -> tuple[Ints, Floats]:
@@ -162,7 +163,9 @@ class UnitsOff(Hypothesis, frozen=True):
     overrides = True
 
     def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
-        return len(self.variant) * LOG_ODDS.unit_off
+        # Where some units are off, others will be too that the data does not show, so none is as the case has it.
+        exact = any(isinstance(one, Level) and one.subject == Scatter.GENERATION and one.variant < 0 for one in earlier)
+        return len(self.variant) * LOG_ODDS.unit_off + exact * LOG_ODDS.impossible
 
     @staticmethod
     def left(case: Comparison) -> tuple[Floats, Floats]:
@@ -208,12 +211,18 @@ class UnitsOff(Hypothesis, frozen=True):
                 + np.log(prior / spread[:, 0])
             ) / 2
         runs = (case.generation.real > 0.05 * case.grid.scale) & ~case.grid.slack & view.fit.energised
-        gains = np.where(runs & ~off & (squares[:, 1] < 9) & (spread[:, 0] < prior / 10), gains, 0)
-        strained = found.squared_residuals(at.schedule) * off
-        for stopped, started in ((gains > 1 - LOG_ODDS.unit_off, False), (False, strained > 9)):
-            if (units := (off | stopped) & ~np.asarray(started)).sum() != off.sum():
-                gain = 2 * gains[units & ~off].sum() + strained[off & ~units].sum() / 2
-                yield Move(float(gain), (cls(0, tuple(np.flatnonzero(units).tolist())),), tuple(present))
+        gains = np.where(runs & ~off & (spread[:, 0] < prior), gains, 0)
+        units, near, total = set(np.flatnonzero(off).tolist()), set[int](), 0.0
+        for place, (bus, gain) in enumerate(largest(gains, len(gains), 1 - LOG_ODDS.unit_off)):
+            if place < _TRIED:
+                yield Move(gain - LOG_ODDS.observed, (cls(0, tuple(sorted({*np.flatnonzero(off).tolist(), bus}))),), tuple(present))
+            # Neighbouring units can stand in for each other, unless each is seen by itself.
+            if squares[bus, 1] < 9 and (bus not in near or spread[bus, 0] < prior[bus] / 50):
+                units, near, total = units | {bus}, near | case.topology.around([bus], 2), total + 2 * gain
+        yield Move(total, (cls(0, tuple(sorted(units))),) * bool(units), tuple(present))
+        for bus, square in largest(found.squared_residuals(at.schedule) * off, _TRIED, 9.0):
+            running = tuple(one for one in present[0].variant if one != bus)
+            yield Move(square / 2, (cls(0, running),) * bool(running), tuple(present))
 
 
 class Trip(Hypothesis, frozen=True):
@@ -273,12 +282,12 @@ class Level(Hypothesis, frozen=True):
     _RANGES: ClassVar = {
         Scatter.LOAD: ((-3, 2), (-2, 5)),
         Scatter.GENERATION: ((-5, 1), (-2, 6)),
-        Scatter.SETPOINT: ((-7, 1), (0, 8)),
+        Scatter.SETPOINT: ((-7, 1), (-5, 3)),
         Scatter.TAP: ((-5, 1), (0, 0)),
         Scatter.SHUNT: ((-4, 0), (0, 0)),
         Scatter.PMU: ((-4, 2), (0, 2)),
         Scatter.PMU_VOLTAGE: ((-4, 2), (0, 0)),
-        Scatter.RTU: ((-1, 2), (-1, 2)),
+        Scatter.RTU: ((-1, 2), (0, 2)),
         Scatter.RTU_FLOOR: ((0, 3), (0, 0)),
         Scatter.IMPEDANCE: ((-4, 1), (0, 2)),
     }
@@ -290,7 +299,9 @@ class Level(Hypothesis, frozen=True):
     def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
         flawless = self.variant < -1 and self.subject in (Scatter.PMU, Scatter.IMPEDANCE, Scatter.LOAD)
         flawless |= self.variant < 0 and self.subject == Scatter.PMU_VOLTAGE
-        return LOG_ODDS.flawless if flawless and not case.baseline else LOG_ODDS.level
+        if case.baseline or self.variant > 0:
+            return LOG_ODDS.level
+        return LOG_ODDS.flawless if flawless else LOG_ODDS.fresher
 
     def apply(self, draft: Draft) -> None:
         rows, variance = draft.case.scatter[Scatter(self.subject)]

@@ -26,6 +26,7 @@ class Scorer:
         self.fits: dict[Support, Fit] = {}
         self._views: dict[Support, View] = {}
         self._topologies: dict[object, Topology] = {}
+        self._processed: dict[object, tuple[Topology, Bools, Bools, float]] = {}
         self._unmetered: dict[object, Sensitivities] = {}
         self._quiet: dict[Support, tuple[EstimationProblem, Linearised, dict[bytes, float]]] = {}
 
@@ -64,20 +65,20 @@ class Scorer:
         draft = Draft(case, case.topology, table, np.full(grid.branches, CASE.impedance), case.loading)
         for one in in_order(support):
             one.apply(draft)
-        topology, energised, log_odds = self._process(draft)
+        key = draft.topology.key, tuple(draft.de_energised), tuple(draft.false_devices)
+        if key not in self._processed:
+            self._processed[key] = self._process(draft)
+        topology, energised, islanded, log_odds = self._processed[key]
         for spare in (spare for spare in topology.spares if isinstance(spare, NewCircuit)):
             draft.impedance_error[topology.branch_of(spare)] = _NEW_CIRCUIT_ERROR
 
         dead = np.flatnonzero(~energised)
         table.variance[grid.at.schedule[dead]] = table.variance[grid.at.setpoint[dead]] = np.inf
         table.value[grid.at.balance[dead]] = 0.0
-        islanded = energised & (topology.islands.label > 0) & ~topology.anywhere_in_island(grid.slack)
         if islanded.any():  # an island finds a balance and a voltage of its own
             size = power_size(case.load[islanded]) + power_size(case.generation[islanded])
             table.variance[grid.at.schedule[islanded]] += size**2
             table.variance[grid.at.setpoint[islanded], 1] += _ISLAND_VOLTAGE**2
-            count = len(np.unique(topology.islands.label[islanded & (case.topology.islands.label == 0)]))
-            log_odds += count * (LOG_ODDS.live_island + (0.0 if case.baseline else case.log_odds))
 
         branches = topology.branches._replace(legs=topology.branches.legs * energised[topology.ends])
         model = Model(
@@ -101,8 +102,8 @@ class Scorer:
             known[key] = (problem.without(rows, linear).log_volume - linear.log_volume) / 2
         return known[key]
 
-    def _process(self, draft: Draft) -> tuple[Topology, Bools, float]:
-        """Run the topology processor. Also the log odds of the readings that contradict its outcome."""
+    def _process(self, draft: Draft) -> tuple[Topology, Bools, Bools, float]:
+        """The topology, the buses that are live, and those of them with no infeed; and the log odds of that."""
         case, grid = self.case, self.case.grid
         honest = ~np.isin(case.device, draft.false_devices) if draft.false_devices else np.True_
         reads_live, reads_dead = (
@@ -122,13 +123,21 @@ class Scorer:
             topology = self._known(
                 topology.changed((topology.element_of(branch), OPEN) for branch in boundary.tolist())
             )
-        energised = topology.energised(reads_live, reads_dead | blackout, case.was_dead)
+        energised = topology.energised(reads_live, reads_dead | blackout, case.earlier.dead)
 
         sourceless = energised & (topology.islands.label > 0) & ~topology.anywhere_in_island(grid.sources)
         carrying = case.ends_where(case.reads_flow & honest).all(axis=1) & ~topology.closed
         impossible = np.count_nonzero(carrying) + np.count_nonzero((sourceless | blackout) & reads_live)
         dead_sensors = np.count_nonzero(case.summary.dead & honest & energised[case.bus])
-        return topology, energised, LOG_ODDS.impossible * impossible + LOG_ODDS.dead_sensor * dead_sensors
+        islanded = energised & (topology.islands.label > 0) & ~topology.anywhere_in_island(grid.slack)
+        parted = len(np.unique(topology.islands.label[islanded & (case.topology.islands.label == 0)]))
+        log_odds = LOG_ODDS.impossible * impossible + LOG_ODDS.dead_sensor * dead_sensors
+        # Against the model, generators that are cut off with no load or sensor are just generators that are off.
+        shown = reads_live | reads_dead | (grid.load != 0)
+        shown[topology.ends[case.reported == 0]] = True
+        unshown = (topology.islands.label > 0) & (case.topology.islands.label == 0) & ~topology.anywhere_in_island(shown)
+        log_odds += LOG_ODDS.impossible * (not case.baseline and unshown.any())
+        return topology, energised, islanded, log_odds + parted * (LOG_ODDS.live_island + case.log_odds * (not case.baseline))
 
     def _known(self, topology: Topology) -> Topology:
         """The same topology, with what has been worked out about it."""

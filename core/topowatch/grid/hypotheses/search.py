@@ -5,7 +5,8 @@ each part of the best set is then taken out, and the search climbs again without
 """
 
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from enum import Enum
 
 from topowatch.grid.hypotheses import branches, buses, operation, sensors
 from topowatch.grid.hypotheses.comparison import Comparison
@@ -16,6 +17,7 @@ FAMILIES: tuple[type[Hypothesis], ...] = (
     branches.Opened,
     branches.Closed,
     branches.ClosedUnseen,
+    branches.OpenAllAlong,
     branches.Altered,
     branches.Added,
     buses.Split,
@@ -39,7 +41,7 @@ FAMILIES: tuple[type[Hypothesis], ...] = (
 MARGIN = 5.0  # in log posterior: a change of topology this far below the best is still fitted
 _SCREEN_ERROR = 0.1  # the share of its gain by which a linear screen may undersell a move
 _WORK, _LEAST_FITS, _MOST_FITS = 400_000, 150, 900  # buses times fits
-_FITS_PER_STEP = 8
+_FITS_PER_STEP, _FITS_FAR_BEHIND = 8, 2
 _FITS_PER_RIVAL = 30
 _SIGNIFICANT = 12.0  # in log posterior: less cannot be hiding a change of topology
 _MOST_PARTS = 8  # that are taken out, besides the changes of topology
@@ -48,24 +50,43 @@ _DECIDED = 40.0  # a rival that is this far behind, and gaining little, is given
 Identity = tuple[str, int]
 
 
+class Depth(Enum):
+    """How hard the families look. Each is the name of their method."""
+
+    SCREEN = "screen"
+    RIVALS = "close_look"
+    ALL = "joint_moves"
+
+
 class Search:
-    def __init__(self, case: Comparison, start: Iterable[Hypothesis] = (), *, topology: bool = True) -> None:
-        """Without `topology`, it only fits the grid as it is believed to be."""
+    def __init__(self, case: Comparison, start: Iterable[Hypothesis] = (), *, topology: bool = True, known: Sequence[Support] = ()) -> None:
+        """Without `topology`, it only fits the grid as it is believed to be.
+
+        `known` is the `notable` of a search on fewer of the same readings, whose challenges need no repeating.
+        """
         self.case, self.scorer = case, Scorer(case)
         self._families = [family for family in FAMILIES if topology or not family.changes_topology]
         self._budget = min(max(_WORK // case.grid.buses, _LEAST_FITS), _MOST_FITS)
-        self._moves: dict[tuple[Support, bool], list[tuple[float, Support]]] = {}
-        self._joint = topology
-        self.best: Support = frozenset(start)
+        self._moves: dict[tuple[Support, Depth], list[tuple[float, Support]]] = {}
+        self._joint, self._summits = topology, list[Support]()
+        self.best: Support = frozenset(known[0] if known else start)
         self._climb(self.best)
-        challenged: set[Support] = set()
-        while topology and (part := next((part for part in self._parts() if part not in challenged), None)):
+        for support in known[1:]:  # with the nuisances that the further readings have changed
+            self._summits.append(moved := self._rebased(support, known[0]))
+            self._score(moved, self.best)
+        challenged = set(self._parts(known[0])) if known and self._placed(self.best) >= self._placed(known[0]) else set()
+        while topology and (part := next((part for part in self._parts(self.best) if part not in challenged), None)):
             challenged.add(part)
-            banned = {one.identity for one in part} if len(part) == 1 else set()
             before = self.best
-            self._climb(self.best - part, banned, _FITS_PER_RIVAL * len(part))
+            self._summits.append(self._climb(self.best - part, part))
             if self.best != before:
                 self._climb(self.best)
+
+    @property
+    def notable(self) -> list[Support]:
+        """The best support, its near rivals, and the best that each challenge reached."""
+        near = [support for support, probability in self.posterior().items() if probability > 0.005 and self._placed(support) != self._placed(self.best)]
+        return list(dict.fromkeys([self.best, *near[:_MOST_PARTS], *self._summits[-2 * _MOST_PARTS :]]))
 
     @property
     def view(self) -> View:
@@ -89,21 +110,26 @@ class Search:
             self.best = support
         return score
 
-    def _parts(self) -> Iterator[Support]:
+    def _placed(self, support: Support) -> Support:
+        return frozenset(one for one in support if one.mimics_topology and one.buses(self.case))
+
+    def _rebased(self, support: Support, base: Support) -> Support:
+        own = {one.identity for one in support ^ base}
+        return frozenset(one for one in self.best if one.identity not in own) | (support - base)
+
+    def _parts(self, support: Support) -> Iterator[Support]:
         """Each group of neighbouring hypotheses, each change of topology, and each other that explains much."""
         if len(self.scorer.fits) >= self._budget:
             return
-        view, placed = self.view, [one for one in in_order(self.best) if one.buses(self.case)]
-        weighty = [
-            one
-            for one in placed
-            if one.changes_topology
-            or one.gain_if_dropped(view) < -_SIGNIFICANT
-            or one.gain_if_dropped(view) == math.inf
-        ]
+        view = self.scorer.view(support)
+        losses = {one: one.gain_if_dropped(view) for one in in_order(self._placed(support))}
+        weighty = [one for one, gain in losses.items() if one.changes_topology or not -_SIGNIFICANT < gain < math.inf]
         rivals = [one for one in weighty if not one.changes_topology]
         if len(rivals) <= _MOST_PARTS:
             yield from (frozenset(group) for group in self._neighbourhoods(weighty) if len(group) > 1)
+        for claim in (one for one in weighty if one.changes_topology and len(rivals) <= _MOST_PARTS):
+            reach = self._reach(claim)  # the rivals beside it may only be there to prop it up
+            yield frozenset([claim, *(one for one in rivals if reach.intersection(one.buses(self.case)))])
         yield from (frozenset([one]) for one in weighty if one.changes_topology or len(rivals) <= _MOST_PARTS)
 
     def _neighbourhoods(self, hypotheses: list[Hypothesis]) -> list[list[Hypothesis]]:
@@ -117,75 +143,58 @@ class Search:
         return [members for _, members in groups]
 
     def _reach(self, one: Hypothesis) -> set[int]:
-        own = one.buses(self.case)
-        return set(own).union(*map(self.case.topology.neighbours, own))
+        return self.case.topology.around(one.buses(self.case))
 
-    def _climb(self, support: Support, banned: Collection[Identity] = (), effort: float = math.inf) -> None:
-        limit = min(len(self.scorer.fits) + effort, self._budget)
+    def _climb(self, support: Support, without: Support = frozenset()) -> Support:
+        """Go uphill. In a challenge, `without` was taken out; its one change of topology stays out."""
+        limit = min(len(self.scorer.fits) + (_FITS_PER_RIVAL * len(without) or math.inf), self._budget)
+        claims = [one for one in without if one.changes_topology]
+        banned = {one.identity for one in (claims if len(claims) == 1 else without if len(without) == 1 else ())}
+        lone_claim = len(without) == 1 and all(one.changes_topology for one in without)
         self._score(support, self.best if self.best in self.scorer.fits else None)
-        challenging = effort < math.inf
+        first = bool(without)
         while len(self.scorer.fits) < limit:
-            found = self._best_of(support, self._ranked(support, joint=False), banned)
-            plain = any(one.changes_topology for one in found - support)
-            if self._joint and (challenging or not plain):
-                found = self._best_of(support, self._ranked(support, joint=True), banned, found)
-            if found == support or len(support) > _MOST_PARTS:
+            found = self._best_of(support, self._ranked(support, Depth.SCREEN), banned)
+            if self._joint and (first or not (lone_claim or any(one.changes_topology for one in found - support))):
+                for depth in (Depth.RIVALS,) if lone_claim else (Depth.RIVALS, Depth.ALL):
+                    found = self._best_of(support, self._ranked(support, depth), banned, found)
+            if found == support or len(self._placed(support)) > 2 * _MOST_PARTS:
                 found = self._best_of(support, self._drops(support), banned, found)
-            behind, gained = (
-                self._score(self.best) - self._score(found),
-                self._score(found) - self._score(support),
-            )
-            if found == support or (behind > _DECIDED and behind > 2 * gained and not challenging):
-                return
-            support, challenging = found, False
+            behind, gained = self._score(self.best) - self._score(found), self._score(found) - self._score(support)
+            hopeless = behind > (2 * MARGIN if lone_claim else _DECIDED) and behind > 2 * gained
+            if found == support or hopeless:
+                return found
+            support, first = found, False
+        return support
 
     def _best_of(
-        self,
-        support: Support,
-        moves: list[tuple[float, Support]],
-        banned: Collection[Identity],
-        found: Support | None = None,
+        self, support: Support, moves: list[tuple[float, Support]], banned: Collection[Identity], found: Support | None = None
     ) -> Support:
         """Fit the moves that could beat what has been found, the most promising first."""
-        found, score, limit = (
-            support if found is None else found,
-            self._score(support),
-            len(self.scorer.fits) + _FITS_PER_STEP,
-        )
+        found, score, fitted = support if found is None else found, self._score(support), len(self.scorer.fits)
         for gain, moved in moves:
-            added = moved - support
-            allowed = not any(one.identity in banned for one in added)
-            floor = self._score(found if allowed else self.best)
-            if any(one.changes_topology for one in support ^ moved):
-                floor = max(floor - MARGIN, min(floor, self._score(self.best) - MARGIN))
-            hopeful = score + gain + _SCREEN_ERROR * abs(gain) + 1 > floor and len(self.scorer.fits) < limit
-            if (
-                (moved in self.scorer.fits or hopeful)
-                and self._score(moved, support) > self._score(found)
-                and allowed
-            ):
-                found = moved
+            allowed = not any(one.identity in banned for one in moved - support)
+            best, floor = self._score(self.best), self._score(found if allowed else self.best)
+            if any(one.changes_topology for one in support ^ moved):  # a near miss may belong to a group
+                floor = min(floor, best - MARGIN)
+            hope = score + gain + _SCREEN_ERROR * abs(gain) + 1
+            room = _FITS_PER_STEP if hope > best - _DECIDED else _FITS_FAR_BEHIND
+            if moved in self.scorer.fits or (hope > floor and len(self.scorer.fits) < fitted + room):
+                found = moved if self._score(moved, support) > self._score(found) and allowed else found
         return found
 
-    def _ranked(self, support: Support, joint: bool) -> list[tuple[float, Support]]:
-        if (support, joint) not in self._moves:
+    def _ranked(self, support: Support, depth: "Depth") -> list[tuple[float, Support]]:
+        if (support, depth) not in self._moves:
             view, present = self.scorer.view(support), {one.identity for one in support}
-            moves = [
-                move
-                for family in self._families
-                for move in (family.joint_moves if joint else family.screen)(view)
-            ]
             found: dict[Support, float] = {}
-            for move in moves:
+            for move in (move for family in self._families for move in getattr(family, depth.value)(view)):
                 fresh = [one for one in move.add if one.identity not in present or move.drop]
                 moved = support.difference(move.drop).union(fresh)
                 if moved != support and len({one.identity for one in moved}) == len(moved):
-                    found[moved] = max(
-                        found.get(moved, -math.inf), move.gain + self._prior_gain(support, move, moved)
-                    )
+                    found[moved] = max(found.get(moved, -math.inf), move.gain + self._prior_gain(support, move, moved))
             ranked = sorted(((gain, moved) for moved, gain in found.items()), key=lambda pair: -pair[0])
-            self._moves[support, joint] = ranked if joint else self._together(support, ranked) + ranked
-        return self._moves[support, joint]
+            self._moves[support, depth] = self._together(support, ranked) + ranked if depth is Depth.SCREEN else ranked
+        return self._moves[support, depth]
 
     def _prior_gain(self, support: Support, move: Move, moved: Support) -> float:
         if len(move.add) == 1 and not move.drop:

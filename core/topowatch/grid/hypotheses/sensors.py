@@ -67,7 +67,7 @@ class SensorFault(Hypothesis, frozen=True):
 class BadChannel(SensorFault, frozen=True):
     """For a voltage, the variant is its error, as an angle and a log ratio."""
 
-    rate, further_rate = RATES.channel, 1.0  # mistakes of wiring and scale come in batches
+    rate, further_rate = RATES.channel, 0.3  # mistakes of wiring and scale come in batches
 
     def apply(self, draft: Draft) -> None:
         super().apply(draft)
@@ -197,7 +197,7 @@ class FalseDevice(SensorFault, frozen=True):
     def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
         """Whoever opens a breaker has its device too, and an attack takes whole substations."""
         log_prior, own = Hypothesis.log_prior(self, case, earlier), set(self.buses(case))
-        near = own.union(*map(case.topology.neighbours, own)) if earlier else own
+        near = case.topology.around(own)
         for one in earlier:
             if isinstance(one, Opened) and own.intersection(one.buses(case)):
                 log_prior = max(log_prior, LOG_ODDS.hides)

@@ -147,7 +147,7 @@ def _add_scans(summary: Summary, channels: Channels, source: Source, scans: Scan
     heard = np.full(len(channels.devices), -np.inf)
     np.fmax.at(heard, device, np.fmax.reduce(position, axis=0))
     value[~(heard[device] >= span.steady_from) & (count == 0)] = np.nan
-    silent_s = np.clip(span.start - heard[device], 0, 1e3)
+    silent_s = np.clip(max(span.start, -1e300) - heard[device], 0, 1e3)
     absurd = np.abs(value[:3]) >= np.array([[ABSURD_PU], [source.power_limit], [source.power_limit]])
     value[:3][absurd] = np.nan
 

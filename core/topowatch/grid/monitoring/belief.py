@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from topowatch.arrays import Bools, Floats
+from topowatch.arrays import Bools, Ints
 from topowatch.grid.estimation.grid_model import Grid
 from topowatch.grid.estimation.topology import Element, Topology
+from topowatch.grid.hypotheses.comparison import Earlier
 from topowatch.grid.monitoring.faults import Fault
 from topowatch.grid.monitoring.groups import BELIEVED, Group, folded
 from topowatch.grid.priors import LOG_ODDS
 
+_UNEXPLAINED_S = 300.0  # how long a place stays in doubt, if nothing more is seen there
 _UNTRIED = 3  # the steps in which a change is as likely as the priors have it
 
 
@@ -39,7 +41,7 @@ class Outcome:
     groups: Sequence[Group] = ()
     faults: Sequence[Fault] = ()
     recovered: Sequence[Fault] = ()
-    unexplained: frozenset[int] | None = None  # buses; None leaves them as they were
+    unexplained: frozenset[int] = frozenset()  # buses
     status: Mapping[int, bool] = field(default_factory=dict)  # by channel
     contradicted: Mapping[int, Contradiction] = field(default_factory=dict)  # by branch
     dead: frozenset[int] | None = None  # buses
@@ -50,7 +52,7 @@ class Belief:
     grid: Grid
     groups: Sequence[Group] = ()
     faults: Sequence[Fault] = ()
-    unexplained: frozenset[int] = frozenset()
+    unexplained: Mapping[int, float] = field(default_factory=dict)  # by bus: when it last was
     status: Mapping[int, Status] = field(default_factory=dict)
     contradicted: Mapping[int, Contradiction] = field(default_factory=dict)
     restored: frozenset[Element] = frozenset()  # those that a step has put back
@@ -77,13 +79,13 @@ class Belief:
         """The more steps that have passed with no change of topology, the less likely is one at the next."""
         return max(min(0.0, float(np.log(_UNTRIED / (self.quiet + 1)))), LOG_ODDS.least_at_step)
 
-    def reported(self, ends: np.ndarray) -> Floats:
-        """Per branch, as `Comparison.reported`. `ends` is per channel."""
+    def earlier(self, ends: Ints) -> Earlier:
+        """`ends` is per channel."""
         reported = np.full(self.grid.branches, np.nan)
         rows = np.fromiter(self.status, int, len(self.status))
         closed = np.array([status.closed for status in self.status.values()], float)
         np.fmin.at(reported, ends[rows][ends[rows] >= 0] // 2, closed[ends[rows] >= 0])
-        return reported
+        return Earlier(reported, self.was_dead, frozenset(self.unexplained))
 
     def after(self, outcome: Outcome) -> "Belief":
         groups = folded(self.grid, self.groups, outcome.groups)
@@ -100,7 +102,7 @@ class Belief:
             self,
             groups=groups,
             faults=[*(fault for fault in self.faults if fault not in outcome.recovered), *outcome.faults],
-            unexplained=self.unexplained if outcome.unexplained is None else outcome.unexplained,
+            unexplained={bus: t for bus, t in self.unexplained.items() if 0 <= outcome.since - t < _UNEXPLAINED_S} | dict.fromkeys(outcome.unexplained, outcome.since),
             status={
                 **self.status,
                 **{row: Status(closed, outcome.since) for row, closed in outcome.status.items()},

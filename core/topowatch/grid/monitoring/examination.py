@@ -1,6 +1,6 @@
 """One steady state, set against the model (a survey) or against the state before it (a step)."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -10,10 +10,10 @@ from scipy.special import expit
 
 from topowatch.arrays import Bools, Floats
 from topowatch.grid.estimation.grid_model import Grid
-from topowatch.grid.estimation.topology import OPEN, Coupler, Element, NewCircuit, State, Topology
-from topowatch.grid.hypotheses.branches import ClosedUnseen, Opened
-from topowatch.grid.hypotheses.buses import Unexplained
-from topowatch.grid.hypotheses.comparison import Baseline, Comparison, with_baseline, with_model
+from topowatch.grid.estimation.topology import OPEN, Coupler, Element, NewCircuit, State, Topology, normal_state
+from topowatch.grid.hypotheses.branches import Opened
+from topowatch.grid.hypotheses.buses import AREA, Unexplained
+from topowatch.grid.hypotheses.comparison import Baseline, Comparison, Earlier, with_baseline, with_model
 from topowatch.grid.hypotheses.hypothesis import Hypothesis, Support, View
 from topowatch.grid.hypotheses.operation import UnitsOff
 from topowatch.grid.hypotheses.scorer import Scorer
@@ -52,7 +52,7 @@ class Assessment:
     dead_sensors: list[int]  # channels
     carrying: Bools  # per branch: power is metered at both ends
     improvement: Floats
-    support: Support  # where the next search of this kind starts
+    notable: list[Support]  # the best explanation, and its rivals
     baseline: Baseline | None  # the fit to the model: its own, or that of the state before
     everything: Summary  # with the channels that were left out
 
@@ -64,10 +64,10 @@ def survey(
     since: float,
     log_odds: float,
     last: Assessment | None,
-    new: Sequence[NewCircuit] = (),
+    new: Sequence[NewCircuit] = (), known: Sequence[Support] = (),
 ) -> tuple[Outcome, Assessment]:
     case = _against_model(belief, channels, everything, log_odds, last, new)
-    search = Search(case, [*_carried(last), *(Unexplained(bus, 0.7) for bus in belief.unexplained)])
+    search = Search(case, _carried(last), known=known)
     outcome, assessment = _judge(search, belief, everything, since, None)
     if assessment.fits:
         outcome = replace(outcome, recovered=recovered(belief.faults, search.view, everything))
@@ -84,7 +84,7 @@ def fit_model(
     """Today's operating point, with the topology as it is believed to be."""
     case = _against_model(belief, channels, everything, LOG_ODDS.without_step, last, new)
     return Search(
-        case, [*_carried(last), *(Unexplained(bus, 0.7) for bus in belief.unexplained)], topology=False
+        case, _carried(last), topology=False
     )
 
 
@@ -104,13 +104,13 @@ def examine_step(
     baseline: Baseline,
     everything: Summary,
     since: float,
-    start: Iterable[Hypothesis],
+    known: Sequence[Support],
 ) -> tuple[Outcome, Assessment]:
     summary = everything.without(left_out(belief.faults, channels, everything))
-    reported = belief.reported(channels.ends_in(baseline.topology))
-    case = with_baseline(channels, baseline, summary, belief.log_odds_at_step, reported)
+    earlier = belief.earlier(channels.ends_in(baseline.topology))
+    case = with_baseline(channels, baseline, summary, belief.log_odds_at_step, earlier)
     return _judge(
-        Search(case, (one for one in start if not isinstance(one, ClosedUnseen))),
+        Search(case, known=known),
         belief,
         everything,
         since,
@@ -155,17 +155,12 @@ def has_moved(one: Summary, other: Summary) -> bool:
 def power_flow(grid: Grid) -> Floats:
     """x at the model's own operating point."""
     flat = np.zeros((grid.branches + 2 * grid.buses + 1, 4))
-    unreported = np.full(grid.branches, np.nan)
     scorer = Scorer(
         with_model(
             Topology(grid),
             Channels(grid),
             Summary.blank(0),
-            flat,
-            0.0,
-            unreported,
-            np.zeros(grid.buses, bool),
-        )
+            flat, 0.0, Earlier.nothing(grid))
     )
     scorer.score(nothing := frozenset[Hypothesis]())
     solution = scorer.fits[nothing].solution
@@ -183,17 +178,7 @@ def _against_model(
     topology = belief.topology.changed((circuit, OPEN) for circuit in new)
     summary = everything.without(left_out(belief.faults, channels, everything))
     start = last.x if last and last.fits else power_flow(belief.grid)
-    case = with_model(
-        topology,
-        channels,
-        summary,
-        start,
-        log_odds,
-        belief.reported(channels.ends_in(topology)),
-        belief.was_dead,
-    )
-    case.cache[Unexplained] = belief.unexplained
-    return case
+    return with_model(topology, channels, summary, start, log_odds, belief.earlier(channels.ends_in(topology)))
 
 
 def _carried(last: Assessment | None) -> list[Hypothesis]:
@@ -201,8 +186,7 @@ def _carried(last: Assessment | None) -> list[Hypothesis]:
     return (
         [
             one
-            for one in last.support
-            if not one.changes_topology and not isinstance(one, SensorFault | Unexplained)
+            for one in last.notable[0] if not one.changes_topology and not isinstance(one, SensorFault | Unexplained)
         ]
         if last and last.fits
         else []
@@ -229,7 +213,7 @@ def _assess(search: Search, everything: Summary, baseline: Baseline | None) -> A
         np.flatnonzero(case.summary.dead & honest & fit.energised[case.bus]).tolist(),
         case.ends_where(case.reads_flow & honest).all(axis=1),
         np.zeros(grid.modelled_buses),
-        search.best,
+        search.notable,
         own,
         everything,
     )
@@ -248,7 +232,7 @@ def _judge(
 
     faults = find_faults(view, posterior, since)
     unexplained = {one.subject for one in view.of_family(Unexplained)}
-    near = unexplained.union(*map(fit.topology.neighbours, unexplained))
+    near = fit.topology.around({*unexplained, *belief.unexplained}, AREA)
     altered: dict[Hypothesis, dict[Element, State]] = {}
     changes = {support: _changes(search, support, altered) for support in list(search.scorer.fits)}
     for support, probability in posterior.items():
@@ -259,7 +243,7 @@ def _judge(
         for group in grouped(
             [(probability, changes[support]) for support, probability in posterior.items()], since
         )
-        if not near & _buses(case, group.lead.element) or _reads_nothing(case, group.lead.element)
+        if not near & _buses(case, group.lead.element) or _is_plain(case, fit.energised, group)
     ]
     groups = [
         _witnessed(search, changes, group) if place < _MOST_WITNESSED else group
@@ -270,14 +254,13 @@ def _judge(
     contradicted = _contradicted(
         search, view, np.unique(case.end[rows[everything.closed[rows] == 0]] // 2), since
     )
-    still = belief.unexplained if baseline and not groups else frozenset()
     return Outcome(
         since,
         stepped,
         groups,
         faults,
         (),
-        frozenset(unexplained) | still,
+        frozenset(unexplained),
         status,
         contradicted,
         frozenset(np.flatnonzero(~fit.energised[: grid.modelled_buses]).tolist()),
@@ -320,8 +303,14 @@ def _buses(case: Comparison, element: Element) -> set[int]:
     return {element.bus} if isinstance(element, Coupler) else {element.source, element.target}
 
 
-def _reads_nothing(case: Comparison, element: Element) -> bool:
-    return isinstance(element, int) and bool(case.ends_where(case.reads_nothing)[element].any())
+def _is_plain(case: Comparison, energised: Bools, group: Group) -> bool:
+    """Whether a change stands even beside something unexplained: it undoes one, or a reading of its own shows it."""
+    element, state, _ = group.lead
+    if state == normal_state(case.grid, element) or not isinstance(element, int):
+        return state == normal_state(case.grid, element)
+    own = case.ends_where(case.reads_flow if state.share else case.reads_nothing)[element].any()
+    dead = case.buses_where(case.summary.dead) & ~energised
+    return bool(own or dead[case.topology.ends[element]].any() or case.reported[element] == bool(state.share))
 
 
 def _witnessed(search: Search, changes: Mapping[Support, Changes], group: Group) -> Group:

@@ -1,5 +1,6 @@
 """What is believed, in the form that the tracker publishes."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -302,6 +303,13 @@ class Findings:
                     since=fault.since,
                 )
                 devices[channels.device[fault.row]] = entry
+        frozen = [row for row, (reason, _) in self.unwell.items() if reason == "frozen"]
+        for number, count in Counter(channels.device[frozen].tolist()).items():
+            if count > 2:  # it is holding its readings
+                row = next(row for row in frozen if channels.device[row] == number)
+                node, _, device = channels.describe(row)
+                held = SuspectDevice(device=device, node=node, reason="forged", probability=1.0, since=self.unwell[row][1])
+                devices.setdefault(number, held)
         listed: dict[tuple[str, str | None], Suspect] = {}
         for row, (reason, since) in sorted(reasons.items()):
             node, branch, _ = channels.describe(row)

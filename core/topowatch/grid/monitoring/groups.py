@@ -10,7 +10,7 @@ from topowatch.grid.hypotheses.branches import SAME_ADMITTANCE
 
 BELIEVED = 0.5
 WORTH_KEEPING = 0.1
-_LEAST_OPTION, _LEAST_SHARE = 0.02, 0.06
+_LEAST_OPTION, _LEAST_SHARE = 0.015, 0.025
 _EXCLUSIVE = 0.2  # an alternative holds together with the rest of its group less often than this
 
 Changes = Mapping[Element, State]

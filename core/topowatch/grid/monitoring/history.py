@@ -32,7 +32,10 @@ from topowatch.tracking.estimator import Readings
 
 _OPEN_S, _MOST_LOOKS = 40.0, 10  # an older examination is settled for good
 # By how much the counts of `count_readings` must grow for another look: while they gather, and at the end.
-_GROWTH, _LAST_GROWTH = np.array([2.7, 1.0, 1.8, 1.15]), np.array([1.3, 1.0, 1.5, 1.0])
+_GROWTH, _LAST_GROWTH = np.array([2.7, 1.0, 1.8, 1.25]), np.array([1.3, 1.0, 1.5, 1.0])
+
+
+_FEW_MORE, _DECIDED = 1.05, 0.99
 
 
 class Survey(NamedTuple):
@@ -148,6 +151,11 @@ class History:
             return old
 
         model = self.newest.model if self.newest else None
+        # With more readings of the same channels, the search goes on from where it was.
+        same = old and old.at == step.latest and old.began_from == self.belief.key and old.assessment.fits
+        known = old.assessment.notable if old and same and (counts <= old.counts * _FEW_MORE)[:, 1::2].all() else []
+        if known and old and not complete and all(group.probability > _DECIDED for group in old.outcome.groups):
+            return old
         was = self._summary(before, readings, None) if before else None
         now = self._summary(after, readings, was.wander if was else None)
         if old and old.before and (was is None or was.read.sum() < old.before.read.sum() / 2):
@@ -156,7 +164,7 @@ class History:
             new = metered_circuits(self.belief.topology, self._channels, after.frames)
             last = old.model if old else model
             outcome, assessment = examination.survey(
-                self.belief, self._channels, now, step.since, LOG_ODDS.at_start, last, new
+                self.belief, self._channels, now, step.since, LOG_ODDS.at_start, last, new, known if old and not old.before and not new else []
             )
             return Look(
                 step.latest,
@@ -168,17 +176,8 @@ class History:
                 assessment if assessment.fits or not model else model,
             )
         baseline, model = self._baseline(was, old.model if old and old.before else model, after)
-        start = (
-            old.assessment.support
-            if old
-            and old.before
-            and old.began_from == self.belief.key
-            and old.assessment.topology.spares[: len(baseline.topology.spares)] == baseline.topology.spares
-            else ()
-        )
         outcome, assessment = examination.examine_step(
-            self.belief, self._channels, baseline, now, step.since, start
-        )
+            self.belief, self._channels, baseline, now, step.since, known if old and old.before else [])
         return Look(step.latest, None, self.belief.key, counts, outcome, assessment, model, was)
 
     def _baseline(
@@ -220,7 +219,7 @@ class History:
         if (
             newest
             and newest.assessment is model
-            and not newest.outcome.recovered
+            and not (newest.outcome.recovered or self.belief.unexplained)
             and model.topology.key == self.belief.topology.key
             and not examination.has_moved(now, model.everything)
         ):

@@ -39,7 +39,7 @@ class Memory(msgspec.Struct, frozen=True):
     taken: float  # the position of the last frame
     groups: list[SavedGroup]
     faults: list[Fault]
-    unexplained: list[int]
+    unexplained: list[tuple[int, float]]
     status: list[tuple[int, bool, float]]
     contradicted: list[tuple[int, float, float, dict[str, Any]]]
     quiet: int
@@ -56,7 +56,7 @@ class Memory(msgspec.Struct, frozen=True):
                 for g in belief.groups
             ],
             faults=list(belief.faults),
-            unexplained=sorted(belief.unexplained),
+            unexplained=sorted(belief.unexplained.items()),
             status=[(row, *status) for row, status in belief.status.items()],
             contradicted=[
                 (branch, one.probability, one.since, dict(one.evidence))
@@ -75,7 +75,7 @@ class Memory(msgspec.Struct, frozen=True):
                 for g in self.groups
             ],
             self.faults,
-            frozenset(self.unexplained),
+            dict(self.unexplained),
             {row: Status(closed, t) for row, closed, t in self.status},
             {
                 branch: Contradiction(probability, since, evidence)

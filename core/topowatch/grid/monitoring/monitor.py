@@ -13,8 +13,9 @@ from topowatch.grid.estimation.grid_model import Grid
 from topowatch.grid.measurements import health, scans
 from topowatch.grid.measurements.channels import Channels
 from topowatch.grid.measurements.summary import summarise
-from topowatch.grid.monitoring import timeline
+from topowatch.grid.monitoring import faint_steps, timeline
 from topowatch.grid.monitoring.belief import Belief
+from topowatch.grid.monitoring.faint_steps import MatchedFilter
 from topowatch.grid.monitoring.findings import Findings
 from topowatch.grid.monitoring.history import History, Survey
 from topowatch.grid.monitoring.memory import Memory
@@ -42,15 +43,18 @@ class GridMonitor:
         self._channels = Channels(self._grid)
         self._history = History(Belief(self._grid), self._channels)
         self._detector: StepDetector | None = None
+        self._filter: MatchedFilter | None = None
         self._recent: deque[tuple[float, float, Floats]] = deque(maxlen=KEPT)  # position, t and values
         self._steps: list[Step] = []  # those that PMUs show, and the one that the settled belief began at
         self._newest: Step | None = None  # with those that it has merged with
         self._phase, self._period = Phase.SETTLING, math.inf
         self._frames = self._surveyed_frames = 0
+        self._looked = 0  # the frames since the last step, at the last solve
         self._surveyed_at = -math.inf
         self._failing: dict[int, str] = {}  # by the frames alone
         self._unwell: dict[int, tuple[str, float]] = {}
         self._published: object = None
+        self._gathering = False
         self._posterior = self._findings().posterior(np.zeros(self._grid.modelled_buses))
         self._preview = -math.inf, self._posterior, self._posterior
 
@@ -62,13 +66,13 @@ class GridMonitor:
     def solve(self, readings: Readings, rng: np.random.Generator) -> Posterior:
         self._catch_up(readings)
         if readings.final and self._detector and self._phase is Phase.STEADY:
-            self._note(self._detector.scan())
+            self._note(self._faint_step(self._detector))
         if not (steps := self._all_steps(readings)):
             return self._posterior
         history, now = self._history, _newest(readings)
         if steps[-1].latest != (self._newest and self._newest.latest):
             self._trigger(Trigger.STEPPED)
-        self._newest = steps[-1]
+        self._newest, self._looked = steps[-1], self._detector.steady if self._detector else 0
         history.update(steps, readings, self._period, None)
         if self._newest.latest <= max(history.settled_at, history.newest.at if history.newest else -math.inf):
             self._trigger(Trigger.LASTED)
@@ -77,6 +81,7 @@ class GridMonitor:
         if survey := self._survey_due(self._newest, now):
             self._surveyed_at, self._surveyed_frames = now, self._frames
             history.update(steps, readings, self._period, survey)
+        self._gathering = self._phase is Phase.EXAMINING and not readings.final
         first = max([step for step in steps if step.latest <= history.settled_at] or steps[:1])
         self._steps = [first, *(step for step in self._steps if step.latest > first.latest)]
         return self._publish(
@@ -208,6 +213,8 @@ class GridMonitor:
         )
         self._frames += 1
         self._note(self._detector.take(values))
+        if self._detector.steady % faint_steps.EVERY == 0 and (self._detector.steady > timeline.AFTER or self._steps[-1].is_start):
+            self._note(self._faint_step(self._detector))
 
         failing = self._failing
         if self._frames % health.FRAMES == 0:
@@ -225,8 +232,19 @@ class GridMonitor:
             )
             due = due and (self._newest is None or self._newest.synchronised or steady % _LOOKS[0] == 0)
         else:
-            due = steady in _LOOKS[1:] or (self._phase is Phase.STEADY and self._frames_are_due)
+            due = (self._phase is Phase.EXAMINING and any(self._looked < at <= steady for at in _LOOKS)) or (self._phase is Phase.STEADY and self._frames_are_due)
         return due or failing != self._failing
+
+    def _faint_step(self, detector: StepDetector) -> Jump | None:
+        newest = self._history.newest
+        if newest is None or not newest.model.fits or not (baseline := newest.model.baseline):
+            return None
+        if self._filter is None or self._filter.baseline is not baseline or len(self._filter.rows) != len(detector.source.rows):
+            self._filter = MatchedFilter(self._channels, baseline, detector.source.rows)
+        if (age := self._filter.step_age(detector.steady_frames())) is None:
+            return None
+        detector.steady = age
+        return Jump(age, age - 1, False)
 
     def _note(self, jump: Jump | None) -> None:
         if jump is None or jump.before >= len(self._recent):
@@ -272,7 +290,7 @@ class GridMonitor:
             jumps = scans.jumps(
                 readings.scans, self._grid.scale, max(steps[0].latest, self._history.settled_at)
             )
-            steps = steps + timeline.steps_of_scans(jumps, steps, readings.scans.t_offset)
+            steps = steps + timeline.steps_of_scans(jumps, steps, self._period, readings.scans.t_offset)
         return timeline.merged(steps, readings, self._period)
 
     def _has_gathered(self, step: Step, readings: Readings) -> bool:
@@ -314,8 +332,10 @@ class GridMonitor:
     def _findings(self) -> Findings:
         newest = self._history.newest
         poor_fit = bool(newest and not newest.assessment.fits)
-        return Findings(
-            self._history.belief, self._channels, self._history.last_that_fitted, poor_fit, self._unwell
+        belief = self._history.belief
+        if newest and self._gathering:  # a sensor is not blamed on the first few readings
+            belief = replace(belief, faults=[fault for fault in belief.faults if fault not in newest.outcome.faults])
+        return Findings(belief, self._channels, self._history.last_that_fitted, poor_fit, self._unwell
         )
 
     def _publish(self, t: float) -> Posterior:
@@ -330,7 +350,7 @@ class GridMonitor:
         self._unwell = {
             row: (reason, self._unwell.get(row, (reason, t))[1]) for row, reason in failing.items()
         }
-        if (published := (list(looks), self._unwell, len(self._channels))) != self._published:
+        if (published := (list(looks), self._unwell, len(self._channels), self._gathering)) != self._published:
             # Replies can still settle the last step that found anything, as well as the newest look.
             asking = {*looks[-1:], *[look for look in looks if look.outcome.groups][-1:]}
             improvement = sum(

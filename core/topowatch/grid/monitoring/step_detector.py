@@ -1,6 +1,5 @@
 """The test that every PMU frame takes: has any channel stepped, by more than it usually moves?"""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -12,16 +11,10 @@ from topowatch.inference.compiled import compiled
 from topowatch.phasors import DEAD_PU
 
 KEPT = 64  # frames
-_REACH, _LEAST_BEFORE, _SCAN_EVERY = (
-    24,
-    8,
-    8,
-)  # frames: how far back a faint step is looked for, and how often
 _LONGEST_GAP = 12  # frames: a channel that was silent for longer starts afresh
 _JUMP = 45.0  # squared standard deviations from one frame to the next
 _FIRST_NOISE, _LEAST_NOISE = 0.004, 2e-4  # as shares of a channel's size
 _ECHO, _ECHO_DECAY = 0.02, 0.8  # a jump this much weaker than the last is only its swing
-_SLOW_LAG, _SLOW_SHARE = 12, 3.0  # the change over this many frames says how far a mean drifts
 _SAG = 0.9
 
 
@@ -69,17 +62,14 @@ class StepDetector:
         if gap and size > _ECHO * self._peak:
             self.steady, self._peak = 1, max(self._peak, size)
             return Jump(gap, 0, sags > 1)
-        if self.steady > _LEAST_BEFORE and self.steady % _SCAN_EVERY == 0:
-            return self.scan()
         return None
 
-    def scan(self) -> Jump | None:
-        """Look for a step that is too faint for one frame to show."""
-        strength, age, cells = _scan(self._cells, self._frame, min(self.steady, KEPT))
-        if strength < 30 + 0.1 * cells + 4 * math.sqrt(cells):  # the statistic's own mean and spread
-            return None
-        self.steady = age
-        return Jump(age, age - 1, False)
+    def steady_frames(self) -> Floats:
+        """(frames, rows, 2): those since the last step. A channel with a long gap among them is left at 0."""
+        count, seen = min(self.steady, KEPT), self._cells.seen
+        whole = (seen[1] <= self._frame - count) & (self._frame - seen[0] <= _LONGEST_GAP)
+        frames = self._cells.history[np.arange(self._frame - count, self._frame) % KEPT] * whole
+        return frames.reshape(count, -1, 2)
 
 
 @compiled
@@ -120,47 +110,3 @@ def _jumps(
             cells.last[k], cells.seen[0, k] = value, frame
         now[k] = cells.last[k]
     return gap, largest, sags
-
-
-@compiled
-def _scan(cells: Cells, frame: int, frames: int) -> tuple[float, int, int]:
-    """For each age, z is a cell's mean after it less its mean before, in standard deviations. Returns the
-    largest sum of max(z^2 - 4, 0), the age that splits the frames best, and the number of cells.
-    """
-    history, width = cells.history, cells.history.shape[1]
-    total, recent, slow, weight = np.zeros(width), np.zeros(width), np.zeros(width), np.zeros(width)
-    for back in range(frames):
-        row = history[(frame - 1 - back) & (KEPT - 1)]
-        for k in range(width):
-            total[k] += row[k]
-    known, pairs = min(frame, KEPT), 0
-    for back in range(_REACH if known > _REACH + _SLOW_LAG + 8 else 0, known - _SLOW_LAG):
-        row, earlier = (
-            history[(frame - 1 - back) & (KEPT - 1)],
-            history[(frame - 1 - back - _SLOW_LAG) & (KEPT - 1)],
-        )
-        pairs += 1
-        for k in range(width):
-            slow[k] += (row[k] - earlier[k]) ** 2 / 2
-    count, pooled = 0, 0.0
-    for k in range(width):
-        if frame - cells.seen[0, k] <= 2 and cells.seen[1, k] <= frame - known:
-            least = _LEAST_NOISE**2 * (cells.last[k] ** 2 if k & 2 else 1.0)
-            weight[k], count = 1 / (cells.jitter[0, k] + least), count + 1
-            slow[k] = slow[k] * weight[k] / max(pairs, 1) - 1
-            pooled += min(slow[k], 2.0)
-    for k in range(width):  # one cell's few frames may hide its wander, and those of all cells do not
-        slow[k] = _SLOW_SHARE * max(slow[k], pooled / max(count, 1), 1 / (1 + pairs))
-    strongest, sharpest, best = 0.0, 0.0, 0
-    for age in range(1, min(_REACH, frames - _LEAST_BEFORE) + 1):
-        row, share = history[(frame - age) & (KEPT - 1)], 1 / age + 1 / (frames - age)
-        strength, sharpness = 0.0, 0.0
-        for k in range(width):
-            recent[k] += row[k]
-            square = (recent[k] / age - (total[k] - recent[k]) / (frames - age)) ** 2 * weight[k]
-            strength += max(square / (share + slow[k]) - 4, 0.0)
-            sharpness += max(square / share - 4, 0.0)
-        strongest = max(strongest, strength)
-        if sharpness > sharpest:
-            sharpest, best = sharpness, age
-    return strongest, best, count

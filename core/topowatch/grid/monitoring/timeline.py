@@ -19,6 +19,7 @@ LEAST_FRAMES, FIRST_FRAMES = 4, 8  # before a step is examined; before the first
 AFTER, BEFORE = 32, 60  # frames that are compared
 _FAULT_CYCLES, LONG_FAULT_S = 6.02, 0.3  # a cleared fault lasts no longer; the second if voltages sag
 _SCANS = 2.2  # periods that are compared
+_MOST_SCANNED = 0.65  # of a period
 _LONGEST_CHAIN = 4.0  # periods
 
 
@@ -86,12 +87,13 @@ def has_lasted(step: Step, frames: Readings) -> bool:
     return bool(frames.position[-1] - step.latest > step.hold_s)
 
 
-def steps_of_scans(jumps: Floats, known: list[Step], t_offset: float) -> list[Step]:
+def steps_of_scans(jumps: Floats, known: list[Step], period: float, t_offset: float) -> list[Step]:
     """The fewest further steps that put one between the two scans of every jump."""
     start, stop = jumps[:, 0] - SENSORS.rtu_late_s, jumps[:, 1]
     for step in known:
         left = (stop < step.earliest) | (start >= step.latest)
         start, stop = start[left], stop[left]
+    start = np.maximum(start, stop - period - 2 * SENSORS.rtu_late_s)  # a value that had not moved was not sent
     found = []
     while len(stop):
         latest = float(stop.min())
@@ -119,10 +121,10 @@ def merged(steps: Iterable[Step], readings: Readings, period: float) -> list[Ste
 
 
 def span_after(step: Step, until: float, readings: Readings, period: float) -> Span:
-    """Scans count once every RTU has had its turn, or no more will come."""
+    """Scans count once most RTUs have had their turn, or no more will come."""
     frames, scans = frames_between(readings, step.latest, until).span(0, AFTER), readings.scans
     start = max(step.scanned_from, step.latest)
-    if scans is None or not (readings.final or until < math.inf or scans.newest >= start + period):
+    if scans is None or not (readings.final or until < math.inf or scans.newest >= start + _MOST_SCANNED * period):
         return Span(frames, None)
     return Span(frames, ScanSpan(step.scanned_from, min(until, start + _SCANS * period), step.scanned_from))
 

@@ -84,9 +84,8 @@ def _rounds(view: View) -> list[list[int]]:
         return [[device] for device in devices]
     rounds: list[tuple[list[int], set[int]]] = []
     for device in devices:
-        reach = own = set(FalseDevice(device).buses(case))
-        for _ in range(_APART - 1):
-            reach = reach.union(*map(view.fit.topology.neighbours, reach))
+        own = set(FalseDevice(device).buses(case))
+        reach = view.fit.topology.around(own, _APART - 1)
         if (free := next((one for one in rounds if not one[1] & own), None)) is None:
             rounds.append(free := ([], set()))
         free[0].append(device)
