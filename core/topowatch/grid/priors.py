@@ -106,6 +106,7 @@ class LogOdds(NamedTuple):
     forgery: float = -4.5  # the same for a false device that does not simply hold its readings,
     forged_reading: float = -0.4  # and for each of its numbers
     coincidence: float = -3.0  # a channel fails just as a circuit is switched
+    whole_area: float = -2.0  # times the rate of what is unexplained
     persists: float = -2.0  # something else happens where something has just been unexplained
     level: float = -1.6  # a class of errors is larger or smaller than usual
     fresher: float = -4.0  # the case is nearer to today's grid than usual, in one class

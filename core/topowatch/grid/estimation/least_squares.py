@@ -25,6 +25,7 @@ from topowatch.inference.compiled import compiled
 
 _MOST_STEPS, _LONGEST_STEP = 12, 0.4  # the length is in per unit of voltage
 _CONVERGED, _LOST = 2e-3, 0.03
+_SKEW = 0.15  # the share of an error's variance in x that falls on r, and the reverse
 _DIVERGED = 100.0  # added to chi-squared: a linearised one flatters a topology that has no solution
 # These spreads only keep K regular where nothing is known, such as the angle that all buses share.
 _ANY_ANGLE_RAD, _ANY_LOG_VOLTAGE, _ANY_POWER = 10.0, 1.0, 300.0  # the last in typical injections
@@ -87,15 +88,16 @@ class EstimationProblem:
         return constrains
 
     def impedance_variance(self, x: Floats) -> Floats:
-        """An error in z shows in the drop as (error * |z| * |S - S at the reference|)^2."""
-        branches = len(self.model.closed)
-        moved, z = x[:branches, :2] - self.reference[:branches, :2], self.model.branches.impedance
-        return self.impedance_error**2 * (z.real**2 + z.imag**2) * (moved[:, 0] ** 2 + moved[:, 1] ** 2)
+        """(branches, 2). Errors in r and x show in the drop, in proportion to the power S that has moved."""
+        branches, z = len(self.model.closed), self.model.branches.impedance
+        p2, q2 = ((x[:branches, :2] - self.reference[:branches, :2]) ** 2).T
+        r2, x2 = z.real**2 + _SKEW * z.imag**2, z.imag**2 + _SKEW * z.real**2
+        return (self.impedance_error**2 * np.array([x2 * p2 + r2 * q2, r2 * p2 + x2 * q2])).T
 
     def variance(self, x: Floats) -> Floats:
         grid, variance = self.topology.grid, self.table.variance.copy()
         lift = unknowns(grid, x).voltage[:, 1:] - unknowns(grid, self.reference).voltage[:, 1:]
-        variance[_span(grid.at.drop)] += self.impedance_variance(x)[:, None]
+        variance[_span(grid.at.drop)] += self.impedance_variance(x)
         variance[_span(grid.at.schedule)] += (self.voltage_dependence * lift) ** 2
         return variance
 

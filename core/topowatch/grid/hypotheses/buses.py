@@ -232,7 +232,7 @@ class Unexplained(Hypothesis, frozen=True):
 
     def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
         again = case.topology.around([self.subject], AREA) & case.earlier.unexplained
-        return max(super().log_prior(case, earlier), LOG_ODDS.persists if again else -math.inf)
+        return max(super().log_prior(case, earlier) + LOG_ODDS.whole_area * self.variant, LOG_ODDS.persists if again and case.baseline else -math.inf)
 
     def apply(self, draft: Draft) -> None:
         case, at, variance = draft.case, draft.case.grid.at, draft.table.variance

@@ -36,6 +36,7 @@ class Scatter(IntEnum):
     RTU_FLOOR = 7
     IMPEDANCE = 8
     PMU_VOLTAGE = 9
+    RTU_VOLTAGE = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -324,7 +325,7 @@ def bias(grid: Grid, summary: Summary) -> dict[Scatter, tuple[Ints, Floats]]:
         for kind, own, variance in (
             (Scatter.PMU, pmu & (rows % 2 == 1), of_pmu),
             (Scatter.PMU_VOLTAGE, pmu & (rows % 2 == 0), of_pmu),
-            (Scatter.RTU, ~pmu, of_rtu),
+            (Scatter.RTU, ~pmu & (rows % 2 == 1), of_rtu), (Scatter.RTU_VOLTAGE, ~pmu & (rows % 2 == 0), of_rtu),
             (Scatter.RTU_FLOOR, ~pmu, floor),
         )
     }

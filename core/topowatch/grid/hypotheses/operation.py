@@ -288,6 +288,7 @@ class Level(Hypothesis, frozen=True):
         Scatter.PMU: ((-4, 2), (0, 2)),
         Scatter.PMU_VOLTAGE: ((-4, 2), (0, 0)),
         Scatter.RTU: ((-1, 2), (0, 2)),
+        Scatter.RTU_VOLTAGE: ((0, 2), (0, 0)),
         Scatter.RTU_FLOOR: ((0, 3), (0, 0)),
         Scatter.IMPEDANCE: ((-4, 1), (0, 2)),
     }
@@ -337,7 +338,7 @@ class Level(Hypothesis, frozen=True):
             if kind == Scatter.IMPEDANCE:
                 rows = np.r_[rows, case.grid.at.drop]
                 variance = np.r_[
-                    variance, np.repeat(view.problem.impedance_variance(view.x)[:, None], 2, axis=1)
+                    variance, view.problem.impedance_variance(view.x)
                 ]
             determined = float(np.vdot(variance, information[rows][:, [0, 1], [0, 1]]))
             if determined < 1e-6:

@@ -24,6 +24,7 @@ class Scorer:
     def __init__(self, case: Comparison) -> None:
         self.case = case
         self.fits: dict[Support, Fit] = {}
+        self.best: Support = frozenset()
         self._views: dict[Support, View] = {}
         self._topologies: dict[object, Topology] = {}
         self._processed: dict[object, tuple[Topology, Bools, Bools, float]] = {}
@@ -40,6 +41,8 @@ class Scorer:
                 solution = estimate_state(problem, self.case.start)
             score = solution.log_evidence + log_likelihood + self.log_prior(support)
             self.fits[support] = Fit(problem.topology, energised, solution, score)
+            if len(self.fits) == 1 or score > self.fits[self.best].score:
+                self.best = support
         return self.fits[support].score
 
     def log_prior(self, support: Support) -> float:

@@ -95,7 +95,7 @@ class Search:
     def posterior(self) -> dict[Support, float]:
         """The probability of each support that counts, normalised over those fitted; the likeliest first."""
         top, ranked = (
-            self._score(self.best),
+            self.scorer.score(self.scorer.best),
             sorted(self.scorer.fits.items(), key=lambda item: -item[1].score),
         )
         weights = {
@@ -106,8 +106,7 @@ class Search:
 
     def _score(self, support: Support, near: Support | None = None) -> float:
         score = self.scorer.score(support, near)
-        if score > self.scorer.score(self.best):
-            self.best = support
+        self.best = self.scorer.best  # a family's closer look may have fitted it
         return score
 
     def _placed(self, support: Support) -> Support:

@@ -29,7 +29,7 @@ class SensorFault(Hypothesis, frozen=True):
 
     @classmethod
     def population(cls, case: Comparison) -> int:
-        return int(np.count_nonzero(case.cells))
+        return max(int(np.count_nonzero(case.cells)), case.grid.modelled_buses)  # few sensors fail no more often
 
     def rows(self, case: Comparison) -> Ints:
         """The channels that it spoils."""
@@ -134,10 +134,6 @@ class ClockFault(SensorFault, frozen=True):
 
     rate = RATES.clock
 
-    @classmethod
-    def population(cls, case: Comparison) -> int:
-        return int(np.count_nonzero(case.cells[::2]))
-
     def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
         log_prior = super().log_prior(case, earlier)
         return (
@@ -170,7 +166,7 @@ class FalseDevice(SensorFault, frozen=True):
 
     @classmethod
     def population(cls, case: Comparison) -> int:
-        return len(case.channels.devices)
+        return max(len(case.channels.devices), case.grid.modelled_buses)
 
     @classmethod
     def log_likelihoods(cls, case: Comparison) -> Floats:

@@ -16,6 +16,8 @@ from topowatch.grid.monitoring.groups import BELIEVED, Group, folded
 from topowatch.grid.priors import LOG_ODDS
 
 _UNEXPLAINED_S = 300.0  # how long a place stays in doubt, if nothing more is seen there
+_DOUBT_S = 60.0  # how long a change that is not believed is still spoken of
+_SURE = 0.9  # a lesser claim that ends was mistaken, and not put right
 _UNTRIED = 3  # the steps in which a change is as likely as the priors have it
 
 
@@ -88,11 +90,10 @@ class Belief:
         return Earlier(reported, self.was_dead, frozenset(self.unexplained))
 
     def after(self, outcome: Outcome) -> "Belief":
-        groups = folded(self.grid, self.groups, outcome.groups)
-        was, now = (
-            {o.element for g in listed if g.probability >= BELIEVED for o in g.options}
-            for listed in (self.groups, groups)
-        )
+        kept = [g for g in self.groups if g.probability >= BELIEVED or 0 <= outcome.since - g.since < _DOUBT_S]
+        groups = folded(self.grid, kept, outcome.groups)
+        sure = {option.element for group in self.groups if group.probability >= _SURE for option in group.options}
+        now = {option.element for group in groups if group.probability >= BELIEVED for option in group.options}
         changed = any(group.probability >= BELIEVED for group in outcome.groups)
         standing = {
             branch: found._replace(since=self.contradicted.get(branch, found).since)
@@ -108,7 +109,7 @@ class Belief:
                 **{row: Status(closed, outcome.since) for row, closed in outcome.status.items()},
             },
             contradicted=standing if outcome.status else self.contradicted,
-            restored=(self.restored | (was if outcome.stepped else set())) - now,
+            restored=(self.restored | (sure if outcome.stepped else set())) - now,
             quiet=0 if changed else self.quiet + outcome.stepped,
             dead=self.dead if outcome.dead is None else outcome.dead,
         )

@@ -87,11 +87,9 @@ class Witness:
         if support not in self._flows:
             grid, problem = self._case.grid, self._scorer.problem(support)[0]
             table = Table(*(part[: grid.quantities].copy() for part in problem.table))
-            for rows in (
-                grid.at.schedule[self._energised],
-                grid.at.setpoint[self._energised],
-                grid.at.levels,
-            ):
+            # After a step, a voltage that moved with the change would have stayed without it.
+            moved = self._energised & (self._case.baseline is None or support == self._support)
+            for rows in (grid.at.schedule[self._energised], grid.at.setpoint[moved], grid.at.levels):
                 table.value[rows] = self._fitted[rows]
             solution = estimate_state(replace(problem, table=table), self._x)
             self._flows[support] = evaluate(grid, problem.model, solution.x)[0]

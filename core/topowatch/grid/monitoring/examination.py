@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from topowatch.arrays import Bools, Floats
 from topowatch.grid.estimation.grid_model import Grid
-from topowatch.grid.estimation.topology import OPEN, Coupler, Element, NewCircuit, State, Topology, normal_state
+from topowatch.grid.estimation.topology import OPEN, Coupler, Element, NewCircuit, State, Topology
 from topowatch.grid.hypotheses.branches import Opened
 from topowatch.grid.hypotheses.buses import AREA, Unexplained
 from topowatch.grid.hypotheses.comparison import Baseline, Comparison, Earlier, with_baseline, with_model
@@ -24,7 +24,7 @@ from topowatch.grid.measurements.summary import Summary
 from topowatch.grid.monitoring.belief import Belief, Contradiction, Outcome
 from topowatch.grid.monitoring.evidence import Witness
 from topowatch.grid.monitoring.faults import find_faults, left_out, recovered
-from topowatch.grid.monitoring.groups import Changes, Group, claim, grouped
+from topowatch.grid.monitoring.groups import Changes, Group, claim, differs, grouped
 from topowatch.grid.planning.interrogation import expected_improvement
 from topowatch.grid.planning.observability import observed
 from topowatch.grid.priors import LOG_ODDS
@@ -34,6 +34,7 @@ _POOR_FIT = 4.0  # chi-squared for each number read
 _MOST_FAULTY = 0.3  # of the voltages
 _ANALOG = 4.6  # the log likelihood ratio at which the analogs speak for themselves: 100 to 1
 _IN_DOUBT = 0.01  # a circuit that is this likely to be open has not been seen to be closed
+_PLAIN = 12.0  # in log odds
 _MOST_WITNESSED = 40
 _MOVED, _DRIFT = 30.0, 0.01  # squared standard deviations, after allowing this share of a power
 
@@ -103,19 +104,15 @@ def examine_step(
     channels: Channels,
     baseline: Baseline,
     everything: Summary,
-    since: float,
-    known: Sequence[Support],
-) -> tuple[Outcome, Assessment]:
+    since: float, known: Sequence[Support], scans_to_come: bool) -> tuple[Outcome, Assessment]:
     summary = everything.without(left_out(belief.faults, channels, everything))
     earlier = belief.earlier(channels.ends_in(baseline.topology))
     case = with_baseline(channels, baseline, summary, belief.log_odds_at_step, earlier)
-    return _judge(
-        Search(case, known=known),
-        belief,
-        everything,
-        since,
-        baseline,
-    )
+    outcome, assessment = _judge(Search(case, known=known), belief, everything, since, baseline)
+    if scans_to_come:  # the RTUs will soon say much more, so only what is plain is announced before them
+        plain = [g for g in outcome.groups if _is_read(case, assessment.energised, g) or g.evidence.get("log_odds", 0) > _PLAIN]
+        outcome = replace(outcome, groups=plain, unexplained=frozenset())
+    return outcome, assessment
 
 
 def baseline_of(view: View) -> Baseline:
@@ -243,7 +240,7 @@ def _judge(
         for group in grouped(
             [(probability, changes[support]) for support, probability in posterior.items()], since
         )
-        if not near & _buses(case, group.lead.element) or _is_plain(case, fit.energised, group)
+        if not near & _buses(case, group.lead.element) or _is_read(case, fit.energised, group) or not differs(grid, group.lead)
     ]
     groups = [
         _witnessed(search, changes, group) if place < _MOST_WITNESSED else group
@@ -303,11 +300,11 @@ def _buses(case: Comparison, element: Element) -> set[int]:
     return {element.bus} if isinstance(element, Coupler) else {element.source, element.target}
 
 
-def _is_plain(case: Comparison, energised: Bools, group: Group) -> bool:
-    """Whether a change stands even beside something unexplained: it undoes one, or a reading of its own shows it."""
+def _is_read(case: Comparison, energised: Bools, group: Group) -> bool:
+    """Whether a reading of its own shows a change."""
     element, state, _ = group.lead
-    if state == normal_state(case.grid, element) or not isinstance(element, int):
-        return state == normal_state(case.grid, element)
+    if not isinstance(element, int):
+        return False
     own = case.ends_where(case.reads_flow if state.share else case.reads_nothing)[element].any()
     dead = case.buses_where(case.summary.dead) & ~energised
     return bool(own or dead[case.topology.ends[element]].any() or case.reported[element] == bool(state.share))

@@ -104,6 +104,7 @@ class Findings:
             self._noise_sd(),
             improvement,
             warnings=self._warnings(),
+            provisional=True,  # a preview adds the present state
             link_details=details,
             node_details=[{"name": name} if name else {} for name in network.node_names],
             findings=[
@@ -210,7 +211,7 @@ class Findings:
             ]
         if isinstance(element, int):
             reported = self._reported(group)
-            details["reported"] = all(reported.values()) == bool(state.share) if reported else None
+            details["reported"] = all(reported.values()) == bool(state.share) if reported and state.share in (0, 1) else None
             open_ends = {self.channels.end[row] % 2 for row, closed in reported.items() if not closed}
             closed_ends = {self.channels.end[row] % 2 for row, closed in reported.items() if closed}
             by_status = (

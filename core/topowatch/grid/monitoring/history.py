@@ -53,6 +53,7 @@ class Look:
     assessment: Assessment
     model: Assessment  # the newest fit to the model, which is where the next one starts
     before: Summary | None = None
+    steady_from: float | None = None  # the step before it
 
 
 class History:
@@ -144,7 +145,9 @@ class History:
         counts = np.array(
             [count_readings(span, position) if span else np.zeros(4, int) for span in (after, before)]
         )
-        counts[1, [0, 2]] = 0  # the readings before only matter if they are from more channels
+        counts[1, 2] = 0  # a late scan from before the step only matters if it adds a channel
+        if old and old.steady_from != (previous and previous.latest) and 2 * counts.sum() > old.counts.sum():
+            old = None  # another step has been found among the readings before it
         scanned = not after.scans or not readings.scans or readings.scans.newest >= after.scans.stop
         complete = readings.final or until < math.inf or (scanned and len(after.frames) in (0, AFTER))
         if not counts[0].any() or (old and old.at == step.latest and self._stands(old, counts, complete)):
@@ -173,12 +176,11 @@ class History:
                 counts,
                 outcome,
                 assessment,
-                assessment if assessment.fits or not model else model,
-            )
+                assessment if assessment.fits or not model else model, None, previous and previous.latest)
         baseline, model = self._baseline(was, old.model if old and old.before else model, after)
         outcome, assessment = examination.examine_step(
-            self.belief, self._channels, baseline, now, step.since, known if old and old.before else [])
-        return Look(step.latest, None, self.belief.key, counts, outcome, assessment, model, was)
+            self.belief, self._channels, baseline, now, step.since, known if old and old.before else [], scans_to_come=bool(readings.scans) and not after.scans)
+        return Look(step.latest, None, self.belief.key, counts, outcome, assessment, model, was, previous and previous.latest)
 
     def _baseline(
         self, before: Summary, model: Assessment | None, after: Span

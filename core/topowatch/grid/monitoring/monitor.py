@@ -272,11 +272,16 @@ class GridMonitor:
         """Test these frames again, since they have gained readings."""
         first, frames = int(readings.position.searchsorted(start)), self._frames
         self._detector, self._recent = None, deque(maxlen=KEPT)
-        steps = self._steps
+        # The steps among them are found afresh, so that their times do not depend on the order of arrival.
+        known = max(start, math.nextafter(self._history.settled_at, math.inf))
+        kept, phase = self._steps[:1] + [step for step in self._steps[1:] if step.latest < known], self._phase
         for frame in range(max(first - KEPT, 0), int(readings.position.searchsorted(stop, "right"))):
-            if frame <= first:  # the frames before only teach the detector
-                self._steps = steps or self._steps
+            if frame <= first and kept:  # the frames before only teach the detector
+                self._steps = kept
+            if frame == first and kept and self._detector:
+                self._detector.steady = max(frame - int(readings.position.searchsorted(kept[-1].latest)), 0)
             self._follow(readings, frame)
+        self._phase = phase  # the next solve sees whether the newest step is another
         self._frames = max(frames, len(self._recent))
 
     def _all_steps(self, readings: Readings) -> list[Step]:

@@ -56,7 +56,7 @@ def operating_point(
             complex(fitted[at.series[branch]]),
         )
         for branch, spare in enumerate(topology.spares, grid.modelled_branches)
-        if isinstance(spare, Coupler)
+        if isinstance(spare, Coupler) and not topology.closed[branch]
     ]
     return OperatingPoint(
         grid.network,
