@@ -112,7 +112,8 @@ def _print_details(terminal: Terminal, change: Mapping[str, Any]) -> None:
         facts.append("A planned outage covers it.")
     if across := change.get("across"):
         parts = [form.format(across[key]) for key, form in _ACROSS.items() if across.get(key) is not None]
-        facts.append(f"Across it, bus {change['source']} less bus {change['target']}: {' and '.join(parts)}.")
+        ends = f"Across it, bus {change['source']} less bus {change['target']}"
+        facts.append(f"{'Between the sections' if sections else ends}: {' and '.join(parts)}.")
     if len(facts) > bool(others) or change.get("evidence"):
         ends = f"{change['source']} to {change['target']}"
         what = f"branch {change['branch']} ({ends})" if change.get("branch") else f"the link from {ends}"
