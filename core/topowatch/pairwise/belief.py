@@ -11,6 +11,7 @@ from topowatch.pairwise.corroboration import corroborate_links
 from topowatch.pairwise.engines.incidence import pair_ends
 from topowatch.pairwise.fit import GraphFit
 from topowatch.pairwise.improvement import improvement
+from topowatch.pairwise.sine.hidden import shadows
 from topowatch.pairwise.sine.phases import locked_groups
 from topowatch.posterior import Posterior
 from topowatch.tracking.estimator import Readings
@@ -21,9 +22,12 @@ def belief(fit: GraphFit, scan: ChangeScan | None, readings: Readings, ripe: boo
     unseen = kernel.known & np.isnan(readings.values[-1]) & ~readings.requested & (not dataset.monotonous)
     probability = corroborate_links(fit) if testable_frames(dataset) else _allow_for_churn(fit)
     locked: Ints = np.empty(0, np.int64)
+    doubted = np.zeros(len(probability), bool)
     if dataset.observed.from_phases:
         locked = _locked(fit, readings.values[0])
         probability = _allow_for_differencing(fit, probability, locked)
+        doubted = shadows(fit) & (probability > fit.density)
+        probability = np.where(doubted, min(fit.density, 0.25), probability)
     probability = np.where(dataset.prior.given(fit.keys) == 1, 1.0, probability)
     if dataset.observed.from_phases:
         # Phases alone look just like a feed that gives its responses on request, until someone is asked.
@@ -44,14 +48,23 @@ def belief(fit: GraphFit, scan: ChangeScan | None, readings: Readings, ripe: boo
         np.where(dataset.counts > 0, np.sqrt(fit.noise), np.nan),
         gain,
         ripe,
-        list(caveats(fit, probability, locked, readings.values[:-1], readings.nodes)),
+        list(
+            caveats(
+                fit,
+                probability,
+                locked,
+                doubted & (fit.probability > 0.5),
+                readings.values[:-1],
+                readings.nodes,
+            )
+        ),
     )
 
 
 def _locked(fit: GraphFit, angle_rad: Floats) -> Ints:
     """The nodes that are locked to most others, or to some so tightly that a usual link would not show."""
     dataset, found = fit.dataset, list[Ints]([np.empty(0, np.int64)])
-    for group in locked_groups(angle_rad):
+    for group in locked_groups(angle_rad) if dataset.monotonous or dataset.counts.any() else ():
         variance = dataset.observed.kernel.design(group, np.roll(group, 1)).var(axis=1).min()
         shown = 2 * dataset.responses_per_node * variance * fit.median_weight**2 > 4**2 * fit.usual_noise
         if dataset.monotonous or 2 * len(group) > len(angle_rad) or not shown:

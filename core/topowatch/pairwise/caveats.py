@@ -16,7 +16,7 @@ _FAINT_Z = 4.0  # the standard errors at which a link is as often missed as foun
 
 
 def caveats(
-    fit: GraphFit, probability: Floats, locked: Ints, states: Floats, nodes: Sequence[str]
+    fit: GraphFit, probability: Floats, locked: Ints, shadows: Bools, states: Floats, nodes: Sequence[str]
 ) -> Iterator[Caveat]:
     dataset, links = fit.dataset, float(fit.probability.sum())
     brief, phases_only = dataset.brief, dataset.observed.from_phases
@@ -65,13 +65,14 @@ def caveats(
         )
     counts, response = dataset.counts[dataset.informed], dataset.observed.response[dataset.informed]
     spread = np.einsum("nt,nt->", response, response) - (response.sum(axis=1) ** 2 / counts.clip(1)).sum()
-    for hidden in fit.hidden:
+    shadowed = [np.unique(pair_ends(fit.keys[shadows]))] if shadows.any() else []
+    for neighbours in (*(hidden.neighbours for hidden in fit.hidden), *shadowed):
         yield Caveat(
             code="hidden_node",
             message=f"a node that is absent from the data seems to be linked to "
-            f"{_some(nodes, hidden.neighbours)}; links among them are judged with that allowed for, "
+            f"{_some(nodes, neighbours)}; links among them are judged with that allowed for, "
             "but add its readings if you can",
-            nodes=[nodes[node] for node in hidden.neighbours],
+            nodes=[nodes[node] for node in neighbours],
         )
     if phases_only and not brief and not (probability > 0.9).any():
         yield Caveat(
@@ -98,7 +99,7 @@ def caveats(
         & (dataset.counts > 0)
         & (fit.noise > _ODD * fit.usual_noise + (0.01 * dataset.scale) ** 2)
     )
-    odd[np.concatenate(pair_ends(fit.keys[(fit.probability > 0.9) & (probability < 0.1)]))] = True
+    odd[np.concatenate(pair_ends(fit.keys[(fit.probability > 0.9) & (probability < 0.1) & ~shadows]))] = True
     if not brief and odd.any():
         loudest = np.flatnonzero(odd)[np.argsort(-fit.noise[odd])]
         yield Caveat(

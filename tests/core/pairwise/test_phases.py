@@ -48,6 +48,15 @@ def test_locked_oscillators_cannot_be_told(settings):
     assert estimate.probability.toarray()[NETWORK.matrix() == 0].max() < 0.9
 
 
+def test_an_absent_oscillator_does_not_link_its_neighbours():
+    network = networks.barabasi_albert(21, 2)
+    kept = np.arange(21) != (network.matrix() > 0).sum(axis=1).argmax()
+    t, angle_rad = scenarios.kuramoto(network, 600, spread=1.5)
+    estimate = infer(t, angle_rad[:, kept])
+    wrong = (estimate.probability.toarray() > 0.5) != (network.matrix()[kept][:, kept] > 0)
+    assert np.triu(wrong).sum() <= 2 and "hidden_node" in codes(estimate)
+
+
 def test_angles_that_are_no_oscillators_give_no_links():
     noise = np.random.default_rng(0).normal(0, 1, (200, 20))
     for angle_rad in (3 * noise, 0.1 * noise, scenarios.sine(NETWORK, 200).states["angle_rad"]):

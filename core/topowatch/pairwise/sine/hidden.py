@@ -26,6 +26,7 @@ _LOG_PRIOR = -5.0  # of one more node
 _LOUDEST = 48  # nodes whose residuals are compared, and the most in a clique
 _SHARED_Z = 4.0  # standard errors, at which two residuals have a common cause
 _DOUBTED = 0.85
+_BLOCK = 16  # frames
 _CLOSE = 0.7  # the phase-locking value at which a star can pass for a clique
 
 
@@ -48,6 +49,28 @@ def with_hidden_nodes(found: GraphFit, rng: np.random.Generator) -> GraphFit:
         return found
     near = np.isin(pair_ends(found.keys), np.concatenate(left)).any(axis=0)
     return replace(found, probability=np.where(near, found.probability.clip(max=_DOUBTED), found.probability))
+
+
+def shadows(found: GraphFit) -> Bools:
+    """Per pair: whether it may be only the reduction of a hidden oscillator that is too faint to fit.
+
+    Links cancel in the sum of all velocities. A slow signal in that sum therefore comes from outside, and
+    its source also links its k neighbours with about 1/k of a usual weight.
+    """
+    residual, precision = found.residual
+    blocks = residual.shape[1] // _BLOCK
+    if blocks < 4 or not len(found.links[1]):
+        return np.zeros(len(found.keys), bool)
+    total = _standardised(found).sum(axis=0)
+    slow = total[: blocks * _BLOCK].reshape(blocks, -1).sum(axis=1).var() / _BLOCK
+    sizes = np.sort(np.abs(found.links[1]))
+    usual = sizes[np.cumsum(sizes**2).searchsorted(np.sum(sizes**2) / 2)]  # light links hardly move it
+    # A dense cluster of light links is itself a sign, so less of a signal will then do.
+    light = _neighbours(*pair_ends(found.links[0].incidence.keys[np.abs(found.links[1]) < usual / 2]))
+    in_triangle = [bool(light[one] & light[other]) for one in light for other in light[one]]
+    z = 0.5 if len(in_triangle) > len(residual) and np.mean(in_triangle) > 0.6 else 5.0
+    outside = slow > (1 + z * np.sqrt(2 / blocks)) * (precision > 0).mean(axis=1).sum()
+    return np.asarray(outside & (np.abs(found.weight) < usual / 2))
 
 
 def _correlated(found: GraphFit, kernel: SineKernel) -> Iterator[Ints]:
@@ -76,15 +99,20 @@ def _cliques(found: GraphFit, kernel: SineKernel) -> Iterator[Ints]:
     sample = np.nan_to_num(np.exp(1j * kernel.angle_rad[:, :: 1 + kernel.angle_rad.shape[1] // 16]))
     products = sample[source] * sample[target].conj()
     close = np.abs(products.sum(axis=1)) > _CLOSE * np.abs(products).sum(axis=1)
-    neighbours: dict[int, set[int]] = defaultdict(set)
-    pairs = list(zip(source[close].tolist(), target[close].tolist(), strict=True))
-    for one, other in pairs:
-        neighbours[one].add(other)
-        neighbours[other].add(one)
+    neighbours = _neighbours(source[close], target[close])
+    pairs = [(one, other) for one in neighbours for other in neighbours[one] if one < other]
     for group in sorted((neighbours[a] & neighbours[b] | {a, b} for a, b in pairs), key=len, reverse=True):
         clique = [node for node in group if len(neighbours[node] & group) > 0.7 * (len(group) - 1)]
         if 3 < len(clique) <= _LOUDEST:
             yield np.sort(clique)
+
+
+def _neighbours(source: Ints, target: Ints) -> dict[int, set[int]]:
+    neighbours = defaultdict(set)
+    for one, other in zip(source.tolist(), target.tolist(), strict=True):
+        neighbours[one].add(other)
+        neighbours[other].add(one)
+    return neighbours
 
 
 def _likelier(plain: GraphFit, kernel: SineKernel, group: Ints, rng: np.random.Generator) -> GraphFit:

@@ -46,9 +46,7 @@ class PhaseModel(msgspec.Struct, frozen=True):
         timed = np.where(np.isnan(velocity), np.nan, interval)
         correction = _mean(velocity * timed) / np.maximum(_mean(timed), 1e-300)
         advance = (velocity - correction[:, None]) * interval
-        shared = _mean(_mean(advance.T) ** 2)
-        common_mode = len(angle_rad) > 3 and shared > 3 * np.mean(_mean(advance**2)) / len(angle_rad)
-        model = cls(model.frequency + correction, model.step, bool(common_mode))
+        model = cls(model.frequency + correction, model.step, _has_common_mode(advance))
 
         diffusion, jitter = model._noise(position, series, angle_rad)
         longer, interval = model._velocity(position, series, angle_rad, 2)
@@ -145,6 +143,14 @@ def locked_groups(angle_rad: Floats) -> list[Ints]:
             free &= ~group
             groups.append(np.flatnonzero(group))
     return [group for group in groups if len(group) > 1]
+
+
+def _has_common_mode(advance: Floats) -> bool:
+    """Whether nearly every node follows the others' mean. An absent hub moves only its own neighbours."""
+    if len(advance) < 4:
+        return False
+    others = (np.nansum(advance, axis=0) - advance) / np.maximum((~np.isnan(advance)).sum(axis=0) - 1, 1)
+    return bool(np.quantile(_mean(advance * others) - _mean(others**2) / 2, 0.15, method="higher") > 0)
 
 
 def _rough_frequency(steps: Floats, angle_rad: Floats) -> Floats:
