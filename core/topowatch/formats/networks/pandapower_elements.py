@@ -163,9 +163,9 @@ class Case(Elements):
         power = nominal * row.get("scaling", 1)
         # With no limits given, a static generator gives at most its rating, at the reactive power listed.
         static = kind.endswith("sgen")
-        most = max(row.get("sn_mva") or (0 if static else math.inf), nominal.real, power.real)
+        most: float = max(row.get("sn_mva") or (0 if static else math.inf), nominal.real, power.real)
         least = -most if kind == "ext_grid" else min(power.real, 0)
-        p_range = float(row.get("min_p_mw", least)), float(row.get("max_p_mw", most))
+        p_range = row.get("min_p_mw", least), row.get("max_p_mw", most)
         q_low, q_high = (min(power.imag, 0), max(power.imag, 0)) if static else (-math.inf, math.inf)
         q_range = row.get("min_q_mvar", q_low), row.get("max_q_mvar", q_high)
         self.generators.append(Generator(at, power, on, p_range, q_range))
