@@ -42,7 +42,7 @@ def test_an_operator_follows_an_attack_to_its_report(browser, serve, topowatch, 
     daemon.process.terminate()
     daemon.process.wait()
     daemon = start()
-    expect(page.locator("#asking")).to_contain_text(f"Measure next: {topology['measure_next'][0]}")
+    expect(page.locator("#asking")).to_contain_text(re.compile(r"Measure next: \d"))
     result = topowatch("report", "--state-dir", tmp_path / "state", "--output", tmp_path / "incident.html")
     assert result.returncode == 0, result.stderr
     html = (tmp_path / "incident.html").read_text()

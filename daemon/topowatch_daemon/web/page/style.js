@@ -90,6 +90,7 @@ export function style() {
     "edge.faint": { width: 1 },
     "edge.unobserved": dashes(2, 4),
     "edge.beside, edge.tagged, edge.directed": { "curve-style": "bezier" },
+    "edge.beside, edge.tagged": { "control-point-step-size": 22 },
     "edge.directed": { "target-arrow-shape": "triangle", "arrow-scale": 1.2, "target-distance-from-node": 2 },
     "edge.lowers": { "target-arrow-shape": "tee" },
     "edge.unsigned": { "target-arrow-fill": "hollow" },
