@@ -174,6 +174,7 @@ def test_responses_come_by_interrogation():
     assert wrong(infer(scenario, budget=14, heartbeat=0), scenario) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("absent", "neighbours"), [("6", {"5", "7", "11", "31"}), ("3", set())])
 def test_an_absent_bus_leaves_no_confident_false_link(absent, neighbours):
     scenario = varied("ieee39", 150)

@@ -71,6 +71,7 @@ def test_phases_are_compared_with_a_network_only_if_they_are_oscillators():
     assert not infer(None, np.random.default_rng(0).normal(0, 0.3, (200, 20)), network=model).changes
 
 
+@pytest.mark.slow
 def test_a_live_feed_finds_a_cut_and_survives_a_restart():
     after = networks.rewire(NETWORK, 1, 0, seed=1)
     t, angle_rad = scenarios.kuramoto(NETWORK, 600, 0.03, changes={400: after})
