@@ -17,17 +17,17 @@ _LEAST_FLOW = 2.5
 
 
 class InjectionsMemory(msgspec.Struct):
-    start: float = msgspec.field(name="_start", default=-math.inf)  # the segment's first position
-    since: float = msgspec.field(name="_since", default=0.0)  # and its time
-    resumed: float = msgspec.field(name="_resumed", default=-math.inf)  # the first position of the one before
-    odd: list[list[float]] = msgspec.field(name="_odd", default=[])  # position and time of frames that misfit
-    run: int = msgspec.field(name="_run", default=0)
-    usual: float = msgspec.field(name="_usual", default=1.0)  # the misfit of a frame that does fit
-    seen: int = msgspec.field(name="_seen", default=0)  # frames in the segment
-    unfitted: int = msgspec.field(name="_unfitted", default=0)  # and since its last fit
-    told: list[list[int]] = msgspec.field(name="_told", default=[])  # the pairs whose shift was reported
-    fitted: list[float] = msgspec.field(name="_fitted", default=[])  # marks the data of the last fit
-    refusal: str | None = msgspec.field(name="doubt", default=None)  # why the present segment has no fit
+    start: float = -math.inf  # the segment's first position
+    since: float = 0.0  # and its time
+    resumed: float = -math.inf  # the first position of the one before
+    odd: list[list[float]] = []  # position and time of frames that misfit
+    run: int = 0
+    usual: float = 1.0  # the misfit of a frame that does fit
+    seen: int = 0  # frames in the segment
+    unfitted: int = 0  # and since its last fit
+    told: list[list[int]] = []  # the pairs whose shift was reported
+    fitted: list[float] = []  # marks the data of the last fit
+    refusal: str | None = None  # why the present segment has no fit
     # These are filled in only when it is saved.
     latest: SavedSegment | None = None
     before: SavedSegment | None = None
