@@ -83,6 +83,13 @@ def test_readings_that_fit_nothing_are_no_all_clear(estimate):
     )
 
 
+def test_a_split_gives_its_sections_and_the_angle_between_them(estimate, change):
+    across = {"angle_deg": -5.9, "v_mag_pu": 0.04}
+    split = change("c1", "37", "37", kind="split", branch=None, sections=[["47"], ["48"]], across=across)
+    html = render("claim.html", Situation(estimate([]), [], None, None), None, claim=split, traces=[])
+    assert "The other has 48. Between the sections there are -5.9° and 0.040 pu." in Markup(html).striptags()
+
+
 def test_numbers_and_times():
     assert [wording.percent(p) for p in (1, 0.99, 0.699, 0.29, 0.001)] == [">99%", "99%", "69%", "29%", "<1%"]
     assert [wording.number(x) for x in (1234.5, 0.0012345, -0.0)] == ["1,230", "0.00123", "0"]
