@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from topowatch.arrays import Floats, Ints
+from topowatch.arrays import Complexes, Floats, Ints
 from topowatch.grid.estimation.grid_model import phasors
 from topowatch.grid.estimation.measurement_model import unknowns
 from topowatch.grid.estimation.topology import CLOSED, OPEN, Element, NewCircuit, State, normal_state
@@ -19,6 +19,7 @@ from topowatch.grid.hypotheses.hypothesis import (
     View,
     branch_name,
     bus_name,
+    in_order,
     largest,
 )
 from topowatch.grid.hypotheses.operation import Slab, tried
@@ -295,23 +296,32 @@ class Added(Hypothesis, frozen=True):
         voltages = np.flatnonzero(phasor & case.reads_live)
         metered = case.buses_where(phasor & case.reads_live) & case.buses_where(phasor & ~case.reads_live)
         buses = np.array([bus for bus, _ in largest(np.where(metered, view.leaking_gain, 0), _LEAKING_BUSES, 10.0)], int)
-        if len(buses) < 2:
-            return
         voltage = np.zeros(case.grid.buses, complex)
         voltage[case.bus[voltages]] = phasors(case.table.value[case.meters[voltages]])
-        means, block = found.joint(at.balance[buses])
-        for pair in map(list, combinations(range(len(buses)), 2)):
-            # The leaks that fit best are M^-1 g.
-            score, information = (
-                -means[pair, :2].ravel(),
-                -block[pair][:, :2][:, :, pair][..., :2].reshape(4, 4),
-            )
-            leaks = np.linalg.lstsq(information, score)[0]
-            source, target = sorted(ends := buses[pair].tolist())
-            drawn = (leaks[::2] + 1j * leaks[1::2])[:: 1 if ends[0] == source else -1]
+        if len(buses) > 1:
+            means, block = found.joint(at.balance[buses])
+            for pair in map(list, combinations(range(len(buses)), 2)):
+                # The leaks that fit best are M^-1 g.
+                score, information = -means[pair, :2].ravel(), -block[pair][:, :2][:, :, pair][..., :2].reshape(4, 4)
+                leaks = np.linalg.lstsq(information, score)[0]
+                for added in cls._between(case, buses[pair], voltage, leaks[::2] + 1j * leaks[1::2]):
+                    yield Move(float(score @ leaks) / 2, (added,))
+        # Or the leaks have been put down to both injection meters.
+        blamed = [one for one in in_order(view.support) if one.channel is not None and phasor[one.channel] and one.channel % 2]
+        for both in combinations(blamed[:_LEAKING_BUSES], 2):
+            rows = case.meters[[one.subject for one in both]]
+            drawn = (case.table.value[rows] - view.fitted[case.table.quantity[rows]]) @ np.array([1, 1j])
+            for added in cls._between(case, case.bus[rows - case.grid.quantities], voltage, drawn):
+                yield Move(math.inf, (added,), both)
+
+    @classmethod
+    def _between(cls, case: Comparison, buses: Ints, voltage: Complexes, drawn: Complexes) -> Iterator["Added"]:
+        """The circuit that would draw these powers, if a line could."""
+        (source, target), drawn = sorted(buses.tolist()), drawn[buses.argsort()]
+        if is_balanced(drawn, case.grid.scale) and voltage[buses].all():
             circuit = circuit_between(source, target, None, voltage[[source, target]], drawn)
-            if is_balanced(drawn, case.grid.scale) and -2.0 < np.angle(circuit.series) < -0.5:
-                yield Move(float(score @ leaks) / 2, (cls(source * case.grid.buses + target, circuit),))
+            if -2.0 < np.angle(circuit.series) < -0.5:
+                yield cls(source * case.grid.buses + target, circuit)
 
 
 def first_change(case: Comparison, earlier: list[Hypothesis]) -> float:

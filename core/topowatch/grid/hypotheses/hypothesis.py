@@ -37,6 +37,11 @@ class Hypothesis(msgspec.Struct, frozen=True):
         return type(self).__name__, self.subject
 
     @property
+    def channel(self) -> int | None:
+        """The one that it blames."""
+        return None
+
+    @property
     def is_ambient(self) -> bool:
         """Whether it only says that the whole grid is noisier than usual."""
         return False

@@ -285,12 +285,12 @@ class Level(Hypothesis, frozen=True):
         Scatter.SETPOINT: ((-7, 1), (-5, 3)),
         Scatter.TAP: ((-5, 1), (0, 0)),
         Scatter.SHUNT: ((-4, 0), (0, 0)),
-        Scatter.PMU: ((-4, 2), (0, 2)),
-        Scatter.PMU_VOLTAGE: ((-4, 2), (0, 0)),
+        Scatter.PMU: ((-6, 2), (0, 2)),
+        Scatter.PMU_VOLTAGE: ((-6, 2), (0, 0)),
         Scatter.RTU: ((-1, 2), (0, 2)),
         Scatter.RTU_VOLTAGE: ((0, 2), (0, 0)),
         Scatter.RTU_FLOOR: ((0, 3), (0, 0)),
-        Scatter.IMPEDANCE: ((-4, 1), (0, 2)),
+        Scatter.IMPEDANCE: ((-6, 1), (0, 2)),
     }
 
     @property
@@ -309,6 +309,9 @@ class Level(Hypothesis, frozen=True):
         draft.table.variance[rows] += (4.0**self.variant - 1) * variance
         if self.subject == Scatter.IMPEDANCE:
             draft.impedance_error *= 2.0**self.variant
+            if self.variant < -1 and not draft.case.baseline:  # a case with flawless impedances has today's taps
+                rows, variance = draft.case.scatter[Scatter.TAP]
+                draft.table.variance[rows] -= (1 - 4.0**self.variant) * np.minimum(variance, draft.table.variance[rows])
 
     def buses(self, case: Comparison) -> tuple[int, ...]:
         return ()

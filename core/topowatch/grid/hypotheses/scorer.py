@@ -73,7 +73,9 @@ class Scorer:
             self._processed[key] = self._process(draft)
         topology, energised, islanded, log_odds = self._processed[key]
         for spare in (spare for spare in topology.spares if isinstance(spare, NewCircuit)):
-            draft.impedance_error[topology.branch_of(spare)] = _NEW_CIRCUIT_ERROR
+            branch = topology.branch_of(spare)
+            draft.impedance_error[branch] = _NEW_CIRCUIT_ERROR
+            table.variance[grid.at.balance[topology.ends[branch]]] += topology.closed[branch] * abs(_NEW_CIRCUIT_ERROR * spare.leg) ** 2
 
         dead = np.flatnonzero(~energised)
         table.variance[grid.at.schedule[dead]] = table.variance[grid.at.setpoint[dead]] = np.inf
@@ -133,7 +135,7 @@ class Scorer:
         impossible = np.count_nonzero(carrying) + np.count_nonzero((sourceless | blackout) & reads_live)
         dead_sensors = np.count_nonzero(case.summary.dead & honest & energised[case.bus])
         islanded = energised & (topology.islands.label > 0) & ~topology.anywhere_in_island(grid.slack)
-        parted = len(np.unique(topology.islands.label[islanded & (case.topology.islands.label == 0)]))
+        parted = len(np.unique(topology.islands.label[islanded & reads_live & (case.topology.islands.label == 0)]))
         log_odds = LOG_ODDS.impossible * impossible + LOG_ODDS.dead_sensor * dead_sensors
         # Against the model, generators that are cut off with no load or sensor are just generators that are off.
         shown = reads_live | reads_dead | (grid.load != 0)

@@ -75,10 +75,15 @@ class Search:
             self._summits.append(moved := self._rebased(support, known[0]))
             self._score(moved, self.best)
         challenged = set(self._parts(known[0])) if known and self._placed(self.best) >= self._placed(known[0]) else set()
+        stripped: set[Support] = set()
         while topology and (part := next((part for part in self._parts(self.best) if part not in challenged), None)):
             challenged.add(part)
             before = self.best
             self._summits.append(self._climb(self.best - part, part))
+            if any(not one.changes_topology for one in part) and (rivals := frozenset(one for one in self._placed(before) if not one.changes_topology)) not in stripped:
+                # One loose rival can stand in for several circuits, none of which pays by itself beside it.
+                stripped.add(rivals)
+                self._climb(self._climb(before - rivals, topology_only=True), rivals)
             if self.best != before:
                 self._climb(self.best)
 
@@ -144,7 +149,7 @@ class Search:
     def _reach(self, one: Hypothesis) -> set[int]:
         return self.case.topology.around(one.buses(self.case))
 
-    def _climb(self, support: Support, without: Support = frozenset()) -> Support:
+    def _climb(self, support: Support, without: Support = frozenset(), topology_only: bool = False) -> Support:
         """Go uphill. In a challenge, `without` was taken out; its one change of topology stays out."""
         limit = min(len(self.scorer.fits) + (_FITS_PER_RIVAL * len(without) or math.inf), self._budget)
         claims = [one for one in without if one.changes_topology]
@@ -153,22 +158,24 @@ class Search:
         self._score(support, self.best if self.best in self.scorer.fits else None)
         first = bool(without)
         while len(self.scorer.fits) < limit:
-            found = self._best_of(support, self._ranked(support, Depth.SCREEN), banned)
-            if self._joint and (first or not (lone_claim or any(one.changes_topology for one in found - support))):
+            moves = self._ranked(support, Depth.SCREEN)
+            if topology_only:
+                moves = [move for move in moves if all(one.changes_topology for one in self._placed(move[1] - support))]
+            found = self._best_of(support, moves, banned, far_behind=not topology_only)
+            if self._joint and not topology_only and (first or not (lone_claim or any(one.changes_topology for one in found - support))):
                 for depth in (Depth.RIVALS,) if lone_claim else (Depth.RIVALS, Depth.ALL):
                     found = self._best_of(support, self._ranked(support, depth), banned, found)
             if found == support or len(self._placed(support)) > 2 * _MOST_PARTS:
                 found = self._best_of(support, self._drops(support), banned, found)
             behind, gained = self._score(self.best) - self._score(found), self._score(found) - self._score(support)
             hopeless = behind > (2 * MARGIN if lone_claim else _DECIDED) and behind > 2 * gained
-            if found == support or hopeless:
+            if found == support or (hopeless and (not topology_only or behind > 20 * gained)):
                 return found
             support, first = found, False
         return support
 
     def _best_of(
-        self, support: Support, moves: list[tuple[float, Support]], banned: Collection[Identity], found: Support | None = None
-    ) -> Support:
+        self, support: Support, moves: list[tuple[float, Support]], banned: Collection[Identity], found: Support | None = None, far_behind: bool = True) -> Support:
         """Fit the moves that could beat what has been found, the most promising first."""
         found, score, fitted = support if found is None else found, self._score(support), len(self.scorer.fits)
         for gain, moved in moves:
@@ -177,7 +184,7 @@ class Search:
             if any(one.changes_topology for one in support ^ moved):  # a near miss may belong to a group
                 floor = min(floor, best - MARGIN)
             hope = score + gain + _SCREEN_ERROR * abs(gain) + 1
-            room = _FITS_PER_STEP if hope > best - _DECIDED else _FITS_FAR_BEHIND
+            room = _FITS_PER_STEP if hope > best - _DECIDED or not far_behind else _FITS_FAR_BEHIND
             if moved in self.scorer.fits or (hope > floor and len(self.scorer.fits) < fitted + room):
                 found = moved if self._score(moved, support) > self._score(found) and allowed else found
         return found

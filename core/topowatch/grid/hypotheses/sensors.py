@@ -69,6 +69,10 @@ class BadChannel(SensorFault, frozen=True):
 
     rate, further_rate = RATES.channel, 0.3  # mistakes of wiring and scale come in batches
 
+    @property
+    def channel(self) -> int:
+        return self.subject
+
     def apply(self, draft: Draft) -> None:
         super().apply(draft)
         if self.subject % 2 == 0:  # the powers that were worked out from it have the same error
@@ -90,6 +94,7 @@ class BadChannel(SensorFault, frozen=True):
             error = (
                 case.table.value[row] - unknowns(case.grid, case.start).voltage[case.bus[2 * place]]
             ) * np.isfinite(case.table.variance[row])
+            error[0] *= case.grid.has_operating_point or bool(case.baseline)
             # A gross error bends the fit through its powers, and shows better against where the fit began.
             subtle = score[row] / (np.diagonal(information[row]) + 1e-9)
             error = np.where(
