@@ -1,0 +1,57 @@
+"""A stale case, few PMUs, RTUs and false devices, over several seeds; and what must never be said."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import topowatch
+from topowatch_sim.ac.control_room import ControlRoom, draws
+from topowatch_sim.experiments import grid
+
+ROWS = [
+    ("start", "ieee118", {"wrong": 0, "blamed": 0}),
+    ("trip", "ieee57", {"wrong": 0}),
+    ("transfer", "feeder33", {"all_found": 1, "wrong": 0}),
+    ("rtus", "ieee39", {"out_found": 1, "found": 1, "wrong": 0}),
+    ("status", "ieee39", {"disputed": 1, "true_disputed": 0}),
+    ("hidden_rtus", "ieee39", {"found": 1, "wrong": 0}),
+    ("faked_rtus", "ieee39", {"fake_rejected": 1, "wrong": 0}),
+    ("split_rtus", "ieee39", {"split_named": 1, "split_cleared": 1}),
+]
+
+
+@pytest.mark.parametrize(("row", "case", "expected"), ROWS, ids=[row[0] for row in ROWS])
+def test_a_row_of_the_experiment(row, case, expected):
+    result = grid.measure(row, range(2), case)
+    assert {name: result[name] for name in expected} == expected
+
+
+@settings(max_examples=6, deadline=None, derandomize=True, database=None)
+@given(seed=st.integers(0, 1000), seconds=st.sampled_from([1.6, 2.6, 4.6, 6.6]))
+def test_a_live_bus_is_never_dead_nor_a_loaded_circuit_open(seed, seconds):
+    room = ControlRoom("ieee39", seed=seed, rtus=False, pmus=0.5)
+    room.schedule(draws.blackout(room, room.at(1), 5, every=room.at(1)))
+    telemetry = room.run(seconds)
+    table = telemetry.table()
+    estimate, last = topowatch.infer(table, **telemetry.keywords), table[table.t == table.t.max()]
+    assert not set(estimate.de_energised) & set(last.node[last.v_mag_pu > 0.5])
+    ends = last.branch[last.i_mag_pu > 0.2].value_counts()
+    opened = {change["branch"] for change in estimate.changes if change["kind"] == "opened"}
+    assert not opened & set(ends.index[ends == 2])
+
+
+def test_an_event_that_no_family_describes_is_unexplained():
+    """Power drains from one bus, and no meter counts it."""
+    from topowatch_sim import ac
+
+    scenario = ac.simulate(seed=0, events=[ac.LoadStep(60, "20", 3.0)])
+    column = scenario.nodes.index("20")
+    for name in ("i_mag_pu", "i_ang_rad"):
+        scenario.fields[name][60:, column] = scenario.fields[name][48:60, column]
+    estimate = topowatch.infer(scenario.fields, **scenario.keywords)
+    blamed = {one["node"] for one in estimate.to_dict()["suspect_channels"]}
+    warned = {node for warning in estimate.warnings if warning["code"] == "unexplained" for node in warning["nodes"]}
+    assert not estimate.changes
+    assert blamed | warned == {"20"}
+    assert np.isfinite([bus["v_mag_pu"] for bus in estimate.state()["buses"]]).all()
