@@ -74,8 +74,9 @@ class Recording:
 def write_long_csv(scenario: Playable, file: TextIO, heartbeat: int = 1) -> None:
     """A row for each frame and streaming column. `t` is the frame's number unless the scenario has times."""
     recording, writer = Recording.of(scenario), csv.writer(file, lineterminator="\n")
-    keys = ["node", "branch"] if any(recording.branches) else ["node"]
-    columns = [column[: len(keys)] for column in recording.streamed_columns]
+    ids = {"node": recording.nodes, "branch": recording.branches, "device": recording.devices}
+    keys = [key for key in ids if any(ids[key])]
+    columns = [[ids[key][column] for key in keys] for column in np.flatnonzero(recording.streaming)]
     writer.writerow(["t", *keys, *recording.fields])
     for frame, t in enumerate(recording.t.tolist()):
         sent, absent = recording.streamed(frame, heartbeat), np.full(len(columns), np.nan)

@@ -82,6 +82,13 @@ def test_a_file_holds_the_metered_columns_exactly(circuits):
     assert last.i_mag_pu.tolist() == pytest.approx(circuits.fields["i_mag_pu"][:, 14 + 2 * 13 + 1], rel=1e-12)
 
 
+def test_a_file_keeps_two_devices_at_one_bus_apart():
+    keywords = {"model": "ac", "nodes": ["1", "1"], "devices": ["pmu", "rtu"]}
+    scenario = SimpleNamespace(fields={"v_mag_pu": np.array([[1.0, 1.01]])}, keywords=keywords)
+    write_long_csv(scenario, file := io.StringIO())
+    assert file.getvalue() == "t,node,device,v_mag_pu\n0,1,pmu,1.0\n0,1,rtu,1.01\n"
+
+
 def test_progress_counts_a_small_group_as_a_hit():
     scenario = ac.simulate("ieee14", seed=0, events=[ac.Open(60, 3), ac.Open(60, 7)])
     feed = Feed(Wire(), scenario, rate=1000)

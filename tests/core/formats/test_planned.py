@@ -22,7 +22,8 @@ def read(tmp_path):
     "text",
     [
         "branch,from,to,note\n7,1742290920,1742294520,painting\n9,,,\n",
-        "\ufeffBranch;From;To;Note\r\n7;2025-03-18 09:42;2025-03-18T11:42:00+01:00;painting\r\n9;;;\r\n;;;\r\n",
+        "\ufeffBranch;From;To;Note\r\n7;2025-03-18 09:42;2025-03-18T11:42:00+01:00;painting\r\n"
+        "9;;;\r\n;;;\r\n",
     ],
 )
 def test_times_may_be_dates_or_open_ended(read, text):
