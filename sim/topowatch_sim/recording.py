@@ -58,8 +58,8 @@ class Recording:
         return [name for name in self.fields if name in _RESPONSES]
 
     @property
-    def streamed_columns(self) -> list[tuple[str, str | None]]:
-        return [(self.nodes[column], self.branches[column]) for column in np.flatnonzero(self.streaming)]
+    def streaming_nodes(self) -> set[str]:
+        return {self.nodes[column] for column in np.flatnonzero(self.streaming)}
 
     def streamed(self, frame: int, heartbeat: int) -> dict[str, Floats]:
         """What the streaming columns send: responses only at frames 0, `heartbeat`, ..., and none for 0."""

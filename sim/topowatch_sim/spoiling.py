@@ -43,11 +43,3 @@ def other_units(scenario: Scenario, scale: float = 1000.0) -> Scenario:
         noiseless=scenario.noiseless * scale,
         noise_sd=scenario.noise_sd * scale,
     )
-
-
-def heartbeats_only(scenario: Scenario, every: int = 10) -> Scenario:
-    """Keep the responses of frames 0, `every`, 2 x `every`, ...; none if `every` is 0."""
-    response = np.full_like(scenario.response, np.nan)
-    if every:
-        response[::every] = scenario.response[::every]
-    return replace(scenario, response=response)

@@ -85,9 +85,6 @@ def test_spoiling():
     )
     assert (spoiling.wild_readings(clean, 7).response != clean.response).sum() == 7
     assert_array_equal(spoiling.other_units(clean, 8).response, 8 * clean.response)
-    heard = np.isfinite(spoiling.heartbeats_only(clean, 400).response).any(axis=1)
-    assert list(np.flatnonzero(heard)) == [0, 400, 800]
-    assert np.isnan(spoiling.heartbeats_only(clean, 0).response).all()
 
 
 def test_scoring():

@@ -33,7 +33,7 @@ def to_file(scenario: Simulated, output: Path, truth: Path | None, heartbeat: in
     with writing(output) as file:
         write_long_csv(scenario, file, heartbeat)
     recording = Recording.of(scenario)
-    nodes = {node for node, _ in recording.streamed_columns}
+    nodes = recording.streaming_nodes
     click.echo(f"Wrote {len(recording.t)} frames of {len(nodes)} nodes to {output}.", err=True)
 
 
