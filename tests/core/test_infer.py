@@ -104,6 +104,7 @@ def test_missing_states_on_a_budget():
     assert wrong(scenario, budget=59) <= 25
 
 
+@pytest.mark.slow
 def test_expected_improvement_beats_random_asking():
     scenario = scenarios.sine(GRID)
     chosen = infer(scenario, budget=59)

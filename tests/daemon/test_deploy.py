@@ -65,6 +65,7 @@ def test_each_alert_fires_when_it_should_and_says_what_to_do(program):
     assert RULES.count("action: ") == len(alerts)
 
 
+@pytest.mark.slow
 def test_prometheus_answers_every_query_of_the_dashboard(serve, prometheus, program, eventually):
     daemon = serve()
     query = prometheus(daemon.port)
@@ -106,6 +107,7 @@ def compose_broker(program, free_port, tmp_path, eventually):
     process.wait()
 
 
+@pytest.mark.slow
 def test_the_example_configuration_runs_on_the_compose_broker(
     compose_broker, serve, topowatch, monkeypatch, eventually
 ):

@@ -90,7 +90,8 @@ def reader(folder, route, case, path, free_port):
             os.killpg(shell.pid, signal.SIGKILL)
 
 
-@pytest.mark.parametrize("routes", [ROUTES[1:], pytest.param(ROUTES[:1], marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("routes", [ROUTES[1:], ROUTES[:1]])
 def test_every_route_ends_with_the_opened_circuit(shared_data, program, free_port, tmp_path, routes):
     tools = [Path(sys.executable), Path(program("mosquitto", "mosquitto")), Path(program("curl", "curl"))]
     path = os.pathsep.join([*(str(tool.parent) for tool in tools), *os.get_exec_path()])

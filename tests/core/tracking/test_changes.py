@@ -76,6 +76,7 @@ def test_acknowledging_makes_only_those_changes_normal(feed):
     assert [change["id"] for change in run.play().tracker.estimate().changes] == [second["id"]]
 
 
+@pytest.mark.slow
 def test_ten_thousand_unchanged_frames_raise_nothing():
     scenario, tracker = scenarios.sine(GRID, 10_000), topowatch.Tracker("sine")
     assert not tracker.observe(np.arange(10_000.0), scenario.fields, nodes=scenario.nodes).events
@@ -130,6 +131,7 @@ def test_a_failing_angle_is_no_change(node, fault):
     assert [warning["code"] for warning in estimate.warnings] == ["missing_states"]
 
 
+@pytest.mark.slow
 def test_changes_found_while_links_are_still_unknown_are_real():
     after = networks.rewire(GRID, 10, 3, seed=2)
     scenario = scenarios.sine(GRID, 180, seed=2, changes={120: after})

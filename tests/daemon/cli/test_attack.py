@@ -38,6 +38,7 @@ def test_a_daemon_finds_the_attack_on_a_partly_metered_grid(
     assert topology["changes"][0]["since"] == pytest.approx(since, abs=5 / 200)
 
 
+@pytest.mark.slow
 def test_the_attack_demo_tells_of_five_lines(topowatch):
     result = topowatch("demo", "attack", "--seconds", 3, "--http", ":0")
     assert (result.returncode, result.stderr) == (0, "")

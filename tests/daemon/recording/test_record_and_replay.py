@@ -51,6 +51,7 @@ def changes(estimate):
     return {(change["kind"], *sorted((change["source"], change["target"]))) for change in estimate["changes"]}
 
 
+@pytest.mark.slow
 def test_a_recorded_feed_replays_to_the_same_changes(
     serve, record, mosquitto, eventually, monkeypatch, tmp_path
 ):
@@ -90,6 +91,7 @@ def test_a_recorded_feed_replays_to_the_same_changes(
     assert eventually(lambda: outcome(second) == wanted)
 
 
+@pytest.mark.slow
 def test_a_grid_replays_with_dark_buses_that_answer(serve, mosquitto, eventually, monkeypatch, tmp_path):
     daemon = serve("--network", "ieee39", model="ac")
     grid = simulate("ieee39", seed=1, frames=80, events=[Open(50, "3")])

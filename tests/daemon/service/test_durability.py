@@ -14,21 +14,25 @@ from topowatch_sim.soak import trials
 GRID = networks.lattice(12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["ac", "sine"])
 def test_kills_lose_nothing(mosquitto, model):
     assert (figures := trials.kills(mosquitto.port, model, count=1, frames=400, seed=2))["passed"], figures
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["ac", "sine"])
 def test_bad_messages_change_nothing(mosquitto, model):
     assert (figures := trials.garbage(mosquitto.port, model, count=300, seed=1))["passed"], figures
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["ac", "sine"])
 def test_memory_is_flat(mosquitto, model):
     assert (figures := trials.memory(mosquitto.port, model, frames=3000, seed=1))["passed"], figures
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_the_daemon_and_loses_nothing(
     mosquitto, serve, connect, topowatch, eventually, tmp_path
 ):

@@ -3,6 +3,8 @@
 import signal
 import subprocess
 
+import pytest
+
 from topowatch_sim import networks, scenarios
 from topowatch_sim.feed import Feed
 from topowatch_sim.live_benchmark import settle
@@ -101,6 +103,7 @@ def test_the_daemon_waits_for_its_broker_and_outlives_it(mosquitto, serve, conne
     assert settle(client, feed).frames == 40
 
 
+@pytest.mark.slow
 def test_status_goes_offline_however_the_daemon_ends(serve, connect):
     client = connect()
     for ending, exit_status in ((signal.SIGTERM, 0), (signal.SIGKILL, -signal.SIGKILL)):

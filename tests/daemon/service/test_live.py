@@ -22,6 +22,7 @@ def small_grid(frames=40, **options):
     return scenarios.sine(networks.lattice(12), frames, **options)
 
 
+@pytest.mark.slow
 # Whom it asks depends on timing, so one run may have twice the wrong edges allowed in the mean.
 @pytest.mark.parametrize(
     ("model", "per_node", "most_wrong", "most_asked"), [("sine", False, 12, 85), ("ultimatum", True, 4, 65)]
@@ -119,6 +120,7 @@ def test_only_listed_nodes_are_asked_and_silence_times_out(serve, connect, event
     assert daemon.metric("stale") == 1
 
 
+@pytest.mark.slow
 def test_simulate_answers_and_refuses_a_live_name(serve, topowatch, mosquitto, tmp_path):
     daemon = serve("--name", "lab", model="ultimatum").wait_ready()
     command = ["simulate", "ultimatum", "--broker", mosquitto.url, "--name", "lab", "--nodes", 20]
@@ -135,6 +137,7 @@ def test_simulate_answers_and_refuses_a_live_name(serve, topowatch, mosquitto, t
     assert daemon.metric("frames_total") == 60
 
 
+@pytest.mark.slow
 def test_demo_tells_the_whole_story(topowatch):
     result = topowatch("demo", "sine", "--seconds", 4, "--http", ":0")
     assert (result.returncode, result.stderr) == (0, "")

@@ -3,10 +3,12 @@
 import json
 
 import numpy as np
+import pytest
 
 from topowatch_sim.dynamics import repressilator
 
 
+@pytest.mark.slow
 def test_a_link_that_vanishes_is_an_event_both_live_and_in_a_file(serve, connect, topowatch, tmp_path):
     recording, rng = repressilator(160, 1e-3), np.random.default_rng(0)
     values, nodes = recording.values[:, :6], recording.nodes[:6]
