@@ -19,6 +19,8 @@ class Sensors(NamedTuple):
     rtu_floor: float = 0.006  # typical: rounding
     dead_band: float = 2.0  # times the noise, for a channel that repeats its value
     rtu_late_s: float = 0.6  # how long after a scan its stamp may be
+    skew: float = 0.006  # of a PMU's power, against RTUs that were read a little earlier or later
+    skew_of_angle: float = 0.3  # radians: what that share is taken of, for a voltage
     drift_per_s: float = 0.002  # of a power, while its device is not heard
 
 

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import topowatch
+from topowatch_sim import ac
 from topowatch_sim.ac.control_room import ControlRoom, draws
 from topowatch_sim.experiments import grid
 
@@ -43,15 +44,15 @@ def test_a_live_bus_is_never_dead_nor_a_loaded_circuit_open(seed, seconds):
 
 def test_an_event_that_no_family_describes_is_unexplained():
     """Power drains from one bus, and no meter counts it."""
-    from topowatch_sim import ac
-
     scenario = ac.simulate(seed=0, events=[ac.LoadStep(60, "20", 3.0)])
     column = scenario.nodes.index("20")
     for name in ("i_mag_pu", "i_ang_rad"):
         scenario.fields[name][60:, column] = scenario.fields[name][48:60, column]
     estimate = topowatch.infer(scenario.fields, **scenario.keywords)
     blamed = {one["node"] for one in estimate.to_dict()["suspect_channels"]}
-    warned = {node for warning in estimate.warnings if warning["code"] == "unexplained" for node in warning["nodes"]}
+    warned = {
+        node for warning in estimate.warnings if warning["code"] == "unexplained" for node in warning["nodes"]
+    }
     assert not estimate.changes
     assert blamed | warned == {"20"}
     assert np.isfinite([bus["v_mag_pu"] for bus in estimate.state()["buses"]]).all()

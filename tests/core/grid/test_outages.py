@@ -140,7 +140,7 @@ def test_a_failing_sensor_is_named_until_it_recovers(kind, reason):
     stream(tracker, scenario, slice(110, None))
     estimate = tracker.estimate()
     assert not estimate.to_dict()["suspect_channels"]
-    assert {event["type"] for event in estimate.events} == {"suspect_channel"}
+    assert [event["type"] for event in estimate.events] == ["suspect_channel", "recovered"]
 
 
 @pytest.mark.parametrize("field", ["v_mag_pu", "v_ang_rad", "i_mag_pu"])

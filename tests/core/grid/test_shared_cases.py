@@ -64,7 +64,10 @@ def test_rtus_alone_dispute_a_false_status(infer):
     assert {(one["branch"], one["reported"]) for one in estimate.disputed} == {("17", "closed")}
     for change in estimate.changes:
         telling = change["evidence"]["readings"][0]
-        assert abs(telling["measured"] - telling["if_changed"]) < abs(telling["measured"] - telling["if_unchanged"]) / 5
+        assert (
+            abs(telling["measured"] - telling["if_changed"])
+            < abs(telling["measured"] - telling["if_unchanged"]) / 5
+        )
         assert 0.1 < abs(change["across"]["angle_deg"]) < 10
     flows = {circuit["branch"]: circuit["p_mw"] for circuit in estimate.state()["circuits"]}
     assert flows["17"] == flows["49"] == 0

@@ -82,7 +82,10 @@ def test_the_evidence_is_the_meters_density_under_the_linearised_prior(scorer):
     ridge = problem.structure.ridge[problem.structure.pattern.place].ravel()
     free = (ridge > 0) | np.abs(dense).any(axis=(0, 1))
 
-    pseudo, meters = (np.isfinite(variance) & own[:, None] for own in np.eye(2, dtype=bool)[:, (np.arange(len(rows)) >= len(h)) * 1])
+    pseudo, meters = (
+        np.isfinite(variance) & own[:, None]
+        for own in np.eye(2, dtype=bool)[:, (np.arange(len(rows)) >= len(h)) * 1]
+    )
     weighted = rows[pseudo][:, free] / variance[pseudo][:, None]
     covariance = np.linalg.inv(rows[pseudo][:, free].T @ weighted + np.diag(ridge[free]))
     seen = rows[meters][:, free]
@@ -91,7 +94,9 @@ def test_the_evidence_is_the_meters_density_under_the_linearised_prior(scorer):
 
     prior = problem.without_meters(linear)
     assert linear.log_volume - prior.log_volume == pytest.approx(np.linalg.slogdet(predicted)[1], abs=1e-3)
-    assert linear.misfit - prior.misfit == pytest.approx(surprise @ np.linalg.solve(predicted, surprise), abs=1e-3)
+    assert linear.misfit - prior.misfit == pytest.approx(
+        surprise @ np.linalg.solve(predicted, surprise), abs=1e-3
+    )
 
 
 def gained(scorer, hypothesis):

@@ -24,7 +24,9 @@ class Quantities(NamedTuple):
     balance: Ints  # per bus: the power that leaves it, less its injection
     series: Ints  # per branch: the power into its series impedance; 0 if it is open
     drop: Ints  # per branch: the voltage across it that this power does not explain; 0 if it is closed
-    levels: Ints  # two pairs: the system's load and generation; its reactive load (or its governors), and voltage
+    levels: (
+        Ints  # two pairs: the system's load and generation; its reactive load (or its governors), and voltage
+    )
 
 
 @dataclass(frozen=True, eq=False)

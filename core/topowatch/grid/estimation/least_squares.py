@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from topowatch.arrays import Bools, Floats, Ints
+from topowatch.arrays import Bools, Complexes, Floats, Ints
 from topowatch.grid.estimation.block_ldl import Pattern, factorise, solve
-from topowatch.grid.estimation.grid_model import Grid
+from topowatch.grid.estimation.grid_model import Grid, pairs, phasors
 from topowatch.grid.estimation.measurement_model import Model, dependence, evaluate, unknowns
 from topowatch.grid.estimation.topology import Topology
 from topowatch.inference.compiled import compiled
@@ -26,6 +26,7 @@ from topowatch.inference.compiled import compiled
 _MOST_STEPS, _LONGEST_STEP = 12, 0.4  # the length is in per unit of voltage
 _CONVERGED, _LOST = 2e-3, 0.03
 _SKEW = 0.15  # the share of an error's variance in x that falls on r, and the reverse
+_REFERRAL_ERROR = 0.1
 _DIVERGED = 100.0  # added to chi-squared: a linearised one flatters a topology that has no solution
 # These spreads only keep K regular where nothing is known, such as the angle that all buses share.
 _ANY_ANGLE_RAD, _ANY_LOG_VOLTAGE, _ANY_POWER = 10.0, 1.0, 300.0  # the last in typical injections
@@ -37,6 +38,18 @@ class Table(NamedTuple):
     quantity: Ints
     value: Floats  # (rows, 2)
     variance: Floats  # (rows, 2); infinite where there is none
+
+
+class Referred(NamedTuple):
+    """Powers that were worked out from a current and the voltage of another busbar than the current's own."""
+
+    rows: Ints
+    value: Complexes
+    buses: Ints  # (rows, 2): the current's, and the voltage's
+
+    def ratio(self, grid: Grid, x: Floats) -> Complexes:
+        own, other = phasors(unknowns(grid, x).voltage[self.buses]).T
+        return own / other
 
 
 class Structure(NamedTuple):
@@ -73,6 +86,7 @@ class EstimationProblem:
     reference: Floats  # the x from which the next two errors grow
     impedance_error: Floats  # per branch, relative
     voltage_dependence: Floats  # (buses, 2): how far an injection may move for a unit of log voltage
+    referred: Referred
 
     @cached_property
     def structure(self) -> Structure:
@@ -102,8 +116,14 @@ class EstimationProblem:
         return variance
 
     def linearise(self, x: Floats) -> Linearised:
-        h, jacobian = evaluate(self.topology.grid, self.model, x)
-        return self._step(h, jacobian, self.variance(x), len(self.table.quantity))
+        (h, jacobian), variance = evaluate(self.topology.grid, self.model, x), self.variance(x)
+        if len(self.referred.rows):  # S = S as read * V / V as read
+            power = self.referred.value * self.referred.ratio(self.topology.grid, x)
+            self.table.value[self.referred.rows] = pairs(power)
+            variance[self.referred.rows] += (
+                np.abs(_REFERRAL_ERROR * (power - self.referred.value))[:, None] ** 2
+            )
+        return self._step(h, jacobian, variance, len(variance))
 
     def without(self, rows: Ints, linear: Linearised) -> Linearised:
         variance = linear.variance.copy()

@@ -125,7 +125,10 @@ class Sensitivities:
         weighted = self.linear.jacobian[quantity] / self.linear.variance[rows][:, :, None]
         places = np.repeat(terms.clip(0), 2, axis=1) + np.tile([0, 1], 3)
         cells = np.broadcast_arrays(places[:, None], np.arange(2 * len(rows)).reshape(-1, 2, 1))
-        load = csr_array((weighted.ravel(), (cells[0].ravel(), cells[1].ravel())), shape=(structure.ridge.size, 2 * len(rows)))
+        load = csr_array(
+            (weighted.ravel(), (cells[0].ravel(), cells[1].ravel())),
+            shape=(structure.ridge.size, 2 * len(rows)),
+        )
         multipliers = structure.terms[constraints, 3:] + np.arange(2)
 
         def scores(change: Floats) -> Floats:

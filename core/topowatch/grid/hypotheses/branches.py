@@ -202,7 +202,9 @@ class ClosedUnseen(Hypothesis, frozen=True):
             spread = np.repeat((shift[branches] ** 2).sum(axis=1, keepdims=True) / 4, 2, axis=1)
             gains = view.sensitivities.gain_from_shift(case.grid.at.drop[branches], shift[branches], spread)
             for place, gain in largest(gains, 2, 2.0):
-                yield Move(gain, (cls(int(branches[place]), tuple(shift[branches[place]].round(4).tolist())),))
+                yield Move(
+                    gain, (cls(int(branches[place]), tuple(shift[branches[place]].round(4).tolist())),)
+                )
 
 
 class OpenAllAlong(Switched, frozen=True):
@@ -218,7 +220,9 @@ class OpenAllAlong(Switched, frozen=True):
         # The baseline has it carrying power, which stays as it was.
         draft.table.value[at.series[branch]] = 0.0
         draft.table.variance[at.series[branch]] = case.table.variance[at.balance].min()
-        draft.table.value[at.balance[case.topology.ends[branch]]] -= case.baseline.fitted[at.flow[2 * branch : 2 * branch + 2]]
+        draft.table.value[at.balance[case.topology.ends[branch]]] -= case.baseline.fitted[
+            at.flow[2 * branch : 2 * branch + 2]
+        ]
 
     def describe(self, case: Comparison) -> str:
         return f"{branch_name(case, self.subject)} open all along"
@@ -227,8 +231,16 @@ class OpenAllAlong(Switched, frozen=True):
     def screen(cls, view: View) -> Iterator[Move]:
         case, series = view.case, view.case.grid.at.series
         if case.baseline and any(one.changes_topology for one in view.support):
-            moved = np.hypot(*(view.fitted[series] - case.baseline.fitted[series]).T) > _CHARGING * case.grid.scale
-            unseen = moved & ~case.baseline.observed & view.problem.model.closed & (view.fit.topology.islands.far_end < 0)
+            moved = (
+                np.hypot(*(view.fitted[series] - case.baseline.fitted[series]).T)
+                > _CHARGING * case.grid.scale
+            )
+            unseen = (
+                moved
+                & ~case.baseline.observed
+                & view.problem.model.closed
+                & (view.fit.topology.islands.far_end < 0)
+            )
             gains = view.sensitivities.gain_from_holding(case.baseline.fitted[series]) * unseen
             for branch, gain in largest(gains[: case.grid.modelled_branches], _TRIED, 2.0):
                 yield Move(gain, (cls(branch),))
@@ -295,19 +307,28 @@ class Added(Hypothesis, frozen=True):
         phasor = np.isfinite(case.table.variance[case.meters]).all(axis=1) & (case.end == INJECTION)
         voltages = np.flatnonzero(phasor & case.reads_live)
         metered = case.buses_where(phasor & case.reads_live) & case.buses_where(phasor & ~case.reads_live)
-        buses = np.array([bus for bus, _ in largest(np.where(metered, view.leaking_gain, 0), _LEAKING_BUSES, 10.0)], int)
+        buses = np.array(
+            [bus for bus, _ in largest(np.where(metered, view.leaking_gain, 0), _LEAKING_BUSES, 10.0)], int
+        )
         voltage = np.zeros(case.grid.buses, complex)
         voltage[case.bus[voltages]] = phasors(case.table.value[case.meters[voltages]])
         if len(buses) > 1:
             means, block = found.joint(at.balance[buses])
             for pair in map(list, combinations(range(len(buses)), 2)):
                 # The leaks that fit best are M^-1 g.
-                score, information = -means[pair, :2].ravel(), -block[pair][:, :2][:, :, pair][..., :2].reshape(4, 4)
+                score, information = (
+                    -means[pair, :2].ravel(),
+                    -block[pair][:, :2][:, :, pair][..., :2].reshape(4, 4),
+                )
                 leaks = np.linalg.lstsq(information, score)[0]
                 for added in cls._between(case, buses[pair], voltage, leaks[::2] + 1j * leaks[1::2]):
                     yield Move(float(score @ leaks) / 2, (added,))
         # Or the leaks have been put down to both injection meters.
-        blamed = [one for one in in_order(view.support) if one.channel is not None and phasor[one.channel] and one.channel % 2]
+        blamed = [
+            one
+            for one in in_order(view.support)
+            if one.channel is not None and phasor[one.channel] and one.channel % 2
+        ]
         for both in combinations(blamed[:_LEAKING_BUSES], 2):
             rows = case.meters[[one.subject for one in both]]
             drawn = (case.table.value[rows] - view.fitted[case.table.quantity[rows]]) @ np.array([1, 1j])
@@ -315,7 +336,9 @@ class Added(Hypothesis, frozen=True):
                 yield Move(math.inf, (added,), both)
 
     @classmethod
-    def _between(cls, case: Comparison, buses: Ints, voltage: Complexes, drawn: Complexes) -> Iterator["Added"]:
+    def _between(
+        cls, case: Comparison, buses: Ints, voltage: Complexes, drawn: Complexes
+    ) -> Iterator["Added"]:
         """The circuit that would draw these powers, if a line could."""
         (source, target), drawn = sorted(buses.tolist()), drawn[buses.argsort()]
         if is_balanced(drawn, case.grid.scale) and voltage[buses].all():
@@ -326,5 +349,7 @@ class Added(Hypothesis, frozen=True):
 
 def first_change(case: Comparison, earlier: list[Hypothesis]) -> float:
     """Changes come together, so only the first pays the odds that there was any. Repairs come by themselves."""
-    repairs = [isinstance(one, Closed) and one.is_normal(case, True) for one in earlier if one.changes_topology]
+    repairs = [
+        isinstance(one, Closed) and one.is_normal(case, True) for one in earlier if one.changes_topology
+    ]
     return case.log_odds * all(repairs) + LOG_ODDS.beside_repair * (bool(repairs) and all(repairs))

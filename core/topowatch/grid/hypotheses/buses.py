@@ -42,11 +42,6 @@ class Split(Hypothesis, frozen=True):
             draft.table.variance[at.series[draft.topology.branch_of(coupler)]] += case.baseline.variance[
                 moved
             ].sum(axis=0)
-        # A current on the far side was multiplied by the near side's voltage.
-        rows = case.meters[case.summary.derived & np.isin(case.end, coupler.ends)]
-        draft.table.variance[rows] += (
-            _ACROSS_SECTIONS / 2 * np.hypot(*draft.table.value[rows].T)[:, None]
-        ) ** 2
 
     def describe(self, case: Comparison) -> str:
         return f"a split of bus {bus_name(case, self.subject)}"
@@ -59,7 +54,12 @@ class Split(Hypothesis, frozen=True):
             ends = topology.ends_at(bus)
             ends = ends[view.problem.model.closed[ends // 2] & (ends // 2 < view.case.grid.modelled_branches)]
             if len(ends) > 1:
-                yield from cls._partitions(view, bus, ends)
+                referred = (view.case.summary.derived & (view.case.bus == bus) & (view.case.end >= 0)).any()
+                loose = view.of(view.support | {_EitherSection(bus)}) if referred else view
+                gained = loose.fit.solution.log_evidence - view.fit.solution.log_evidence
+                yield from (
+                    move._replace(gain=move.gain + gained) for move in cls._partitions(loose, bus, ends)
+                )
 
     @classmethod
     def _partitions(cls, view: View, bus: int, ends: Ints) -> Iterator[Move]:
@@ -105,6 +105,18 @@ class Split(Hypothesis, frozen=True):
                 yield Move(gain, (cls(bus, Coupler(bus, tuple(ends[sets[place]].tolist()), shares)),))
 
 
+class _EitherSection(Hypothesis, frozen=True):
+    """For the screen alone: a PMU's currents may be on another section than its voltage, which turns their powers."""
+
+    def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
+        return -1e9
+
+    def apply(self, draft: Draft) -> None:
+        case = draft.case
+        rows = case.meters[case.summary.derived & (case.bus == self.subject)]
+        draft.table.variance[rows] += (_ACROSS_SECTIONS * np.hypot(*draft.table.value[rows].T)[:, None]) ** 2
+
+
 class Blackout(Hypothesis, frozen=True):
     """A bus is dead, so every circuit between it and a live bus is open."""
 
@@ -118,7 +130,10 @@ class Blackout(Hypothesis, frozen=True):
         joined, left = 0, others.intersection(case.topology.neighbours(self.subject))
         while left:  # count the areas that it joins
             joined, area = joined + 1, {left.pop()}
-            while grown := others.intersection(bus for one in area for bus in case.topology.neighbours(one)) - area:
+            while (
+                grown := others.intersection(bus for one in area for bus in case.topology.neighbours(one))
+                - area
+            ):
                 area |= grown
             left -= area
         new_area = math.log(self.rate / self.population(case))
@@ -205,21 +220,22 @@ class Blackout(Hypothesis, frozen=True):
         if not ties.any():
             return
         near = np.where(cut_off[topology.ends[:, 0]], topology.ends[:, 1], topology.ends[:, 0])
-        signs = view.leaking_gain[near]
-        signs += STRAINED * (
+        signs = STRAINED * (
             2 * (reads_live & cut_off)[topology.ends].any(axis=1)
             + topology.anywhere_in_island(reads_live & cut_off)[topology.ends].any(axis=1)
             + 2 * case.ends_where(case.reads_flow).any(axis=1)
             + ((case.reported == 1) & (case.earlier.reported != 1))
         )
-        for tie, _ in largest(np.where(ties, signs, -np.inf), _TIES, 1.0):
+        for tie, sign in largest(
+            np.where(ties, signs + view.leaking_gain[near], -np.inf), _TIES, STRAINED / 2
+        ):
             first = int(topology.ends[tie].sum() - near[tie])
             area = np.flatnonzero(topology.islands.label == topology.islands.label[first])
             area = area[(area < case.grid.modelled_buses) & (area != first)]
             held = tuple(one for one in view.of_family(cls) if one.subject == first)
             closing = (Closed(tie),) if not case.topology.closed[tie] else ()
             for left in {tuple(area[reads_dead[area]].tolist()), tuple(area[~reads_live[area]].tolist())}:
-                yield Move(hope, (*closing, *map(cls, left)), held)
+                yield Move(hope if signs[tie] else sign + STRAINED, (*closing, *map(cls, left)), held)
 
 
 class Unexplained(Hypothesis, frozen=True):
@@ -232,7 +248,10 @@ class Unexplained(Hypothesis, frozen=True):
 
     def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
         again = case.topology.around([self.subject], AREA) & case.earlier.unexplained
-        return max(super().log_prior(case, earlier) + LOG_ODDS.whole_area * self.variant, LOG_ODDS.persists if again and case.baseline else -math.inf)
+        return max(
+            super().log_prior(case, earlier) + LOG_ODDS.whole_area * self.variant,
+            LOG_ODDS.persists if again and case.baseline else -math.inf,
+        )
 
     def apply(self, draft: Draft) -> None:
         case, at, variance = draft.case, draft.case.grid.at, draft.table.variance
@@ -253,7 +272,9 @@ class Unexplained(Hypothesis, frozen=True):
     @classmethod
     def close_look(cls, view: View) -> Iterator[Move]:
         case, modelled, most = view.case, view.case.grid.modelled_buses, view.fit.solution.misfit / 2
-        strain = view.strain + np.bincount(case.bus, (view.squared_residuals - case.cells).clip(0) / 2, case.grid.buses)
+        strain = view.strain + np.bincount(
+            case.bus, (view.squared_residuals - case.cells).clip(0) / 2, case.grid.buses
+        )
         for bus, gain in largest(strain[:modelled], 2, STRAINED):
             yield Move(min(gain, most), (cls(bus, False),))
         for bus, gain in largest(view.leaking_gain[:modelled], 2, STRAINED):

@@ -9,7 +9,7 @@ import numpy as np
 
 from topowatch.arrays import Bools, Complexes, Floats, Ints
 from topowatch.grid.estimation.grid_model import Grid, padded, pairs
-from topowatch.grid.estimation.least_squares import Table
+from topowatch.grid.estimation.least_squares import Referred, Table
 from topowatch.grid.estimation.measurement_model import unknowns
 from topowatch.grid.estimation.topology import Coupler, Topology
 from topowatch.grid.measurements.channels import INJECTION, Channels
@@ -58,11 +58,12 @@ class Earlier(NamedTuple):
 
     reported: Floats  # per branch, as `Comparison.reported`
     dead: Bools  # per bus
+    blacked_out: Bools  # per bus: it has been dead, so its load and generation may be anything
     unexplained: frozenset[int]  # buses
 
     @classmethod
     def nothing(cls, grid: Grid) -> "Earlier":
-        return cls(np.full(grid.branches, np.nan), np.zeros(grid.buses, bool), frozenset())
+        return cls(np.full(grid.branches, np.nan), *np.zeros((2, grid.buses), bool), frozenset())
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,6 +173,9 @@ def with_model(
     )
     if not grid.has_operating_point:
         table.variance[at.schedule[: grid.modelled_buses]] += (10 * scale) ** 2
+    back = earlier.blacked_out
+    table.variance[at.schedule[back]] += (power_size(load[back]) + power_size(generation[back])) ** 2
+    table.variance[at.setpoint[back], 1] = CASE.voltage**2
     for spare in topology.spares:
         if isinstance(spare, Coupler) and spare.shares_injection:
             share_injection(table, topology, spare, load, generation)
@@ -205,7 +209,8 @@ def with_model(
         start,
         None,
         nothing,
-        log_odds, earlier,
+        log_odds,
+        earlier,
     )
 
 
@@ -269,7 +274,10 @@ def with_baseline(
         Scatter.SETPOINT: (at.setpoint, _second(DRIFT.setpoint**2 * baseline.regulating)),
     }
     if 2 * len(scatter[Scatter.RTU][0]) > np.count_nonzero(summary.read):
-        for rows, variance in drift.values():  # scans lie seconds apart, and governors and regulators have acted
+        for (
+            rows,
+            variance,
+        ) in drift.values():  # scans lie seconds apart, and governors and regulators have acted
             table.variance[rows] += DRIFT.between_scans**2 * variance
     scatter |= drift | {Scatter.IMPEDANCE: (at.drop[:0], np.empty((0, 2)))}
     return Comparison(
@@ -284,13 +292,23 @@ def with_baseline(
         baseline.x,
         baseline,
         change,
-        log_odds, earlier._replace(dead=~live),
+        log_odds,
+        earlier._replace(dead=~live),
     )
 
 
 def power_size(power: Complexes) -> Floats:
     """(buses, 2): the sizes by which an injection's P and Q vary."""
     return np.stack([np.abs(power.real), np.maximum(np.abs(power.imag), 0.25 * np.abs(power.real))], axis=-1)
+
+
+def referred(topology: Topology, channels: Channels, summary: Summary, value: Floats) -> Referred:
+    """A PMU at a split bus has the voltage of one section only. `value` is the table's."""
+    rows = np.flatnonzero(summary.derived & (channels.end[: len(summary.mean)] >= 0) & bool(topology.spares))
+    buses = np.c_[topology.ends.ravel()[channels.end[rows]], channels.bus[rows]]
+    apart = buses[:, 0] >= topology.grid.modelled_buses
+    rows = topology.grid.quantities + rows[apart]
+    return Referred(rows, value[rows] @ np.array([1, 1j]), buses[apart])
 
 
 def share_injection(
@@ -325,7 +343,8 @@ def bias(grid: Grid, summary: Summary) -> dict[Scatter, tuple[Ints, Floats]]:
         for kind, own, variance in (
             (Scatter.PMU, pmu & (rows % 2 == 1), of_pmu),
             (Scatter.PMU_VOLTAGE, pmu & (rows % 2 == 0), of_pmu),
-            (Scatter.RTU, ~pmu & (rows % 2 == 1), of_rtu), (Scatter.RTU_VOLTAGE, ~pmu & (rows % 2 == 0), of_rtu),
+            (Scatter.RTU, ~pmu & (rows % 2 == 1), of_rtu),
+            (Scatter.RTU_VOLTAGE, ~pmu & (rows % 2 == 0), of_rtu),
             (Scatter.RTU_FLOOR, ~pmu, floor),
         )
     }
@@ -368,6 +387,8 @@ def _compare_meters(
     meters = grid.quantities + np.arange(len(after.mean))
     quantity, change, turn = table.quantity[meters], after.mean - before.mean, None
     fitted, angles = baseline.fitted[quantity], np.flatnonzero(~np.isnan(change[::2, 0])) * 2
+    apart = referred(baseline.topology, channels, after, baseline.fitted[table.quantity])
+    fitted[apart.rows - grid.quantities] = pairs(apart.value / apart.ratio(grid, baseline.x))
     if len(angles):
         change[angles, 0] = wrap(change[angles, 0] - common_turn(change[angles, 0]))
         turn = common_turn(after.mean[angles, 0] - fitted[angles, 0] - change[angles, 0])
@@ -383,6 +404,9 @@ def _compare_meters(
     alone = steady[meters] + baseline.variance[quantity] * was_live[:, None]
     gain_error = np.where(after.synchronised, np.sqrt(2) * SENSORS.pmu_bias, SENSORS.rtu_bias) * is_power
     of_change = (gain_error * np.hypot(*np.nan_to_num(change).T))[:, None] ** 2
+    if (after.read & ~after.synchronised).any():  # PMUs and RTUs do not see a ramp at quite the same times
+        size = np.where(is_power, np.hypot(*np.nan_to_num(after.mean).T), SENSORS.skew_of_angle)
+        of_change = of_change + (SENSORS.skew * size * after.synchronised)[:, None] ** 2
     noise = np.nan_to_num(after.variance + np.where(compared, before.variance, 0))
     table.variance[meters] = np.where(
         np.isinf(table.variance[meters]), np.inf, np.where(compared, of_change, alone)

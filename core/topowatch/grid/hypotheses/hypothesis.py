@@ -167,13 +167,17 @@ class View:
     @cached_property
     def strain(self) -> Floats:
         """Per bus: the sum of that over its branches."""
-        return np.bincount(self.fit.topology.ends.ravel(), np.repeat(self.freeing_gain.clip(0), 2), self.case.grid.buses)
+        return np.bincount(
+            self.fit.topology.ends.ravel(), np.repeat(self.freeing_gain.clip(0), 2), self.case.grid.buses
+        )
 
     @cached_property
     def leaking_gain(self) -> Floats:
         """Per bus: the gain if any power could leave it unmetered."""
         grid = self.case.grid
-        return self.sensitivities.gain_from_variance(grid.at.balance, np.full((1, grid.buses, 2), (3 * grid.scale) ** 2))[0]
+        return self.sensitivities.gain_from_variance(
+            grid.at.balance, np.full((1, grid.buses, 2), (3 * grid.scale) ** 2)
+        )[0]
 
     @cached_property
     def switching_gain(self) -> Floats:

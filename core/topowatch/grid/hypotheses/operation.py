@@ -164,7 +164,10 @@ class UnitsOff(Hypothesis, frozen=True):
 
     def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
         # Where some units are off, others will be too that the data does not show, so none is as the case has it.
-        exact = any(isinstance(one, Level) and one.subject == Scatter.GENERATION and one.variant < 0 for one in earlier)
+        exact = any(
+            isinstance(one, Level) and one.subject == Scatter.GENERATION and one.variant < 0
+            for one in earlier
+        )
         return len(self.variant) * LOG_ODDS.unit_off + exact * LOG_ODDS.impossible
 
     @staticmethod
@@ -215,7 +218,11 @@ class UnitsOff(Hypothesis, frozen=True):
         units, near, total = set(np.flatnonzero(off).tolist()), set[int](), 0.0
         for place, (bus, gain) in enumerate(largest(gains, len(gains), 1 - LOG_ODDS.unit_off)):
             if place < _TRIED:
-                yield Move(gain - LOG_ODDS.observed, (cls(0, tuple(sorted({*np.flatnonzero(off).tolist(), bus}))),), tuple(present))
+                yield Move(
+                    gain - LOG_ODDS.observed,
+                    (cls(0, tuple(sorted({*np.flatnonzero(off).tolist(), bus}))),),
+                    tuple(present),
+                )
             # Neighbouring units can stand in for each other, unless each is seen by itself.
             if squares[bus, 1] < 9 and (bus not in near or spread[bus, 0] < prior[bus] / 50):
                 units, near, total = units | {bus}, near | case.topology.around([bus], 2), total + 2 * gain
@@ -309,9 +316,13 @@ class Level(Hypothesis, frozen=True):
         draft.table.variance[rows] += (4.0**self.variant - 1) * variance
         if self.subject == Scatter.IMPEDANCE:
             draft.impedance_error *= 2.0**self.variant
-            if self.variant < -1 and not draft.case.baseline:  # a case with flawless impedances has today's taps
+            if (
+                self.variant < -1 and not draft.case.baseline
+            ):  # a case with flawless impedances has today's taps
                 rows, variance = draft.case.scatter[Scatter.TAP]
-                draft.table.variance[rows] -= (1 - 4.0**self.variant) * np.minimum(variance, draft.table.variance[rows])
+                draft.table.variance[rows] -= (1 - 4.0**self.variant) * np.minimum(
+                    variance, draft.table.variance[rows]
+                )
 
     def buses(self, case: Comparison) -> tuple[int, ...]:
         return ()
@@ -340,9 +351,7 @@ class Level(Hypothesis, frozen=True):
             )  # another hypothesis may have overridden it
             if kind == Scatter.IMPEDANCE:
                 rows = np.r_[rows, case.grid.at.drop]
-                variance = np.r_[
-                    variance, view.problem.impedance_variance(view.x)
-                ]
+                variance = np.r_[variance, view.problem.impedance_variance(view.x)]
             determined = float(np.vdot(variance, information[rows][:, [0, 1], [0, 1]]))
             if determined < 1e-6:
                 continue

@@ -10,7 +10,7 @@ from topowatch.grid.estimation.least_squares import EstimationProblem, Linearise
 from topowatch.grid.estimation.measurement_model import Model, unknowns
 from topowatch.grid.estimation.sensitivities import Sensitivities
 from topowatch.grid.estimation.topology import OPEN, NewCircuit, Topology
-from topowatch.grid.hypotheses.comparison import Comparison, power_size
+from topowatch.grid.hypotheses.comparison import Comparison, power_size, referred
 from topowatch.grid.hypotheses.hypothesis import Draft, Fit, Support, View, in_order
 from topowatch.grid.priors import CASE, DRIFT, LOG_ODDS
 
@@ -75,7 +75,9 @@ class Scorer:
         for spare in (spare for spare in topology.spares if isinstance(spare, NewCircuit)):
             branch = topology.branch_of(spare)
             draft.impedance_error[branch] = _NEW_CIRCUIT_ERROR
-            table.variance[grid.at.balance[topology.ends[branch]]] += topology.closed[branch] * abs(_NEW_CIRCUIT_ERROR * spare.leg) ** 2
+            table.variance[grid.at.balance[topology.ends[branch]]] += (
+                topology.closed[branch] * abs(_NEW_CIRCUIT_ERROR * spare.leg) ** 2
+            )
 
         dead = np.flatnonzero(~energised)
         table.variance[grid.at.schedule[dead]] = table.variance[grid.at.setpoint[dead]] = np.inf
@@ -94,7 +96,15 @@ class Scorer:
             table.variance[rows] = np.inf
             log_odds += self._usual_log_density(frozenset(one for one in support if one.is_ambient), rows)
         reference, dependence = self._reference()
-        problem = EstimationProblem(topology, model, table, reference, draft.impedance_error, dependence)
+        problem = EstimationProblem(
+            topology,
+            model,
+            table,
+            reference,
+            draft.impedance_error,
+            dependence,
+            referred(topology, case.channels, case.summary, table.value),
+        )
         return problem, energised, draft.log_likelihood + log_odds
 
     def _usual_log_density(self, ambient: Support, rows: Ints) -> float:
@@ -135,14 +145,27 @@ class Scorer:
         impossible = np.count_nonzero(carrying) + np.count_nonzero((sourceless | blackout) & reads_live)
         dead_sensors = np.count_nonzero(case.summary.dead & honest & energised[case.bus])
         islanded = energised & (topology.islands.label > 0) & ~topology.anywhere_in_island(grid.slack)
-        parted = len(np.unique(topology.islands.label[islanded & reads_live & (case.topology.islands.label == 0)]))
+        parted = len(
+            np.unique(topology.islands.label[islanded & reads_live & (case.topology.islands.label == 0)])
+        )
         log_odds = LOG_ODDS.impossible * impossible + LOG_ODDS.dead_sensor * dead_sensors
         # Against the model, generators that are cut off with no load or sensor are just generators that are off.
         shown = reads_live | reads_dead | (grid.load != 0)
         shown[topology.ends[case.reported == 0]] = True
-        unshown = (topology.islands.label > 0) & (case.topology.islands.label == 0) & ~topology.anywhere_in_island(shown)
+        unshown = (
+            (topology.islands.label > 0)
+            & (case.topology.islands.label == 0)
+            & ~topology.anywhere_in_island(shown)
+        )
         log_odds += LOG_ODDS.impossible * (not case.baseline and unshown.any())
-        return topology, energised, islanded, log_odds + parted * (LOG_ODDS.live_island + case.log_odds * (not case.baseline))
+        return (
+            topology,
+            energised,
+            islanded,
+            log_odds
+            + parted
+            * (LOG_ODDS.impossible if case.log_odds == LOG_ODDS.without_step else LOG_ODDS.live_island),
+        )
 
     def _known(self, topology: Topology) -> Topology:
         """The same topology, with what has been worked out about it."""

@@ -41,7 +41,7 @@ FAMILIES: tuple[type[Hypothesis], ...] = (
 MARGIN = 5.0  # in log posterior: a change of topology this far below the best is still fitted
 _SCREEN_ERROR = 0.1  # the share of its gain by which a linear screen may undersell a move
 _WORK, _LEAST_FITS, _MOST_FITS = 400_000, 150, 900  # buses times fits
-_FITS_PER_STEP, _FITS_FAR_BEHIND = 8, 2
+_FITS_PER_STEP, _FITS_FAR_BEHIND = 12, 2
 _FITS_PER_RIVAL = 30
 _SIGNIFICANT = 12.0  # in log posterior: less cannot be hiding a change of topology
 _MOST_PARTS = 8  # that are taken out, besides the changes of topology
@@ -59,7 +59,14 @@ class Depth(Enum):
 
 
 class Search:
-    def __init__(self, case: Comparison, start: Iterable[Hypothesis] = (), *, topology: bool = True, known: Sequence[Support] = ()) -> None:
+    def __init__(
+        self,
+        case: Comparison,
+        start: Iterable[Hypothesis] = (),
+        *,
+        topology: bool = True,
+        known: Sequence[Support] = (),
+    ) -> None:
         """Without `topology`, it only fits the grid as it is believed to be.
 
         `known` is the `notable` of a search on fewer of the same readings, whose challenges need no repeating.
@@ -74,23 +81,25 @@ class Search:
         for support in known[1:]:  # with the nuisances that the further readings have changed
             self._summits.append(moved := self._rebased(support, known[0]))
             self._score(moved, self.best)
-        challenged = set(self._parts(known[0])) if known and self._placed(self.best) >= self._placed(known[0]) else set()
-        stripped: set[Support] = set()
-        while topology and (part := next((part for part in self._parts(self.best) if part not in challenged), None)):
+        challenged = (
+            set(self._parts(known[0]))
+            if known and self._placed(self.best) >= self._placed(known[0])
+            else set()
+        )
+        while topology and (
+            part := next((part for part in self._parts(self.best) if part not in challenged), None)
+        ):
             challenged.add(part)
-            before = self.best
-            self._summits.append(self._climb(self.best - part, part))
-            if any(not one.changes_topology for one in part) and (rivals := frozenset(one for one in self._placed(before) if not one.changes_topology)) not in stripped:
-                # One loose rival can stand in for several circuits, none of which pays by itself beside it.
-                stripped.add(rivals)
-                self._climb(self._climb(before - rivals, topology_only=True), rivals)
-            if self.best != before:
-                self._climb(self.best)
+            self._challenge(part)
 
     @property
     def notable(self) -> list[Support]:
         """The best support, its near rivals, and the best that each challenge reached."""
-        near = [support for support, probability in self.posterior().items() if probability > 0.005 and self._placed(support) != self._placed(self.best)]
+        near = [
+            support
+            for support, probability in self.posterior().items()
+            if probability > 0.005 and self._placed(support) != self._placed(self.best)
+        ]
         return list(dict.fromkeys([self.best, *near[:_MOST_PARTS], *self._summits[-2 * _MOST_PARTS :]]))
 
     @property
@@ -114,6 +123,19 @@ class Search:
         self.best = self.scorer.best  # a family's closer look may have fitted it
         return score
 
+    def _challenge(self, part: Support) -> None:
+        before = self.best
+        # Levels that were tuned to a wrong explanation would be too strict with the right one.
+        tuned = (one for one in before if not one.buses(self.case) and not one.is_ambient)
+        strict = frozenset(tuned if self.case.baseline and len(part) > 1 else ())
+        self._summits.append(self._climb(before - part - strict, part))
+        rivals = frozenset(one for one in self._placed(before) if not one.changes_topology)
+        if rivals & part:
+            # One loose rival can stand in for several circuits, none of which pays by itself beside it.
+            self._climb(self._climb(before - part - rivals, topology_only=True), rivals)
+        if self.best != before:
+            self._climb(self.best)
+
     def _placed(self, support: Support) -> Support:
         return frozenset(one for one in support if one.mimics_topology and one.buses(self.case))
 
@@ -127,10 +149,13 @@ class Search:
             return
         view = self.scorer.view(support)
         losses = {one: one.gain_if_dropped(view) for one in in_order(self._placed(support))}
-        weighty = [one for one, gain in losses.items() if one.changes_topology or not -_SIGNIFICANT < gain < math.inf]
+        weighty = [
+            one for one, gain in losses.items() if one.changes_topology or not -_SIGNIFICANT < gain < math.inf
+        ]
         rivals = [one for one in weighty if not one.changes_topology]
-        if len(rivals) <= _MOST_PARTS:
-            yield from (frozenset(group) for group in self._neighbourhoods(weighty) if len(group) > 1)
+        yield from (
+            frozenset(group) for group in self._neighbourhoods(weighty) if 1 < len(group) <= 3 * _MOST_PARTS
+        )
         for claim in (one for one in weighty if one.changes_topology and len(rivals) <= _MOST_PARTS):
             reach = self._reach(claim)  # the rivals beside it may only be there to prop it up
             yield frozenset([claim, *(one for one in rivals if reach.intersection(one.buses(self.case)))])
@@ -149,25 +174,40 @@ class Search:
     def _reach(self, one: Hypothesis) -> set[int]:
         return self.case.topology.around(one.buses(self.case))
 
-    def _climb(self, support: Support, without: Support = frozenset(), topology_only: bool = False) -> Support:
+    def _climb(
+        self, support: Support, without: Support = frozenset(), topology_only: bool = False
+    ) -> Support:
         """Go uphill. In a challenge, `without` was taken out; its one change of topology stays out."""
         limit = min(len(self.scorer.fits) + (_FITS_PER_RIVAL * len(without) or math.inf), self._budget)
         claims = [one for one in without if one.changes_topology]
-        banned = {one.identity for one in (claims if len(claims) == 1 else without if len(without) == 1 else ())}
+        banned = {
+            one.identity for one in (claims if len(claims) == 1 else without if len(without) == 1 else ())
+        }
         lone_claim = len(without) == 1 and all(one.changes_topology for one in without)
         self._score(support, self.best if self.best in self.scorer.fits else None)
         first = bool(without)
         while len(self.scorer.fits) < limit:
             moves = self._ranked(support, Depth.SCREEN)
             if topology_only:
-                moves = [move for move in moves if all(one.changes_topology for one in self._placed(move[1] - support))]
+                moves = [
+                    move
+                    for move in moves
+                    if all(one.changes_topology for one in self._placed(move[1] - support))
+                ]
             found = self._best_of(support, moves, banned, far_behind=not topology_only)
-            if self._joint and not topology_only and (first or not (lone_claim or any(one.changes_topology for one in found - support))):
+            if (
+                self._joint
+                and not topology_only
+                and (first or not (lone_claim or any(one.changes_topology for one in found - support)))
+            ):
                 for depth in (Depth.RIVALS,) if lone_claim else (Depth.RIVALS, Depth.ALL):
                     found = self._best_of(support, self._ranked(support, depth), banned, found)
             if found == support or len(self._placed(support)) > 2 * _MOST_PARTS:
                 found = self._best_of(support, self._drops(support), banned, found)
-            behind, gained = self._score(self.best) - self._score(found), self._score(found) - self._score(support)
+            behind, gained = (
+                self._score(self.best) - self._score(found),
+                self._score(found) - self._score(support),
+            )
             hopeless = behind > (2 * MARGIN if lone_claim else _DECIDED) and behind > 2 * gained
             if found == support or (hopeless and (not topology_only or behind > 20 * gained)):
                 return found
@@ -175,9 +215,19 @@ class Search:
         return support
 
     def _best_of(
-        self, support: Support, moves: list[tuple[float, Support]], banned: Collection[Identity], found: Support | None = None, far_behind: bool = True) -> Support:
+        self,
+        support: Support,
+        moves: list[tuple[float, Support]],
+        banned: Collection[Identity],
+        found: Support | None = None,
+        far_behind: bool = True,
+    ) -> Support:
         """Fit the moves that could beat what has been found, the most promising first."""
-        found, score, fitted = support if found is None else found, self._score(support), len(self.scorer.fits)
+        found, score, fitted = (
+            support if found is None else found,
+            self._score(support),
+            len(self.scorer.fits),
+        )
         for gain, moved in moves:
             allowed = not any(one.identity in banned for one in moved - support)
             best, floor = self._score(self.best), self._score(found if allowed else self.best)
@@ -197,9 +247,13 @@ class Search:
                 fresh = [one for one in move.add if one.identity not in present or move.drop]
                 moved = support.difference(move.drop).union(fresh)
                 if moved != support and len({one.identity for one in moved}) == len(moved):
-                    found[moved] = max(found.get(moved, -math.inf), move.gain + self._prior_gain(support, move, moved))
+                    found[moved] = max(
+                        found.get(moved, -math.inf), move.gain + self._prior_gain(support, move, moved)
+                    )
             ranked = sorted(((gain, moved) for moved, gain in found.items()), key=lambda pair: -pair[0])
-            self._moves[support, depth] = self._together(support, ranked) + ranked if depth is Depth.SCREEN else ranked
+            self._moves[support, depth] = (
+                self._together(support, ranked) + ranked if depth is Depth.SCREEN else ranked
+            )
         return self._moves[support, depth]
 
     def _prior_gain(self, support: Support, move: Move, moved: Support) -> float:

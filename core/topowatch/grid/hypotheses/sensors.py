@@ -29,7 +29,9 @@ class SensorFault(Hypothesis, frozen=True):
 
     @classmethod
     def population(cls, case: Comparison) -> int:
-        return max(int(np.count_nonzero(case.cells)), case.grid.modelled_buses)  # few sensors fail no more often
+        return max(
+            int(np.count_nonzero(case.cells)), case.grid.modelled_buses
+        )  # few sensors fail no more often
 
     def rows(self, case: Comparison) -> Ints:
         """The channels that it spoils."""
@@ -182,7 +184,13 @@ class FalseDevice(SensorFault, frozen=True):
             moved = np.where(np.isnan(case.change), 1 - 2 * LOG_ODDS.forged_reading, case.change**2 / noise)
             moved = (moved * np.isfinite(case.table.variance[case.meters])).sum(axis=1)
             cells = np.bincount(case.device, case.cells, devices)
-            forged = LOG_ODDS.forgery + cells * (LOG_ODDS.forged_reading - 0.5)
+            # A forger could have moved a reading by any such amount, which spreads its density so much wider.
+            width = np.nan_to_num(np.log1p(case.change**2 / (_OUTLIER * noise)) / 2).sum(axis=1)
+            forged = (
+                LOG_ODDS.forgery
+                + cells * (LOG_ODDS.forged_reading - 0.5)
+                - np.bincount(case.device, width, devices)
+            )
             compared = np.bincount(case.device, ~np.isnan(case.change).all(axis=1), devices) > 0
             # Stillness itself is no evidence: an honest device may fit better than its noise too.
             held = -np.maximum(np.bincount(case.device, moved, devices), cells) / 2
@@ -240,6 +248,10 @@ class FalseDevice(SensorFault, frozen=True):
         suspicion, hope = np.zeros(case.grid.buses), view.fit.solution.misfit / 2
         np.maximum.at(suspicion, case.bus, np.where(case.cells > 0, gains[case.device], 0))
 
+        if case.baseline:  # one that has not moved, amid others that have, is the likelier liar
+            still = cls.log_likelihoods(case) > -np.bincount(case.device, case.cells, len(gains)) / 2 - 1
+            suspicion *= np.where(case.buses_where(still[case.device] & (case.cells > 0)), 1.0, 0.3)
+
         def liars(*buses: int) -> tuple[Hypothesis, ...]:
             return tuple(
                 map(cls, np.unique(case.device[np.isin(case.bus, buses) & (case.cells > 0)]).tolist())
@@ -248,10 +260,15 @@ class FalseDevice(SensorFault, frozen=True):
         both = np.sqrt(suspicion[topology.ends].prod(axis=1)) * (
             view.problem.model.closed & case.topology.closed
         )
-        for branch, _ in largest(both, _SUSPECTED + 1, 2.0):
-            devices = liars(*topology.ends[branch].tolist())
-            yield Move(hope, (Opened(branch), *devices))
-            yield Move(hope, devices)
+        suspected = [branch for branch, _ in largest(both, _SUSPECTED, 2.0)]
+        for branch in suspected[:2]:
+            yield Move(hope, liars(*topology.ends[branch].tolist()))
+        # A liar with few readings strains little, but the one at the other end of its circuit does.
+        beside = np.isin(np.arange(len(both)), topology.ends_at(int(suspicion.argmax())) // 2) * both
+        for branch in dict.fromkeys(
+            [*suspected, *(branch for branch, _ in largest(beside, 2 * _SUSPECTED, 2.0))]
+        ):
+            yield Move(hope, (Opened(branch), *liars(*topology.ends[branch].tolist())))
         for bus, _ in largest(suspicion, _SUSPECTED, 2.0):
             without = view.of(view.support.union(devices := liars(bus)))
             gained = without.fit.solution.log_evidence - view.fit.solution.log_evidence

@@ -60,6 +60,7 @@ class Belief:
     restored: frozenset[Element] = frozenset()  # those that a step has put back
     quiet: int = 0  # steps since the topology last changed
     dead: frozenset[int] = frozenset()
+    blacked_out: frozenset[int] = frozenset()  # the buses that have ever been dead
 
     @cached_property
     def topology(self) -> Topology:
@@ -87,13 +88,24 @@ class Belief:
         rows = np.fromiter(self.status, int, len(self.status))
         closed = np.array([status.closed for status in self.status.values()], float)
         np.fmin.at(reported, ends[rows][ends[rows] >= 0] // 2, closed[ends[rows] >= 0])
-        return Earlier(reported, self.was_dead, frozenset(self.unexplained))
+        return Earlier(
+            reported,
+            self.was_dead,
+            np.isin(np.arange(self.grid.buses), list(self.blacked_out)),
+            frozenset(self.unexplained),
+        )
 
     def after(self, outcome: Outcome) -> "Belief":
-        kept = [g for g in self.groups if g.probability >= BELIEVED or 0 <= outcome.since - g.since < _DOUBT_S]
+        kept = [
+            g for g in self.groups if g.probability >= BELIEVED or 0 <= outcome.since - g.since < _DOUBT_S
+        ]
         groups = folded(self.grid, kept, outcome.groups)
-        sure = {option.element for group in self.groups if group.probability >= _SURE for option in group.options}
-        now = {option.element for group in groups if group.probability >= BELIEVED for option in group.options}
+        sure = {
+            option.element for group in self.groups if group.probability >= _SURE for option in group.options
+        }
+        now = {
+            option.element for group in groups if group.probability >= BELIEVED for option in group.options
+        }
         changed = any(group.probability >= BELIEVED for group in outcome.groups)
         standing = {
             branch: found._replace(since=self.contradicted.get(branch, found).since)
@@ -103,7 +115,10 @@ class Belief:
             self,
             groups=groups,
             faults=[*(fault for fault in self.faults if fault not in outcome.recovered), *outcome.faults],
-            unexplained={bus: t for bus, t in self.unexplained.items() if 0 <= outcome.since - t < _UNEXPLAINED_S} | dict.fromkeys(outcome.unexplained, outcome.since),
+            unexplained={
+                bus: t for bus, t in self.unexplained.items() if 0 <= outcome.since - t < _UNEXPLAINED_S
+            }
+            | dict.fromkeys(outcome.unexplained, outcome.since),
             status={
                 **self.status,
                 **{row: Status(closed, outcome.since) for row, closed in outcome.status.items()},
@@ -112,4 +127,5 @@ class Belief:
             restored=(self.restored | (sure if outcome.stepped else set())) - now,
             quiet=0 if changed else self.quiet + outcome.stepped,
             dead=self.dead if outcome.dead is None else outcome.dead,
+            blacked_out=self.blacked_out | self.dead,
         )

@@ -25,8 +25,8 @@ from topowatch.grid.monitoring.belief import Belief, Contradiction, Outcome
 from topowatch.grid.monitoring.evidence import Witness
 from topowatch.grid.monitoring.faults import find_faults, left_out, recovered
 from topowatch.grid.monitoring.groups import Changes, Group, claim, differs, grouped
-from topowatch.grid.planning.interrogation import expected_improvement
-from topowatch.grid.planning.observability import observed
+from topowatch.grid.monitoring.interrogation import expected_improvement
+from topowatch.grid.monitoring.observability import observed
 from topowatch.grid.priors import LOG_ODDS
 from topowatch.phasors import wrap
 
@@ -65,7 +65,8 @@ def survey(
     since: float,
     log_odds: float,
     last: Assessment | None,
-    new: Sequence[NewCircuit] = (), known: Sequence[Support] = (),
+    new: Sequence[NewCircuit] = (),
+    known: Sequence[Support] = (),
 ) -> tuple[Outcome, Assessment]:
     case = _against_model(belief, channels, everything, log_odds, last, new)
     search = Search(case, _carried(last), known=known)
@@ -84,9 +85,7 @@ def fit_model(
 ) -> Search:
     """Today's operating point, with the topology as it is believed to be."""
     case = _against_model(belief, channels, everything, LOG_ODDS.without_step, last, new)
-    return Search(
-        case, _carried(last), topology=False
-    )
+    return Search(case, _carried(last), topology=False)
 
 
 def fitted(
@@ -104,13 +103,20 @@ def examine_step(
     channels: Channels,
     baseline: Baseline,
     everything: Summary,
-    since: float, known: Sequence[Support], scans_to_come: bool) -> tuple[Outcome, Assessment]:
+    since: float,
+    known: Sequence[Support],
+    scans_to_come: bool,
+) -> tuple[Outcome, Assessment]:
     summary = everything.without(left_out(belief.faults, channels, everything))
     earlier = belief.earlier(channels.ends_in(baseline.topology))
     case = with_baseline(channels, baseline, summary, belief.log_odds_at_step, earlier)
     outcome, assessment = _judge(Search(case, known=known), belief, everything, since, baseline)
     if scans_to_come:  # the RTUs will soon say much more, so only what is plain is announced before them
-        plain = [g for g in outcome.groups if _is_read(case, assessment.energised, g) or g.evidence.get("log_odds", 0) > _PLAIN]
+        plain = [
+            g
+            for g in outcome.groups
+            if _is_read(case, assessment.energised, g) or g.evidence.get("log_odds", 0) > _PLAIN
+        ]
         outcome = replace(outcome, groups=plain, unexplained=frozenset())
     return outcome, assessment
 
@@ -153,11 +159,7 @@ def power_flow(grid: Grid) -> Floats:
     """x at the model's own operating point."""
     flat = np.zeros((grid.branches + 2 * grid.buses + 1, 4))
     scorer = Scorer(
-        with_model(
-            Topology(grid),
-            Channels(grid),
-            Summary.blank(0),
-            flat, 0.0, Earlier.nothing(grid))
+        with_model(Topology(grid), Channels(grid), Summary.blank(0), flat, 0.0, Earlier.nothing(grid))
     )
     scorer.score(nothing := frozenset[Hypothesis]())
     solution = scorer.fits[nothing].solution
@@ -175,7 +177,9 @@ def _against_model(
     topology = belief.topology.changed((circuit, OPEN) for circuit in new)
     summary = everything.without(left_out(belief.faults, channels, everything))
     start = last.x if last and last.fits else power_flow(belief.grid)
-    return with_model(topology, channels, summary, start, log_odds, belief.earlier(channels.ends_in(topology)))
+    return with_model(
+        topology, channels, summary, start, log_odds, belief.earlier(channels.ends_in(topology))
+    )
 
 
 def _carried(last: Assessment | None) -> list[Hypothesis]:
@@ -183,7 +187,8 @@ def _carried(last: Assessment | None) -> list[Hypothesis]:
     return (
         [
             one
-            for one in last.notable[0] if not one.changes_topology and not isinstance(one, SensorFault | Unexplained)
+            for one in last.notable[0]
+            if not one.changes_topology and not isinstance(one, SensorFault | Unexplained)
         ]
         if last and last.fits
         else []
@@ -240,7 +245,9 @@ def _judge(
         for group in grouped(
             [(probability, changes[support]) for support, probability in posterior.items()], since
         )
-        if not near & _buses(case, group.lead.element) or _is_read(case, fit.energised, group) or not differs(grid, group.lead)
+        if not near & _buses(case, group.lead.element)
+        or _is_read(case, fit.energised, group)
+        or not differs(grid, group.lead)
     ]
     groups = [
         _witnessed(search, changes, group) if place < _MOST_WITNESSED else group

@@ -57,7 +57,11 @@ class MatchedFilter:
         age, branch = np.unravel_index(strength.argmax(), strength.shape)
         # The time of a step is where it splits that branch's scores best.
         series = np.array([self._scores(frame - frames[0])[branch] for frame in frames])
-        along = series @ self._inverse[branch] @ (series[-ages[age] :].mean(axis=0) - series[: -ages[age]].mean(axis=0))
+        along = (
+            series
+            @ self._inverse[branch]
+            @ (series[-ages[age] :].mean(axis=0) - series[: -ages[age]].mean(axis=0))
+        )
         after = np.arange(1, min(len(frames) - _LEAST_BEFORE // 2, _AGES[-1] + EVERY))
         sums = np.cumsum(along[::-1] - along.mean())[: len(after)]
         return int(after[(sums / np.sqrt(after * (len(frames) - after))).argmax()])

@@ -211,7 +211,9 @@ class Findings:
             ]
         if isinstance(element, int):
             reported = self._reported(group)
-            details["reported"] = all(reported.values()) == bool(state.share) if reported and state.share in (0, 1) else None
+            details["reported"] = (
+                all(reported.values()) == bool(state.share) if reported and state.share in (0, 1) else None
+            )
             open_ends = {self.channels.end[row] % 2 for row, closed in reported.items() if not closed}
             closed_ends = {self.channels.end[row] % 2 for row, closed in reported.items() if closed}
             by_status = (
@@ -309,7 +311,9 @@ class Findings:
             if count > 2:  # it is holding its readings
                 row = next(row for row in frozen if channels.device[row] == number)
                 node, _, device = channels.describe(row)
-                held = SuspectDevice(device=device, node=node, reason="forged", probability=1.0, since=self.unwell[row][1])
+                held = SuspectDevice(
+                    device=device, node=node, reason="forged", probability=1.0, since=self.unwell[row][1]
+                )
                 devices.setdefault(number, held)
         listed: dict[tuple[str, str | None], Suspect] = {}
         for row, (reason, since) in sorted(reasons.items()):

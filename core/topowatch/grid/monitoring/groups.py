@@ -11,6 +11,7 @@ from topowatch.grid.hypotheses.branches import SAME_ADMITTANCE
 BELIEVED = 0.5
 WORTH_KEEPING = 0.1
 _LEAST_OPTION, _LEAST_SHARE = 0.015, 0.025
+_MOST_OPTIONS = 6  # a longer list of long shots names nothing
 _EXCLUSIVE = 0.2  # an alternative holds together with the rest of its group less often than this
 
 Changes = Mapping[Element, State]
@@ -67,7 +68,7 @@ def grouped(explanations: Sequence[tuple[float, Changes]], since: float) -> list
         for key in list(left):
             # Two unrelated long shots also exclude each other, but only as often as chance has it.
             exclusive = mass(holds[key] & covered) <= _EXCLUSIVE * alone[key] * mass(covered)
-            if exclusive and alone[key] >= _LEAST_SHARE * mass(covered):
+            if exclusive and alone[key] >= _LEAST_SHARE * mass(covered) and len(members) < _MOST_OPTIONS:
                 members.append(key)
                 left.remove(key)
                 covered |= holds[key]

@@ -23,6 +23,7 @@ from topowatch.grid.monitoring.timeline import (
     Span,
     Step,
     count_readings,
+    frames_between,
     has_lasted,
     span_after,
     span_until,
@@ -133,7 +134,7 @@ class History:
             span_after(step, until, readings, period),
             readings.scans and readings.scans.position,
         )
-        lasted = has_lasted(step, after.frames) or (
+        lasted = has_lasted(step, frames_between(readings, step.latest, until)) or (
             step.is_start and readings.final and len(after.frames) > 0
         )
         if (
@@ -156,8 +157,17 @@ class History:
         model = self.newest.model if self.newest else None
         # With more readings of the same channels, the search goes on from where it was.
         same = old and old.at == step.latest and old.began_from == self.belief.key and old.assessment.fits
-        known = old.assessment.notable if old and same and (counts <= old.counts * _FEW_MORE)[:, 1::2].all() else []
-        if known and old and not complete and all(group.probability > _DECIDED for group in old.outcome.groups):
+        known = (
+            old.assessment.notable
+            if old and same and (counts <= old.counts * _FEW_MORE)[:, 1::2].all()
+            else []
+        )
+        if (
+            known
+            and old
+            and not complete
+            and all(group.probability > _DECIDED for group in old.outcome.groups)
+        ):
             return old
         was = self._summary(before, readings, None) if before else None
         now = self._summary(after, readings, was.wander if was else None)
@@ -167,7 +177,14 @@ class History:
             new = metered_circuits(self.belief.topology, self._channels, after.frames)
             last = old.model if old else model
             outcome, assessment = examination.survey(
-                self.belief, self._channels, now, step.since, LOG_ODDS.at_start, last, new, known if old and not old.before and not new else []
+                self.belief,
+                self._channels,
+                now,
+                step.since,
+                LOG_ODDS.at_start,
+                last,
+                new,
+                known if old and not old.before and not new else [],
             )
             return Look(
                 step.latest,
@@ -176,11 +193,31 @@ class History:
                 counts,
                 outcome,
                 assessment,
-                assessment if assessment.fits or not model else model, None, previous and previous.latest)
+                assessment if assessment.fits or not model else model,
+                None,
+                previous and previous.latest,
+            )
         baseline, model = self._baseline(was, old.model if old and old.before else model, after)
         outcome, assessment = examination.examine_step(
-            self.belief, self._channels, baseline, now, step.since, known if old and old.before else [], scans_to_come=bool(readings.scans) and not after.scans)
-        return Look(step.latest, None, self.belief.key, counts, outcome, assessment, model, was, previous and previous.latest)
+            self.belief,
+            self._channels,
+            baseline,
+            now,
+            step.since,
+            known if old and old.before else [],
+            scans_to_come=bool(readings.scans) and not after.scans,
+        )
+        return Look(
+            step.latest,
+            None,
+            self.belief.key,
+            counts,
+            outcome,
+            assessment,
+            model,
+            was,
+            previous and previous.latest,
+        )
 
     def _baseline(
         self, before: Summary, model: Assessment | None, after: Span

@@ -44,6 +44,7 @@ class Memory(msgspec.Struct, frozen=True):
     contradicted: list[tuple[int, float, float, dict[str, Any]]]
     quiet: int
     dead: list[int]
+    blacked_out: list[int]
     unwell: list[tuple[int, str, float]]
 
     @classmethod
@@ -64,6 +65,7 @@ class Memory(msgspec.Struct, frozen=True):
             ],
             quiet=belief.quiet,
             dead=sorted(belief.dead),
+            blacked_out=sorted(belief.blacked_out),
             **rest,
         )
 
@@ -83,6 +85,7 @@ class Memory(msgspec.Struct, frozen=True):
             },
             quiet=self.quiet,
             dead=frozenset(self.dead),
+            blacked_out=frozenset(self.blacked_out),
         )
 
 

@@ -108,10 +108,13 @@ class GridMonitor:
         ]
         stop = min([now, *(step.earliest for step in steps)])
         began = max(step for step in (*self._steps, self._newest) if step.latest <= stop or step.is_start)
-        span = timeline.span_until(stop, began, readings, self._period / 2)
+        span, frames = (
+            timeline.span_until(stop, began, readings, self._period / 2),
+            timeline.frames_between(readings, began.latest, stop),
+        )
         summary = summarise(
             self._channels,
-            span.frames.span(-_STATE_FRAMES, None),
+            frames.span(-_STATE_FRAMES, None),
             readings.scans,
             span.scans,
             newest.assessment.everything.wander,
@@ -213,7 +216,9 @@ class GridMonitor:
         )
         self._frames += 1
         self._note(self._detector.take(values))
-        if self._detector.steady % faint_steps.EVERY == 0 and (self._detector.steady > timeline.AFTER or self._steps[-1].is_start):
+        if self._detector.steady % faint_steps.EVERY == 0 and (
+            self._detector.steady > timeline.AFTER or self._steps[-1].is_start
+        ):
             self._note(self._faint_step(self._detector))
 
         failing = self._failing
@@ -232,14 +237,20 @@ class GridMonitor:
             )
             due = due and (self._newest is None or self._newest.synchronised or steady % _LOOKS[0] == 0)
         else:
-            due = (self._phase is Phase.EXAMINING and any(self._looked < at <= steady for at in _LOOKS)) or (self._phase is Phase.STEADY and self._frames_are_due)
+            due = (self._phase is Phase.EXAMINING and any(self._looked < at <= steady for at in _LOOKS)) or (
+                self._phase is Phase.STEADY and self._frames_are_due
+            )
         return due or failing != self._failing
 
     def _faint_step(self, detector: StepDetector) -> Jump | None:
         newest = self._history.newest
         if newest is None or not newest.model.fits or not (baseline := newest.model.baseline):
             return None
-        if self._filter is None or self._filter.baseline is not baseline or len(self._filter.rows) != len(detector.source.rows):
+        if (
+            self._filter is None
+            or self._filter.baseline is not baseline
+            or len(self._filter.rows) != len(detector.source.rows)
+        ):
             self._filter = MatchedFilter(self._channels, baseline, detector.source.rows)
         if (age := self._filter.step_age(detector.steady_frames())) is None:
             return None
@@ -339,9 +350,10 @@ class GridMonitor:
         poor_fit = bool(newest and not newest.assessment.fits)
         belief = self._history.belief
         if newest and self._gathering:  # a sensor is not blamed on the first few readings
-            belief = replace(belief, faults=[fault for fault in belief.faults if fault not in newest.outcome.faults])
-        return Findings(belief, self._channels, self._history.last_that_fitted, poor_fit, self._unwell
-        )
+            belief = replace(
+                belief, faults=[fault for fault in belief.faults if fault not in newest.outcome.faults]
+            )
+        return Findings(belief, self._channels, self._history.last_that_fitted, poor_fit, self._unwell)
 
     def _publish(self, t: float) -> Posterior:
         looks, last = self._history.looks, self._history.last_that_fitted
@@ -355,7 +367,9 @@ class GridMonitor:
         self._unwell = {
             row: (reason, self._unwell.get(row, (reason, t))[1]) for row, reason in failing.items()
         }
-        if (published := (list(looks), self._unwell, len(self._channels), self._gathering)) != self._published:
+        if (
+            published := (list(looks), self._unwell, len(self._channels), self._gathering)
+        ) != self._published:
             # Replies can still settle the last step that found anything, as well as the newest look.
             asking = {*looks[-1:], *[look for look in looks if look.outcome.groups][-1:]}
             improvement = sum(

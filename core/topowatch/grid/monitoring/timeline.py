@@ -19,7 +19,7 @@ LEAST_FRAMES, FIRST_FRAMES = 4, 8  # before a step is examined; before the first
 AFTER, BEFORE = 32, 60  # frames that are compared
 _FAULT_CYCLES, LONG_FAULT_S = 6.02, 0.3  # a cleared fault lasts no longer; the second if voltages sag
 _SCANS = 2.2  # periods that are compared
-_MOST_SCANNED = 0.65  # of a period
+_SOME_SCANNED, _MOST_SCANNED = 0.25, 0.65  # of a period
 _LONGEST_CHAIN = 4.0  # periods
 
 
@@ -93,7 +93,9 @@ def steps_of_scans(jumps: Floats, known: list[Step], period: float, t_offset: fl
     for step in known:
         left = (stop < step.earliest) | (start >= step.latest)
         start, stop = start[left], stop[left]
-    start = np.maximum(start, stop - period - 2 * SENSORS.rtu_late_s)  # a value that had not moved was not sent
+    start = np.maximum(
+        start, stop - period - 2 * SENSORS.rtu_late_s
+    )  # a value that had not moved was not sent
     found = []
     while len(stop):
         latest = float(stop.min())
@@ -124,15 +126,28 @@ def span_after(step: Step, until: float, readings: Readings, period: float) -> S
     """Scans count once most RTUs have had their turn, or no more will come."""
     frames, scans = frames_between(readings, step.latest, until).span(0, AFTER), readings.scans
     start = max(step.scanned_from, step.latest)
-    if scans is None or not (readings.final or until < math.inf or scans.newest >= start + _MOST_SCANNED * period):
+    if scans is None or not (
+        readings.final or until < math.inf or scans.newest >= start + _MOST_SCANNED * period
+    ):
         return Span(frames, None)
-    return Span(frames, ScanSpan(step.scanned_from, min(until, start + _SCANS * period), step.scanned_from))
+    span = ScanSpan(step.scanned_from, min(until, start + _SCANS * period), step.scanned_from)
+    return Span(_amid(span, step, readings, AFTER, frames), span)
 
 
 def span_until(stop: float, step: Step, readings: Readings, period: float) -> Span:
     """The newest readings of the steady state that began at `step`."""
     frames = frames_between(readings, step.latest, stop).span(-BEFORE, None)
-    return Span(frames, ScanSpan(max(step.scanned_from, stop - _SCANS * period), stop, step.scanned_from))
+    span = ScanSpan(max(step.scanned_from, stop - _SCANS * period), stop, step.scanned_from)
+    return Span(_amid(span, step, readings, BEFORE, frames), span)
+
+
+def _amid(span: ScanSpan, step: Step, readings: Readings, count: int, otherwise: Readings) -> Readings:
+    """The frames in the middle of the scans, so that a ramp has moved both alike."""
+    frames = frames_between(readings, max(span.start, step.latest), span.stop)
+    if readings.scans is None or readings.scans.newest < span.start or len(frames) < len(otherwise):
+        return otherwise
+    first = max(len(frames) - count, 0) // 2
+    return frames.span(first, first + count)
 
 
 def _is_transient(first: Step, second: Step, readings: Readings, period: float) -> bool:
@@ -140,7 +155,9 @@ def _is_transient(first: Step, second: Step, readings: Readings, period: float) 
         return True
     if first.synchronised and second.synchronised and len(readings) and first.latest >= readings.position[0]:
         return not has_lasted(first, frames_between(readings, first.latest, second.earliest))
-    scanned = second.earliest >= max(first.scanned_from, first.latest) + period
+    scanned = second.earliest >= max(first.scanned_from, first.latest) + period * (
+        _SOME_SCANNED if first.is_start else _MOST_SCANNED
+    )
     endless = not first.is_start and second.latest - first.earliest > _LONGEST_CHAIN * period
     return not (scanned or endless or (second.synchronised and first.synchronised))
 

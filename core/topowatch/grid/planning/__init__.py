@@ -1,1 +1,1 @@
-"""What the sensors can see, and where another reading would tell the most."""
+"""Before going live: checking a recording, and where another sensor would tell the most."""

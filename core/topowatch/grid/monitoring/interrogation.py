@@ -9,7 +9,7 @@ from topowatch.grid.estimation.measurement_model import evaluate
 from topowatch.grid.hypotheses.branches import Opened
 from topowatch.grid.hypotheses.hypothesis import Support, largest
 from topowatch.grid.hypotheses.search import Search
-from topowatch.grid.planning.observability import NewSensors, told_apart
+from topowatch.grid.monitoring.observability import NewSensors, told_apart
 
 _STAKES = 10.0  # a wrong circuit counts as this many wrong edges of a network that is merely being learned
 _COINCIDENCE = 0.05  # outages come together, but an unseen one is no likelier for a step in load
