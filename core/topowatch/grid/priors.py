@@ -107,7 +107,7 @@ class LogOdds(NamedTuple):
     bad_channel: float = -4.0  # a faulty channel reads just this, against a sound one's fitting
     forgery: float = -4.5  # the same for a false device that does not simply hold its readings,
     forged_reading: float = -0.4  # and for each of its numbers
-    coincidence: float = -3.0  # a channel fails just as a circuit is switched
+    coincidence: float = -8.0  # a channel fails just as a circuit is switched, or a unit trips
     whole_area: float = -2.0  # times the rate of what is unexplained
     persists: float = -2.0  # something else happens where something has just been unexplained
     level: float = -1.6  # a class of errors is larger or smaller than usual

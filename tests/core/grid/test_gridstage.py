@@ -54,6 +54,7 @@ def test_no_change_is_reported_and_exactly_the_faulty_channels_are(tables, tmp_p
 
 @pytest.mark.parametrize("injections", [False, True])
 @pytest.mark.parametrize("row", [5, 27])
+@pytest.mark.slow
 def test_a_line_removed_from_the_model_is_found(tables, tmp_path, row, injections):
     lines = tables["lines"]
     (change,) = infer(tables, tmp_path, lines.drop(row), injections=injections).changes
@@ -61,6 +62,7 @@ def test_a_line_removed_from_the_model_is_found(tables, tmp_path, row, injection
     assert {change["source"], change["target"]} == {str(lines.from_bus[row]), str(lines.to_bus[row])}
 
 
+@pytest.mark.slow
 def test_an_invented_line_is_found_open_or_else_marked_unseen(tables, tmp_path):
     lines = tables["lines"]
     lines = pd.concat([lines, lines[2:3].assign(line=87, from_bus=3, to_bus=16)])

@@ -235,8 +235,10 @@ def test_a_model_that_has_caught_up_acknowledges_the_change():
     [(["1", "999"], None, "no bus '999'"), (["1", "5"], [None, "1"], "joins buses '1' and '2', not '5'")],
 )
 def test_ids_are_held_to_the_model(nodes, branches, message):
-    with pytest.raises(topowatch.InputError, match=message):
-        topowatch.Tracker("ac", network="ieee14").observe(0, {"v_mag_pu": [1.0, 1.0]}, nodes, branches)
+    tracker = topowatch.Tracker("ac", network="ieee14")
+    tracker.observe(0, {"v_mag_pu": [1.0, 1.0]}, nodes, branches)
+    assert message in tracker.last_rejection
+    assert tracker.rejected.total() == tracker.frames == 1
 
 
 def test_twins_that_both_opened_clear_one_by_one():

@@ -33,7 +33,7 @@ _ANY_ANGLE_RAD, _ANY_LOG_VOLTAGE, _ANY_POWER = 10.0, 1.0, 300.0  # the last in t
 
 
 class Table(NamedTuple):
-    """The measurements. The first rows are pseudo-measurements, one for each quantity; the rest are meters."""
+    """The measurements: first a pseudo-measurement for each quantity, and then the meters."""
 
     quantity: Ints
     value: Floats  # (rows, 2)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from topowatch.arrays import Floats, Ints
+from topowatch.arrays import Bools, Floats, Ints
 from topowatch.grid.estimation.block_ldl import invert, selected_inverse, solve
 from topowatch.grid.estimation.least_squares import EstimationProblem, Linearised, Structure
 from topowatch.inference.compiled import compiled
@@ -107,7 +107,7 @@ class Sensitivities:
         return Switching(*bordered(y, block))
 
     def gain_from_holding(self, series: Floats) -> Floats:
-        """Per closed branch: half the fall in chi-squared if its equation went, and its power were as given."""
+        """Per closed branch: the gain if its equation went, and its power were as given."""
         rows, (means, blocks) = self.problem.topology.grid.at.series, self._moments
         y, block = means[rows], blocks[rows]
         y[:, 2:] -= series
@@ -237,7 +237,7 @@ def _moments(
 @compiled
 def _residuals(
     terms: Ints,
-    constrains: Ints,
+    constrains: Bools,
     quantity: Ints,
     value: Floats,
     variance: Floats,

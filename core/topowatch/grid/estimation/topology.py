@@ -164,8 +164,8 @@ class Topology:
         return np.bincount(label[marked], minlength=label.max() + 1)[label] > 0
 
     def energised(self, reads_live: Bools, reads_dead: Bools, was_dead: Bools) -> Bools:
-        """An island is live if any of its buses reads so. With no reading, it is live if it is the main one or
-        has an infeed; or if it has a generator, and has not been blacked out.
+        """An island is live if any of its buses reads so. With no reading, it is live if it is the main
+        one or has an infeed; or if it has a generator, and has not been blacked out.
         """
         anywhere, grid = self.anywhere_in_island, self.grid
         powered = (

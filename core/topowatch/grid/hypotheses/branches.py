@@ -118,11 +118,11 @@ class Opened(Switched, frozen=True):
             if one.variant < 0 and abs(charging) > _CHARGING * case.grid.scale:
                 for end, bus in enumerate(case.topology.ends[one.subject].tolist()):
                     rows = case.grid.at.balance[[bus]]
-                    gain = view.sensitivities.gain_from_shift(
+                    shifted = view.sensitivities.gain_from_shift(
                         rows, np.array([[0, charging]]), np.zeros((1, 2))
                     )
                     own = view.squared_residuals[case.end == 2 * one.subject + end].sum() / 2
-                    yield Move(max(float(gain[0]), own - 2), (cls(one.subject, 1 - end),), (one,))
+                    yield Move(max(float(shifted[0]), own - 2), (cls(one.subject, 1 - end),), (one,))
 
 
 class Closed(Switched, frozen=True):
@@ -156,7 +156,7 @@ class Closed(Switched, frozen=True):
 
     @classmethod
     def joint_moves(cls, view: View) -> Iterator[Move]:
-        """A load transfer. With the tie closed and nothing opened, the loop's flow is far from either state's."""
+        """A load transfer. Neither half of it fits by itself."""
         case = view.case
         ties = case.topology.present & ~view.fit.topology.closed & ~case.topology.closed
         ties &= view.fit.energised[case.topology.ends].all(axis=1) & (view.freeing_gain.max() > STRAINED)
@@ -208,7 +208,7 @@ class ClosedUnseen(Hypothesis, frozen=True):
 
 
 class OpenAllAlong(Switched, frozen=True):
-    """A circuit was open before the step too, unknown to us. It shows by taking no share of the flow that moved."""
+    """A circuit was open before the step too, unseen. It takes no share of the flow that has moved."""
 
     def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
         return LOG_ODDS.out_unseen + LOG_ODDS.status_against * (case.reported[self.subject] == 1)
@@ -257,7 +257,9 @@ class Altered(Slab, Switched, frozen=True):
         size = np.abs(topology.branches.impedance) * (np.hypot(*flows.T) + 0.1 * case.grid.scale)
         switch = case.grid.electrical.switch
         size[: case.grid.modelled_branches] *= 1 if switch is None else ~switch
-        return case.grid.at.drop, np.outer(size * (topology.closed & topology.present), [1.0, 1.0])
+        # Without readings at both ends, this could stand in for almost anything near the branch.
+        pinned = case.buses_where(case.cells > 0)[topology.ends].all(axis=1)
+        return case.grid.at.drop, np.outer(size * (topology.closed & topology.present & pinned), [1.0, 1.0])
 
     def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
         return super().log_prior(case, earlier) + first_change(case, earlier)
@@ -281,7 +283,7 @@ class Altered(Slab, Switched, frozen=True):
 
 
 class Added(Hypothesis, frozen=True):
-    """Its variant is a `NewCircuit` with no meter: power vanishes at one metered bus, and appears at another."""
+    """Its variant is a `NewCircuit` with no meter: power vanishes at one bus, and appears at another."""
 
     changes_topology, rate = True, RATES.added
 
@@ -348,7 +350,7 @@ class Added(Hypothesis, frozen=True):
 
 
 def first_change(case: Comparison, earlier: list[Hypothesis]) -> float:
-    """Changes come together, so only the first pays the odds that there was any. Repairs come by themselves."""
+    """Changes come together, so only the first pays the odds that there was any. Repairs come alone."""
     repairs = [
         isinstance(one, Closed) and one.is_normal(case, True) for one in earlier if one.changes_topology
     ]

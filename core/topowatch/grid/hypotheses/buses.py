@@ -65,7 +65,7 @@ class Split(Hypothesis, frozen=True):
     def _partitions(cls, view: View, bus: int, ends: Ints) -> Iterator[Move]:
         """Opening a coupler frees one voltage that all its far ends share, and makes their flows sum to zero.
 
-        That is `Sensitivities.switching` on sums over those ends. A beam search grows the sets an end at a time.
+        That is `Sensitivities.switching` on sums over those ends. A beam search grows the sets.
         """
         case, at = view.case, view.case.grid.at
         means, block = view.sensitivities.joint(at.series[ends // 2])
@@ -106,7 +106,7 @@ class Split(Hypothesis, frozen=True):
 
 
 class _EitherSection(Hypothesis, frozen=True):
-    """For the screen alone: a PMU's currents may be on another section than its voltage, which turns their powers."""
+    """For the screen alone: a PMU's currents may be on another section than its voltage."""
 
     def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
         return -1e9

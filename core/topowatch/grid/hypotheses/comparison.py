@@ -1,4 +1,4 @@
-"""The table of measurements for one question: how does the grid differ from the model, or from before a step?"""
+"""The table of measurements that sets the grid against the model, or against itself before a step."""
 
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -63,7 +63,8 @@ class Earlier(NamedTuple):
 
     @classmethod
     def nothing(cls, grid: Grid) -> "Earlier":
-        return cls(np.full(grid.branches, np.nan), *np.zeros((2, grid.buses), bool), frozenset())
+        nowhere = np.zeros(grid.buses, bool)
+        return cls(np.full(grid.branches, np.nan), nowhere, nowhere, frozenset())
 
 
 @dataclass(frozen=True, eq=False)
@@ -217,7 +218,7 @@ def with_model(
 def with_baseline(
     channels: Channels, baseline: Baseline, summary: Summary, log_odds: float, earlier: Earlier
 ) -> Comparison:
-    """Only the change in each reading counts, which cancels whatever is steadily wrong in it or in the model."""
+    """Only each reading's change counts, which cancels what is steadily wrong in it or in the model."""
     topology, fitted, doubt = baseline.topology, baseline.fitted, baseline.variance
     grid, at, live = topology.grid, topology.grid.at, baseline.energised
     table, before = _table(topology, channels, summary), baseline.summary.widened(len(summary.mean))
@@ -241,7 +242,7 @@ def with_baseline(
         table.variance[at.schedule[: grid.modelled_buses]] += np.square([DRIFT.load * grid.scale, grid.scale])
         table.variance[at.schedule[injection.real.argmax()], 0] += grid.scale**2
 
-    # A branch's equation keeps its error. The equation that switching would bring in is only as sure as the fit.
+    # A branch's equation keeps its error. Its other equation is only as sure as the fit.
     flowing = topology.closed & live[topology.ends[:, 0]]
     table.value[at.drop[flowing]], table.value[at.series[~flowing]] = (
         fitted[at.drop[flowing]],
@@ -253,7 +254,7 @@ def with_baseline(
     ) ** 2
     live_ends = live[topology.ends]
     of_ends = (doubt[at.voltage[topology.ends]] * live_ends[:, :, None]).sum(axis=1)
-    across = np.where(live_ends.all(axis=1)[:, None], doubt[at.drop], of_ends)
+    across = np.where(np.all(live_ends, axis=1, keepdims=True), doubt[at.drop], of_ends)
     table.variance[at.drop[~flowing]] += across[~flowing]
 
     dead = np.flatnonzero(~live[: grid.modelled_buses])  # restoration may bring back any part of their load

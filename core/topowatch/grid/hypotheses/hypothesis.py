@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from enum import IntEnum
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
@@ -20,6 +21,14 @@ _FREED_DROP = 0.1  # per unit, and radians
 _SEEN_DROP = 0.03
 
 
+class Turn(IntEnum):
+    """The order in which hypotheses are applied, after the changes of topology."""
+
+    ADD = 0  # it adds variance to rows
+    OVERRIDE = 1  # it sets rows outright
+    SENSOR = 2  # its prior depends on all the others
+
+
 class Hypothesis(msgspec.Struct, frozen=True):
     """One thing that may have happened. Two of a family with the same subject exclude each other."""
 
@@ -28,7 +37,7 @@ class Hypothesis(msgspec.Struct, frozen=True):
 
     changes_topology: ClassVar[bool] = False
     mimics_topology: ClassVar[bool] = True  # so that it may be standing in for a change
-    overrides: ClassVar[bool] = False  # it sets rows outright, so it is applied last
+    turn: ClassVar[Turn] = Turn.ADD
     rate: ClassVar[float]  # the odds of one of the family, anywhere
     further_rate: ClassVar[float | None] = None  # of each one more, if that differs
 
@@ -169,7 +178,7 @@ class View:
         """Per bus: the sum of that over its branches."""
         return np.bincount(
             self.fit.topology.ends.ravel(), np.repeat(self.freeing_gain.clip(0), 2), self.case.grid.buses
-        )
+        ).astype(float)
 
     @cached_property
     def leaking_gain(self) -> Floats:
@@ -209,7 +218,7 @@ class View:
 
 def in_order(hypotheses: Iterable[Hypothesis]) -> list[Hypothesis]:
     """Changes to the topology come first, since the priors of the others depend on them."""
-    return sorted(hypotheses, key=lambda one: (not one.changes_topology, one.overrides, one.identity))
+    return sorted(hypotheses, key=lambda one: (not one.changes_topology, one.turn, one.identity))
 
 
 def largest(gains: Floats, count: int, least: float = -np.inf) -> Iterator[tuple[int, float]]:

@@ -13,6 +13,7 @@ from topowatch.grid.hypotheses.hypothesis import (
     Draft,
     Hypothesis,
     Move,
+    Turn,
     View,
     branch_name,
     bus_name,
@@ -32,7 +33,7 @@ class Spread(NamedTuple):
 
 
 class Slab(Hypothesis, frozen=True):
-    """Extra variance in one row of the table. Its variant is one of several sizes, which makes a heavy tail."""
+    """Extra variance in one row of the table. Its variant is one of several sizes, for a heavy tail."""
 
     sizes: ClassVar[tuple[float, ...]]
 
@@ -157,18 +158,18 @@ class TapMoved(Slab, frozen=True):
 class UnitsOff(Hypothesis, frozen=True):
     """Today's commitment: its variant lists the buses whose generators are off.
 
-    A wide prior on a unit's output has no spike at zero. Without this, only an open step-up transformer would.
+    A wide prior on a unit's output has no spike at zero. Without this, only an open transformer would.
     """
 
-    overrides = True
+    turn = Turn.OVERRIDE
 
     def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
-        # Where some units are off, others will be too that the data does not show, so none is as the case has it.
-        exact = any(
-            isinstance(one, Level) and one.subject == Scatter.GENERATION and one.variant < 0
-            for one in earlier
-        )
-        return len(self.variant) * LOG_ODDS.unit_off + exact * LOG_ODDS.impossible
+        return len(self.variant) * LOG_ODDS.unit_off + any(map(self.rules_out, earlier)) * LOG_ODDS.impossible
+
+    @staticmethod
+    def rules_out(other: Hypothesis) -> bool:
+        """Where some units are off, so are others that the data does not show."""
+        return isinstance(other, Level) and other.subject == Scatter.GENERATION and other.variant < 0
 
     @staticmethod
     def left(case: Comparison) -> tuple[Floats, Floats]:
@@ -204,6 +205,7 @@ class UnitsOff(Hypothesis, frozen=True):
             return
         present, (value, variance) = view.of_family(cls), cls.left(case)
         off = np.isin(np.arange(case.grid.buses), present[0].variant if present else ())
+        replaced = (*present, *(one for one in view.of_family(Level) if cls.rules_out(one)))
         zero = value + case.loading[:, :, 1] * -view.fitted[at.levels[0], 1]
         spread, prior = found.fitted_variance[at.schedule] + variance, found.linear.variance[at.schedule, 0]
         squares = (view.fitted[at.schedule] - zero) ** 2 / spread
@@ -221,21 +223,21 @@ class UnitsOff(Hypothesis, frozen=True):
                 yield Move(
                     gain - LOG_ODDS.observed,
                     (cls(0, tuple(sorted({*np.flatnonzero(off).tolist(), bus}))),),
-                    tuple(present),
+                    replaced,
                 )
             # Neighbouring units can stand in for each other, unless each is seen by itself.
             if squares[bus, 1] < 9 and (bus not in near or spread[bus, 0] < prior[bus] / 50):
                 units, near, total = units | {bus}, near | case.topology.around([bus], 2), total + 2 * gain
-        yield Move(total, (cls(0, tuple(sorted(units))),) * bool(units), tuple(present))
+        yield Move(total, (cls(0, tuple(sorted(units))),) * bool(units), replaced)
         for bus, square in largest(found.squared_residuals(at.schedule) * off, _TRIED, 9.0):
             running = tuple(one for one in present[0].variant if one != bus)
-            yield Move(square / 2, (cls(0, running),) * bool(running), tuple(present))
+            yield Move(square / 2, (cls(0, running),) * bool(running), replaced)
 
 
 class Trip(Hypothesis, frozen=True):
     """A bus loses its generator, or else its load. Only a step can show it."""
 
-    rate, overrides = RATES.trip, True
+    rate, turn = RATES.trip, Turn.OVERRIDE
 
     @staticmethod
     def generating(case: Comparison) -> np.ndarray:

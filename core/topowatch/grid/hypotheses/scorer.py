@@ -118,7 +118,7 @@ class Scorer:
         return known[key]
 
     def _process(self, draft: Draft) -> tuple[Topology, Bools, Bools, float]:
-        """The topology, the buses that are live, and those of them with no infeed; and the log odds of that."""
+        """The topology, its live buses and those of them with no infeed, and the log odds of all that."""
         case, grid = self.case, self.case.grid
         honest = ~np.isin(case.device, draft.false_devices) if draft.false_devices else np.True_
         reads_live, reads_dead = (
@@ -145,11 +145,11 @@ class Scorer:
         impossible = np.count_nonzero(carrying) + np.count_nonzero((sourceless | blackout) & reads_live)
         dead_sensors = np.count_nonzero(case.summary.dead & honest & energised[case.bus])
         islanded = energised & (topology.islands.label > 0) & ~topology.anywhere_in_island(grid.slack)
-        parted = len(
+        new_islands = len(
             np.unique(topology.islands.label[islanded & reads_live & (case.topology.islands.label == 0)])
         )
         log_odds = LOG_ODDS.impossible * impossible + LOG_ODDS.dead_sensor * dead_sensors
-        # Against the model, generators that are cut off with no load or sensor are just generators that are off.
+        # Against the model, generators that are cut off with no load or sensor look just like idle ones.
         shown = reads_live | reads_dead | (grid.load != 0)
         shown[topology.ends[case.reported == 0]] = True
         unshown = (

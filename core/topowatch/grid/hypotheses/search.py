@@ -1,6 +1,6 @@
 """The search for the likeliest sets of hypotheses. It knows no family by name.
 
-It climbs by the moves that the families' screens propose. Greedy adding alone would keep its early mistakes, so
+It climbs by the moves that the families' screens propose. Greedy adding would keep its early mistakes, so
 each part of the best set is then taken out, and the search climbs again without it.
 """
 
@@ -69,7 +69,7 @@ class Search:
     ) -> None:
         """Without `topology`, it only fits the grid as it is believed to be.
 
-        `known` is the `notable` of a search on fewer of the same readings, whose challenges need no repeating.
+        `known` is the `notable` of a search on fewer of the same readings, whose challenges stand.
         """
         self.case, self.scorer = case, Scorer(case)
         self._families = [family for family in FAMILIES if topology or not family.changes_topology]
@@ -144,7 +144,7 @@ class Search:
         return frozenset(one for one in self.best if one.identity not in own) | (support - base)
 
     def _parts(self, support: Support) -> Iterator[Support]:
-        """Each group of neighbouring hypotheses, each change of topology, and each other that explains much."""
+        """Each group of neighbours, each change of topology, and each other that explains much."""
         if len(self.scorer.fits) >= self._budget:
             return
         view = self.scorer.view(support)
@@ -229,11 +229,18 @@ class Search:
             len(self.scorer.fits),
         )
         for gain, moved in moves:
+            # Where the screen has undersold one large change, it will have undersold its twin too.
+            kin = [
+                (screened, one)
+                for screened, one in moves
+                if one in self.scorer.fits and 0 < gain < 2 * screened < 4 * gain
+            ]
+            undersold = max([1.0, *((self.scorer.score(one) - score) / screened for screened, one in kin)])
             allowed = not any(one.identity in banned for one in moved - support)
             best, floor = self._score(self.best), self._score(found if allowed else self.best)
             if any(one.changes_topology for one in support ^ moved):  # a near miss may belong to a group
                 floor = min(floor, best - MARGIN)
-            hope = score + gain + _SCREEN_ERROR * abs(gain) + 1
+            hope = score + gain * (undersold if gain > 0 else 1) + _SCREEN_ERROR * abs(gain) + 1
             room = _FITS_PER_STEP if hope > best - _DECIDED or not far_behind else _FITS_FAR_BEHIND
             if moved in self.scorer.fits or (hope > floor and len(self.scorer.fits) < fitted + room):
                 found = moved if self._score(moved, support) > self._score(found) and allowed else found

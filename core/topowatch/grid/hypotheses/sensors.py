@@ -13,8 +13,8 @@ from topowatch.grid.estimation.grid_model import pairs
 from topowatch.grid.estimation.measurement_model import unknowns
 from topowatch.grid.hypotheses.branches import Opened
 from topowatch.grid.hypotheses.comparison import Comparison
-from topowatch.grid.hypotheses.hypothesis import Draft, Hypothesis, Move, View, largest
-from topowatch.grid.hypotheses.operation import tried
+from topowatch.grid.hypotheses.hypothesis import Draft, Hypothesis, Move, Turn, View, largest
+from topowatch.grid.hypotheses.operation import Trip, tried
 from topowatch.grid.priors import LOG_ODDS, RATES
 
 _OUTLIER = 16.0  # a squared normalised residual
@@ -26,6 +26,8 @@ _SUSPECTED = 3  # substations, and pairs of them
 
 class SensorFault(Hypothesis, frozen=True):
     """Its subject is a channel, unless it says otherwise."""
+
+    turn = Turn.SENSOR
 
     @classmethod
     def population(cls, case: Comparison) -> int:
@@ -42,7 +44,9 @@ class SensorFault(Hypothesis, frozen=True):
 
     def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
         first = not any(isinstance(one, SensorFault) for one in earlier)
-        switched = bool(case.baseline) and any(one.changes_topology for one in earlier)
+        switched = bool(case.baseline) and any(
+            one.changes_topology or isinstance(one, Trip) for one in earlier
+        )
         unprompted = case.log_odds == LOG_ODDS.without_step
         return super().log_prior(case, earlier) + first * (
             LOG_ODDS.coincidence * switched + LOG_ODDS.fault_without_step * unprompted
@@ -106,7 +110,7 @@ class BadChannel(SensorFault, frozen=True):
             )
             yield Move(gain + derived[2 * place] / 2, (cls(2 * place, tuple(error.round(3).tolist())),))
         outliers = [2 * place + 1 for place, _ in largest(squares[1::2], len(squares), _OUTLIER)]
-        if len(outliers) > max(_MANY, np.count_nonzero(case.cells[1::2]) // 5):
+        if len(outliers) > max(_MANY, int(np.count_nonzero(case.cells[1::2])) // 5):
             for part in (outliers, outliers[: len(outliers) // 2]):
                 yield Move(min(float(gains[part].sum()), view.fit.solution.misfit / 2), tuple(map(cls, part)))
 

@@ -49,7 +49,7 @@ class Summary:
 
     @property
     def read(self) -> Bools:
-        return ~np.isnan(self.mean).all(axis=1)
+        return ~(np.isnan(self.mean[:, 0]) & np.isnan(self.mean[:, 1]))
 
     def widened(self, rows: int) -> "Summary":
         """With the rows that have been added since."""

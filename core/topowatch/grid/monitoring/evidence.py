@@ -45,7 +45,7 @@ class Witness:
         relit = case.summary.dead & ~self._energised[case.bus] & scorer.problem(without)[1][case.bus]
         values[relit, 1], telling[relit, 1] = (0.0, 0.0, 1.0), 1e6
 
-        readings = []
+        readings: list[dict[str, Any]] = []
         for cell in np.argsort(-telling.ravel(), kind="stable")[:_READINGS].tolist():
             row, part = divmod(cell, 2)
             if telling[row, part] > _TELLING or (not readings and telling[row, part] > 0):
@@ -61,7 +61,9 @@ class Witness:
             "log_odds": float(min(scorer.score(support) - scorer.score(rival, support), 1e6)),
             "rival": " and ".join(list(words)[:3]) or "no change",
             "readings": readings,
-            "rests_on": self._rests_on(np.bincount(case.device, telling.sum(axis=1)), {without, rival}),
+            "rests_on": self._rests_on(
+                np.bincount(case.device, telling.sum(axis=1)).astype(float), {without, rival}
+            ),
         }
 
     def _rests_on(self, telling: Floats, others: set[Support]) -> list[str]:
@@ -86,13 +88,16 @@ class Witness:
         """Each quantity under this support's topology, with the explanation's injections and set points."""
         if support not in self._flows:
             grid, problem = self._case.grid, self._scorer.problem(support)[0]
-            table = Table(*(part[: grid.quantities].copy() for part in problem.table))
+            pseudo, (quantity, value, variance) = slice(grid.quantities), problem.table
+            table = Table(quantity[pseudo], value[pseudo].copy(), variance[pseudo])
             # After a step, a voltage that moved with the change would have stayed without it.
             moved = self._energised & (self._case.baseline is None or support == self._support)
             for rows in (grid.at.schedule[self._energised], grid.at.setpoint[moved], grid.at.levels):
                 table.value[rows] = self._fitted[rows]
             solution = estimate_state(
-                replace(problem, table=table, referred=Referred(*(part[:0] for part in problem.referred))),
+                replace(
+                    problem, table=table, referred=Referred(quantity[:0], np.empty(0, complex), quantity[:0])
+                ),
                 self._x,
             )
             self._flows[support] = evaluate(grid, problem.model, solution.x)[0]

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from topowatch.arrays import Bools, Floats
+from topowatch.arrays import Bools, Floats, Ints
 from topowatch.grid.estimation.grid_model import Grid
 from topowatch.grid.estimation.topology import OPEN, Coupler, Element, NewCircuit, State, Topology
-from topowatch.grid.hypotheses.branches import Opened
+from topowatch.grid.hypotheses.branches import Altered, Opened
 from topowatch.grid.hypotheses.buses import AREA, Unexplained
 from topowatch.grid.hypotheses.comparison import Baseline, Comparison, Earlier, with_baseline, with_model
 from topowatch.grid.hypotheses.hypothesis import Hypothesis, Support, View
@@ -112,10 +112,12 @@ def examine_step(
     case = with_baseline(channels, baseline, summary, belief.log_odds_at_step, earlier)
     outcome, assessment = _judge(Search(case, known=known), belief, everything, since, baseline)
     if scans_to_come:  # the RTUs will soon say much more, so only what is plain is announced before them
+        strained = any(isinstance(one, BadChannel | Unexplained | Altered) for one in assessment.notable[0])
         plain = [
             g
             for g in outcome.groups
-            if _is_read(case, assessment.energised, g) or g.evidence.get("log_odds", 0) > _PLAIN
+            if _is_read(case, assessment.energised, g)
+            or (not strained and g.evidence.get("log_odds", 0) > _PLAIN)
         ]
         outcome = replace(outcome, groups=plain, unexplained=frozenset())
     return outcome, assessment
@@ -123,7 +125,7 @@ def examine_step(
 
 def baseline_of(view: View) -> Baseline:
     case = view.case
-    faulty = [np.flatnonzero(view.ignored)]
+    faulty: list[Ints] = [np.flatnonzero(view.ignored)]
     faulty += [case.summary.depending_on(one.subject, case.channels) for one in view.of_family(BadChannel)]
     summary = case.summary.without(np.concatenate(faulty))
     found, fit, regulating = view.sensitivities, view.fit, case.grid.regulated.copy()
@@ -213,7 +215,7 @@ def _assess(search: Search, everything: Summary, baseline: Baseline | None) -> A
         np.sqrt(view.sensitivities.fitted_variance[grid.at.drop, 0]),
         np.where(own.energised, load, grid.load.real),
         np.flatnonzero(case.summary.dead & honest & fit.energised[case.bus]).tolist(),
-        case.ends_where(case.reads_flow & honest).all(axis=1),
+        np.asarray(case.ends_where(case.reads_flow & honest).all(axis=1)),
         np.zeros(grid.modelled_buses),
         search.notable,
         own,
@@ -337,7 +339,7 @@ def _witnessed(search: Search, changes: Mapping[Support, Changes], group: Group)
 def _contradicted(
     search: Search, view: View, reported_open: np.ndarray, since: float
 ) -> dict[int, Contradiction]:
-    found = {}
+    found: dict[int, Contradiction] = {}
     for branch in reported_open[view.problem.model.closed[reported_open]].tolist():
         if view.switching_gain[branch] < -_ANALOG or view.voltage_seen_beyond[branch]:
             opened = search.best | {Opened(branch)}

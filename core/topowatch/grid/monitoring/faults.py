@@ -33,7 +33,7 @@ class Fault(msgspec.Struct, frozen=True):
 
 
 def left_out(faults: Iterable[Fault], channels: Channels, summary: Summary) -> Ints:
-    rows = [np.empty(0, np.int64)]
+    rows: list[Ints] = [np.empty(0, np.int64)]
     for fault in faults:
         if fault.reason == "forged":
             rows.append(np.flatnonzero(channels.device[: len(summary.mean)] == channels.device[fault.row]))

@@ -89,10 +89,10 @@ class Findings:
             *(spare.branch for spare in topology.spares if isinstance(spare, NewCircuit)),
         ]
         details: list[dict[str, Any]] = [{"circuits": []} for _ in pairs]
-        for pair, branch, chance, seen in zip(
+        for pair, name, chance, seen in zip(
             pair_of.tolist(), ids, closed.tolist(), observed.tolist(), strict=True
         ):
-            details[pair]["circuits"].append({"branch": branch, "probability": chance, "observed": seen})
+            details[pair]["circuits"].append({"branch": name, "probability": chance, "observed": seen})
         suspects, devices = self._suspects()
         return Posterior(
             pairs // grid.buses,
@@ -355,17 +355,21 @@ class Findings:
             message = "nothing explains the readings, so no change can be told; run `topowatch check`"
             warnings.append(Caveat(code="poor_fit", message=message))
         if buses := [nodes[bus] for bus in sorted(self.belief.unexplained)]:
-            message = f"something near bus {', '.join(buses)} fits no known event, so no change is named there; look at that substation"
+            message = (
+                f"something near bus {', '.join(buses)} fits no known event, so no change is named there; "
+                "look at that substation"
+            )
             warnings.append(Caveat(code="unexplained", message=message, nodes=buses))
         placed = self.last.topology if self.last else self._topology
         rows = np.flatnonzero(self.channels.ends_in(placed) == UNKNOWN_BRANCH).tolist()
         if unknown := sorted({self.channels.describe(row)[1] or "" for row in rows}):
-            message = f"the network has no branch {', '.join(map(repr, unknown[:10]))}, so those readings are not used"
+            names = ", ".join(map(repr, unknown[:10]))
+            message = f"the network has no branch {names}, so those readings are not used"
             warnings.append(Caveat(code="unknown_branch", message=message, branches=unknown))
         if self.last and abs(level := float(unknowns(self.grid, self.last.x).levels[0])) > _STALE:
             message = (
-                f"the load is about {1 + level:.0%} of the model's, so today's operating point has been estimated; "
-                "with few sensors, a fresher case would show more circuits"
+                f"the load is about {1 + level:.0%} of the model's, so today's operating point "
+                "has been estimated; with few sensors, a fresher case would show more circuits"
             )
             warnings.append(Caveat(code="stale_case", message=message))
         for lead in (self._candidate(group.lead) for group in self.groups if group.probability < BELIEVED):
@@ -375,8 +379,8 @@ class Findings:
                 else f"the branch from {lead.source} to {lead.target}"
             )
             message = (
-                f"{what} may have been {lead.kind}, but another cause, such as a change in load, explains the "
-                "data as well; read a bus in measure_next"
+                f"{what} may have been {lead.kind}, but another cause, such as a change in load, "
+                "explains the data as well; read a bus in measure_next"
             )
             ends = list(dict.fromkeys([lead.source, lead.target]))
             warnings.append(

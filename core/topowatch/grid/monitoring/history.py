@@ -6,7 +6,6 @@ late join the past that they belong to, and what followed is worked out again.
 
 import math
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -78,7 +77,7 @@ class History:
         """`steps` begins with the one that the settled belief's steady state began at, if that is known."""
         surveys = [look.survey for look in self.looks if look.survey] + ([survey] if survey else [])
         known, self.looks, self.belief = self.looks, [], self.settled
-        for (previous, step), following in zip(pairwise([None, *steps]), [*steps[1:], None], strict=True):
+        for previous, step, following in zip([None, *steps[:-1]], steps, [*steps[1:], None], strict=True):
             until = following.earliest if following else math.inf
             if step.latest > self.settled_at:
                 # A step that has merged with the next keeps its answer until both can be examined.
@@ -132,7 +131,7 @@ class History:
     ) -> Look | None:
         after, position = (
             span_after(step, until, readings, period),
-            readings.scans and readings.scans.position,
+            readings.scans,
         )
         lasted = has_lasted(step, frames_between(readings, step.latest, until)) or (
             step.is_start and readings.final and len(after.frames) > 0
@@ -205,7 +204,7 @@ class History:
             now,
             step.since,
             known if old and old.before else [],
-            scans_to_come=bool(readings.scans) and not after.scans,
+            scans_to_come=to_come,
         )
         return Look(
             step.latest,
@@ -243,7 +242,7 @@ class History:
         self, survey: Survey, readings: Readings, period: float, old: Look | None
     ) -> Look | None:
         span = span_until(survey.stop, survey.step, readings, period)
-        counts = count_readings(span, readings.scans and readings.scans.position)[None]
+        counts = count_readings(span, readings.scans)[None]
         if not counts.any() or self._stands(old, counts, complete=True):
             return old
         newest, now = self.newest, self._summary(span, readings, None)

@@ -49,7 +49,7 @@ class NewSensors:
     def separation(self, change: Floats) -> Floats:
         """Per bus: the squared distance that its sensor would see, if the quantities moved so."""
         squares = (change[self._quantities] ** 2 * self._weight).sum(axis=1)
-        return np.bincount(self._bus, squares, len(self.unread))
+        return np.bincount(self._bus, squares, len(self.unread)).astype(float)
 
     def outage_separation(self, branches: Ints) -> Floats:
         """(branches, buses): the same, between each branch closed and open."""

@@ -13,7 +13,7 @@ import numpy as np
 from topowatch.arrays import Floats
 from topowatch.grid.measurements.summary import ScanSpan
 from topowatch.grid.priors import SENSORS
-from topowatch.tracking.estimator import Readings
+from topowatch.tracking.estimator import Readings, Scans
 
 LEAST_FRAMES, FIRST_FRAMES = 4, 8  # before a step is examined; before the first frames are
 AFTER, BEFORE = 32, 60  # frames that are compared
@@ -162,11 +162,11 @@ def _is_transient(first: Step, second: Step, readings: Readings, period: float) 
     return not (scanned or endless or (second.synchronised and first.synchronised))
 
 
-def count_readings(span: Span, scans_position: Floats | None) -> np.ndarray:
+def count_readings(span: Span, scans: Scans | None) -> np.ndarray:
     """How many PMU readings and channels, and RTU readings and channels, it holds."""
     read = ~np.isnan(span.frames.values[[0, 2, 4]])
     counts = [np.count_nonzero(read), np.count_nonzero(read.any(axis=2)), 0, 0]
-    if span.scans and scans_position is not None:
-        scanned = (scans_position > max(span.scans.start, -1e300)) & (scans_position <= span.scans.stop)
+    if span.scans and scans:
+        scanned = (scans.position > max(span.scans.start, -1e300)) & (scans.position <= span.scans.stop)
         counts[2:] = np.count_nonzero(scanned), np.count_nonzero(scanned.any(axis=1))
     return np.array(counts)

@@ -99,7 +99,8 @@ def check(
             Problem(code="unexplained", node=warning["nodes"][0], branch=None, message=warning["message"])
         )
     for dispute in seen.disputed:
-        message = f"bus {dispute['node']} reports branch {dispute['branch']} {dispute['reported']}, and the analogs say otherwise"
+        claim = f"bus {dispute['node']} reports branch {dispute['branch']} {dispute['reported']}"
+        message = f"{claim}, and the analogs say otherwise"
         problems.append(
             Problem(code="disputed", node=dispute["node"], branch=dispute["branch"], message=message)
         )
@@ -135,7 +136,7 @@ def _readings(recording: Frames, metered: Collection[str] | None) -> Readings:
 
 def _by_kind(readings: Readings) -> tuple[Readings, Scans | None]:
     """A device that gives no angle is an RTU."""
-    angled = ~np.isnan(readings.values[[V_ANG, I_ANG]]).all(axis=(0, 2))
+    angled = np.isfinite(readings.values[[V_ANG, I_ANG]]).sum(axis=(0, 2))
     pmus = {(column.node, column.device) for column, has in zip(readings.columns, angled, strict=True) if has}
     is_pmu = np.array([(column.node, column.device) in pmus for column in readings.columns], bool)
     framed, scanned = (
@@ -191,7 +192,7 @@ def _described(grid: Grid, fault: Fault) -> tuple[str, str]:
     if fault.reason == "forged":
         return (
             "forged",
-            "disagrees with its neighbours in several readings; check that it is on this bus, and can be trusted",
+            "disagrees with its neighbours; check that it is on this bus, and can be trusted",
         )
     if fault.reason == "clock":
         hertz = grid.electrical.frequency_hz

@@ -26,7 +26,9 @@ def hideable(view: View) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     """The circuits that only one device shows to be closed, and the sites that would add a second witness."""
     case, network, seen = view.case, view.case.grid.network, observed(view)
     witness: dict[int, int] = {}
-    branches, separation, added = [np.empty(0, np.int64)], [np.empty(0)], [np.empty((0, case.grid.buses))]
+    branches: list[Ints] = [np.empty(0, np.int64)]
+    separation: list[Floats] = [np.empty(0)]
+    added: list[Floats] = [np.empty((0, case.grid.buses))]
     for devices in (rounds := _rounds(view)):
         without = view.of(view.support.union(map(FalseDevice, devices)))
         lost = seen & ~observed(without) & view.problem.model.closed
@@ -48,7 +50,7 @@ def hideable(view: View) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
         }
         for branch, device in sorted(witness.items())
     ]
-    sites = _greedy(view, *map(np.concatenate, (branches, separation, added)))
+    sites = _greedy(view, np.concatenate(branches), np.concatenate(separation), np.concatenate(added))
     return circuits, [{"node": node, "protects": protected} for node, protected in sites]
 
 
