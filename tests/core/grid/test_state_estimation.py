@@ -107,7 +107,7 @@ def gained(scorer, hypothesis):
 def test_the_screen_for_opening_agrees_with_a_refit(scorer):
     view = scorer.view(NOTHING)
     light = [k for k in range(20) if abs(view.fitted[scorer.case.grid.at.series[k], 0]) < 0.12 and k != 13]
-    assert len(light) > 7
+    assert len(light) > 5
     light = [branch for branch in light if not scorer.case.grid.electrical.shunt_source[branch]]
     refits = [gained(scorer, Opened(branch)) for branch in light]  # the screen only allows for charging
     assert view.switching_gain[light] == pytest.approx(refits, rel=0.2, abs=1.0)

@@ -163,7 +163,7 @@ class Scorer:
             energised,
             islanded,
             log_odds
-            + parted
+            + new_islands
             * (LOG_ODDS.impossible if case.log_odds == LOG_ODDS.without_step else LOG_ODDS.live_island),
         )
 

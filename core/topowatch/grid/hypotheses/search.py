@@ -184,7 +184,7 @@ class Search:
             one.identity for one in (claims if len(claims) == 1 else without if len(without) == 1 else ())
         }
         lone_claim = len(without) == 1 and all(one.changes_topology for one in without)
-        self._score(support, self.best if self.best in self.scorer.fits else None)
+        self._score(support)  # from afresh: a fit that began beside one claim would go on leaning toward it
         first = bool(without)
         while len(self.scorer.fits) < limit:
             moves = self._ranked(support, Depth.SCREEN)

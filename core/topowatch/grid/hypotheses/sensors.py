@@ -110,7 +110,7 @@ class BadChannel(SensorFault, frozen=True):
             )
             yield Move(gain + derived[2 * place] / 2, (cls(2 * place, tuple(error.round(3).tolist())),))
         outliers = [2 * place + 1 for place, _ in largest(squares[1::2], len(squares), _OUTLIER)]
-        if len(outliers) > max(_MANY, int(np.count_nonzero(case.cells[1::2])) // 5):
+        if not case.baseline and len(outliers) > max(_MANY, int(np.count_nonzero(case.cells[1::2])) // 5):
             for part in (outliers, outliers[: len(outliers) // 2]):
                 yield Move(min(float(gains[part].sum()), view.fit.solution.misfit / 2), tuple(map(cls, part)))
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from topowatch.grid.hypotheses.comparison import Baseline
+from topowatch.grid.hypotheses.hypothesis import Support
 from topowatch.grid.measurements.channels import Channels
 from topowatch.grid.measurements.new_circuits import metered_circuits
 from topowatch.grid.measurements.summary import ScanSpan, Summary, summarise
@@ -54,6 +55,7 @@ class Look:
     model: Assessment  # the newest fit to the model, which is where the next one starts
     before: Summary | None = None
     steady_from: float | None = None  # the step before it
+    early: bool = False  # not every RTU had had its turn
 
 
 class History:
@@ -129,93 +131,70 @@ class History:
         period: float,
         old: Look | None,
     ) -> Look | None:
-        after, position = (
-            span_after(step, until, readings, period),
-            readings.scans,
-        )
-        lasted = has_lasted(step, frames_between(readings, step.latest, until)) or (
-            step.is_start and readings.final and len(after.frames) > 0
-        )
-        if (
-            not (after.scans and (step.is_start or not step.synchronised or not len(after.frames)))
-            and not lasted
-        ):
+        after, scans = span_after(step, until, readings, period), readings.scans
+        by_frames = has_lasted(step, frames_between(readings, step.latest, until))
+        by_scans = after.scans and (step.is_start or not step.synchronised or not len(after.frames))
+        if not (by_frames or by_scans or (step.is_start and readings.final)):
             return old
         before = span_until(step.earliest, previous, readings, period) if previous else None
         counts = np.array(
-            [count_readings(span, position) if span else np.zeros(4, int) for span in (after, before)]
+            [count_readings(span, scans) if span else np.zeros(4, int) for span in (after, before)]
         )
         counts[1, 2] = 0  # a late scan from before the step only matters if it adds a channel
-        if old and old.steady_from != (previous and previous.latest) and 2 * counts.sum() > old.counts.sum():
+        steady_from = previous.latest if previous else None
+        if old and old.steady_from != steady_from and 2 * counts.sum() > old.counts.sum():
             old = None  # another step has been found among the readings before it
-        scanned = not after.scans or not readings.scans or readings.scans.newest >= after.scans.stop
-        complete = readings.final or until < math.inf or (scanned and len(after.frames) in (0, AFTER))
-        if not counts[0].any() or (old and old.at == step.latest and self._stands(old, counts, complete)):
+
+        scanned = not after.scans or not scans or scans.newest >= after.scans.stop
+        ended = readings.final or until < math.inf
+        complete = ended or (scanned and len(after.frames) in (0, AFTER))
+        early = bool(scans and not ended and scans.newest < step.scanned_from + period)
+        current = old if old and old.at == step.latest else None
+        overdue = bool(current and current.early and not early)
+        if not counts[0].any() or (self._stands(current, counts, complete) and not overdue):
             return old
 
-        model = self.newest.model if self.newest else None
         # With more readings of the same channels, the search goes on from where it was.
-        same = old and old.at == step.latest and old.began_from == self.belief.key and old.assessment.fits
-        known = (
-            old.assessment.notable
-            if old and same and (counts <= old.counts * _FEW_MORE)[:, 1::2].all()
-            else []
-        )
-        if (
-            known
-            and old
-            and not complete
-            and all(group.probability > _DECIDED for group in old.outcome.groups)
-        ):
-            return old
+        known: list[Support] = []
+        if current and current.began_from == self.belief.key and current.assessment.fits:
+            if (counts <= current.counts * _FEW_MORE)[:, 1::2].all():
+                known = current.assessment.notable
+            decided = all(group.probability > _DECIDED for group in current.outcome.groups)
+            if known and decided and not complete and not overdue:
+                return old
         was = self._summary(before, readings, None) if before else None
-        now = self._summary(after, readings, was.wander if was else None)
-        if old and old.before and (was is None or was.read.sum() < old.before.read.sum() / 2):
+        if old and old.before and (was is None or 2 * was.read.sum() < old.before.read.sum()):
             was = old.before  # those readings have left the window
-        if was is None or 2 * np.count_nonzero(was.widened(len(now.mean)).read & now.read) < now.read.sum():
-            new = metered_circuits(self.belief.topology, self._channels, after.frames)
-            last = old.model if old else model
-            outcome, assessment = examination.survey(
-                self.belief,
-                self._channels,
-                now,
-                step.since,
-                LOG_ODDS.at_start,
-                last,
-                new,
-                known if old and not old.before and not new else [],
+        now = self._summary(after, readings, was.wander if was else None)
+        if was and 2 * np.count_nonzero(was.widened(len(now.mean)).read & now.read) < now.read.sum():
+            was = None  # too few channels have both
+        if old is None or (old.before is None) != (was is None):
+            old, known = None, []
+        model = old.model if old else self.newest.model if self.newest else None
+
+        belief, channels = self.belief, self._channels
+        if was:
+            baseline, model = self._baseline(was, model, after)
+            outcome, found = examination.examine_step(
+                belief, channels, baseline, now, step.since, known, early
             )
-            return Look(
-                step.latest,
-                None,
-                self.belief.key,
-                counts,
-                outcome,
-                assessment,
-                assessment if assessment.fits or not model else model,
-                None,
-                previous and previous.latest,
+        else:
+            new = metered_circuits(belief.topology, channels, after.frames)
+            outcome, found = examination.survey(
+                belief, channels, now, step.since, LOG_ODDS.at_start, model, new, [] if new else known
             )
-        baseline, model = self._baseline(was, old.model if old and old.before else model, after)
-        outcome, assessment = examination.examine_step(
-            self.belief,
-            self._channels,
-            baseline,
-            now,
-            step.since,
-            known if old and old.before else [],
-            scans_to_come=to_come,
-        )
+            model = found if found.fits or not model else model
         return Look(
             step.latest,
             None,
-            self.belief.key,
+            belief.key,
             counts,
             outcome,
-            assessment,
+            found,
             model,
             was,
-            previous and previous.latest,
+            steady_from,
+            early and bool(was),
         )
 
     def _baseline(
