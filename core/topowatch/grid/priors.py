@@ -87,6 +87,7 @@ class LogOdds(NamedTuple):
     undone_without_step: float = -4.0
     one_end: float = -2.0  # an open circuit is open at one end only
     not_by_switch: float = -5.0  # a line is open though the model's own breaker for it is closed
+    same_taps: float = -6.0  # a parallel transformer is open, rather than on the same tap as its twin
     status_for: float = 3.5  # a newly reported status is true; so analogs of 100 to 1 outweigh it
     status_against: float = -3.0  # times the rates: a change that the status hides
     named_circuit: float = 2.0  # a circuit exists, once someone has put a meter on it

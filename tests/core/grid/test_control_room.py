@@ -22,9 +22,10 @@ ROWS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("row", "case", "expected"), ROWS, ids=[row[0] for row in ROWS])
 def test_a_row_of_the_experiment(row, case, expected):
-    result = grid.measure(row, range(2), case)
+    result = grid.measure(row, range(3), case)
     assert {name: result[name] for name in expected} == expected
 
 

@@ -114,6 +114,13 @@ class Grid:
         return padded(bay[ends].any(axis=1) & ~switch)
 
     @cached_property
+    def in_bank(self) -> Bools:
+        """Per branch: it is one of several transformers in parallel."""
+        tapped, ends = self.electrical.transformer, np.sort(np.c_[self.network.source, self.network.target])
+        _, pair = np.unique(ends[:, 0] * self.buses + ends[:, 1], return_inverse=True)
+        return padded(tapped & (np.bincount(pair, tapped)[pair] > 1))
+
+    @cached_property
     def scale(self) -> float:
         """A typical injection, so that floors follow the model's base."""
         if self.has_operating_point:

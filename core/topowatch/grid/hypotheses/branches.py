@@ -100,6 +100,8 @@ class Opened(Switched, frozen=True):
             LOG_ODDS.one_end * (self.variant >= 0)
             + LOG_ODDS.not_by_switch * case.grid.behind_switch[self.subject]
         )
+        # Independent taps would drive a current round a bank, so its absence seems to speak for an opening.
+        base += LOG_ODDS.same_taps * (case.grid.in_bank[self.subject] and not case.baseline)
         return self.with_status(case, False, base, earlier) + odds
 
     def apply(self, draft: Draft) -> None:
@@ -107,6 +109,14 @@ class Opened(Switched, frozen=True):
 
     def describe(self, case: Comparison) -> str:
         return f"{branch_name(case, self.subject)} opened"
+
+    def look_alikes(self, case: Comparison) -> list[Hypothesis]:
+        """The circuits in series with it, or nearly so."""
+        if case.ends_where(case.reads_nothing)[self.subject].any():
+            return []
+        near = (case.topology.ends_at(bus) // 2 for bus in self.buses(case))
+        branches = {branch for own in near if len(own) <= 3 for branch in own.tolist()} - {self.subject}
+        return [Opened(branch) for branch in sorted(branches) if case.topology.closed[branch]]
 
     @classmethod
     def screen(cls, view: View) -> Iterator[Move]:

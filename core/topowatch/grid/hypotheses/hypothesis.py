@@ -77,6 +77,10 @@ class Hypothesis(msgspec.Struct, frozen=True):
     def describe(self, case: Comparison) -> str:
         raise NotImplementedError
 
+    def look_alikes(self, case: Comparison) -> "list[Hypothesis]":
+        """Those that are always fitted in its place, since a linear screen may not see how alike they are."""
+        return []
+
     def new_states(self, view: "View") -> dict[Element, State]:
         """Any change to a branch that has to be read from the fit."""
         return {}

@@ -169,7 +169,8 @@ class UnitsOff(Hypothesis, frozen=True):
     @staticmethod
     def rules_out(other: Hypothesis) -> bool:
         """Where some units are off, so are others that the data does not show."""
-        return isinstance(other, Level) and other.subject == Scatter.GENERATION and other.variant < 0
+        least = {Scatter.GENERATION: 0, Scatter.SETPOINT: -1}
+        return isinstance(other, Level) and other.variant < least.get(Scatter(other.subject), -math.inf)
 
     @staticmethod
     def left(case: Comparison) -> tuple[Floats, Floats]:

@@ -35,7 +35,7 @@ class Scorer:
         """The fit starts from that of `near`, which must have been scored."""
         if support not in self.fits:
             problem, energised, log_likelihood = self.problem(support)
-            start = self.case.start if near is None else self._start(self.fits[near])
+            start = self.case.start if near is None else self._start(self.fits[near], problem.topology)
             solution = estimate_state(problem, start)
             if not solution.converged and start is not self.case.start:
                 solution = estimate_state(problem, self.case.start)
@@ -178,8 +178,12 @@ class Scorer:
             case.cache[Scorer] = case.start * bool(case.baseline), dependence
         return case.cache[Scorer]
 
-    def _start(self, near: Fit) -> Floats:
-        return self.case.start if self._is_bent(near) else near.solution.x
+    def _start(self, near: Fit, topology: Topology) -> Floats:
+        """A fit that began from a change which it lacks would go on leaning toward that change."""
+        undone = (near.topology.closed != self.case.topology.closed) & (
+            near.topology.closed != topology.closed
+        )
+        return self.case.start if undone.any() or self._is_bent(near) else near.solution.x
 
     def _is_bent(self, fit: Fit) -> bool:
         lift = unknowns(self.case.grid, fit.solution.x - self.case.start).voltage[fit.energised, 1]

@@ -39,7 +39,7 @@ FAMILIES: tuple[type[Hypothesis], ...] = (
 
 # The settings of effort.
 MARGIN = 5.0  # in log posterior: a change of topology this far below the best is still fitted
-_SCREEN_ERROR = 0.1  # the share of its gain by which a linear screen may undersell a move
+_SCREEN_ERROR = 0.25  # the share of its gain by which a linear screen may undersell a move
 _WORK, _LEAST_FITS, _MOST_FITS = 400_000, 150, 900  # buses times fits
 _FITS_PER_STEP, _FITS_FAR_BEHIND = 12, 2
 _FITS_PER_RIVAL = 30
@@ -129,6 +129,10 @@ class Search:
         tuned = (one for one in before if not one.buses(self.case) and not one.is_ambient)
         strict = frozenset(tuned if self.case.baseline and len(part) > 1 else ())
         self._summits.append(self._climb(before - part - strict, part))
+        present = {one.identity for one in before}
+        for other in next(iter(part)).look_alikes(self.case) if len(part) == 1 else ():
+            if other.identity not in present:
+                self._score(before - part | {other})
         rivals = frozenset(one for one in self._placed(before) if not one.changes_topology)
         if rivals & part:
             # One loose rival can stand in for several circuits, none of which pays by itself beside it.
@@ -184,7 +188,7 @@ class Search:
             one.identity for one in (claims if len(claims) == 1 else without if len(without) == 1 else ())
         }
         lone_claim = len(without) == 1 and all(one.changes_topology for one in without)
-        self._score(support)  # from afresh: a fit that began beside one claim would go on leaning toward it
+        self._score(support, self.best if self.best in self.scorer.fits else None)
         first = bool(without)
         while len(self.scorer.fits) < limit:
             moves = self._ranked(support, Depth.SCREEN)

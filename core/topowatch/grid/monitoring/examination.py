@@ -330,9 +330,11 @@ def _witnessed(search: Search, changes: Mapping[Support, Changes], group: Group)
     scorer.score(without, support)
     rival = max([without, *[other for other in ranked if not claims & made[other]][:1]], key=scorer.score)
     likelihood = [scorer.score(one) - scorer.log_prior(one) for one in (support, without)]
-    return group._replace(
-        evidence=_witness(search, support).evidence(without, rival),
-        seen=likelihood[0] - likelihood[1] > _ANALOG,
+    evidence = _witness(search, support).evidence(without, rival)
+    # The search has fitted more variations of the best explanation than of its rival, which flatters it.
+    fair = float(expit(evidence["log_odds"] + np.log(group.probability / group.lead.probability)))
+    return group.scaled(min(fair / group.probability, 1.0))._replace(
+        evidence=evidence, seen=likelihood[0] - likelihood[1] > _ANALOG
     )
 
 
