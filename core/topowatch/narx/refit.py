@@ -11,12 +11,14 @@ from topowatch.arrays import Floats
 from topowatch.narx.changes.review import Review, review
 from topowatch.narx.confounding.adjustment import Adjusted, SharedCause, adjusted
 from topowatch.narx.confounding.association import association
+from topowatch.narx.confounding.driver import explained
 from topowatch.narx.confounding.same_frame import weighed
+from topowatch.narx.model.dictionary import FEW
 from topowatch.narx.model.history import History
-from topowatch.narx.model.prior import FLAT, count_costs, reach_costs
+from topowatch.narx.model.prior import FLAT, count_costs, reach_costs, smoothing_cost
 from topowatch.narx.model.terms import Term
 from topowatch.narx.selection.draft import Draft, blank
-from topowatch.narx.selection.fit import NodePosterior, by_em, by_sampling, restricted
+from topowatch.narx.selection.fit import NodePosterior, by_em, by_sampling, prefers_smoothed, restricted
 from topowatch.narx.selection.identification import Identification
 from topowatch.narx.selection.search import LONG, search, sketch
 from topowatch.tracking.estimator import Shift
@@ -24,6 +26,9 @@ from topowatch.tracking.estimator import Shift
 Result = TypeVar("Result")
 _MAX_CHANGES = 3  # of one node in one solve
 _MAX_TASKS = 32
+_MOST_EXPLAINED = (
+    0.7  # a hidden driver may be no more than the true value of a source that is read with noise
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,9 +127,14 @@ class _Refit:
             self._update(draft.target, degree=draft.degree, causes=self._adjusted.causes[draft.target])
         costs = count_costs({k: node.degree for k, node in self.nodes.items() if node.degree is not None})
         reach = _reach(problem, every.values())
+        asked = list(every)[:: len(every) // FEW + 1]
+        smooth = {k for k in asked if prefers_smoothed(problem, every[k])}
+        smoothing = {k: smoothing_cost(len(smooth - {k}), len({*asked} - {k})) for k in every}
         # A node whose link has vanished is not expected to be like the others.
         tasks = [
-            (one, FLAT, FLAT) if one.history.breaks else (one, costs[one.target], reach[:, one.target])
+            (one, FLAT, FLAT, np.inf)
+            if one.history.breaks
+            else (one, costs[one.target], reach[:, one.target], smoothing[one.target])
             for one in drafts
         ]
         fits = {k: node.fit for k, node in self.nodes.items() if node.fit and k in every}
@@ -132,17 +142,25 @@ class _Refit:
 
         lagged, strength = np.zeros((2, *problem.prior.shape))
         for target, fit in fits.items():
-            known, effects, frames = slice(len(fit.probability)), fit.effects, every[target].sample.size
+            known = slice(len(fit.probability))
             lagged[known, target] = fit.probability
-            strength[known, target] = effects.weight / (effects.weight_sd + 1e-300) / frames**0.5
+            strength[known, target] = fit.strength
         np.fill_diagonal(lagged, 0.0)
         possible = np.exp(
             problem.link_cost - np.array(list(map(problem.group_cost, range(len(lagged))))).T[:-1]
         )
         levels = association(problem, every)
         found = weighed(lagged, strength, possible, self._adjusted.innovations, levels, problem.link_cost)
+        # The sampler may have found sources that the search did not.
+        driver = explained(
+            problem, {k: _with_likely(one, fits[k]) for k, one in self._adjusted.unfactored.items()}
+        )
+        found.probability[:] *= 1 - _MOST_EXPLAINED * driver.share
         found.probability[problem.prior == 1] = 1.0
         for draft in drafts:
+            if driver.reached[draft.target] and (driver.share * lagged).max() > 0.5:
+                causes = dict.fromkeys([*self.nodes[draft.target].causes, SharedCause("hidden_factor")])
+                self._update(draft.target, causes=tuple(causes))
             fit = restricted(problem, draft, fits[draft.target], found.probability[:, draft.target].copy())
             self._update(draft.target, fit=replace(fit, together=found.together[draft.target].copy()))
 
@@ -176,6 +194,11 @@ class _Refit:
             for start in range(0, len(tasks), size)
         ]
         return [result for future in futures for result in future.result()]
+
+
+def _with_likely(draft: Draft, fit: NodePosterior) -> Draft:
+    more = (t for t in fit.equation.terms if t.current and not {*t.sources} <= {draft.target, *draft.sources})
+    return replace(draft, terms=(*draft.terms, *more))
 
 
 def _reach(problem: Identification, drafts: Iterable[Draft]) -> Floats:

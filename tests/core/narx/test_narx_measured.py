@@ -3,10 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.signal import lfilter
 
 import topowatch
-from topowatch_sim.dynamics_genes import Knockouts
+from topowatch_sim.dynamics import repressilator, ring
+from topowatch_sim.dynamics_genes import Knockouts, expression
 from topowatch_sim.dynamics_measured import CONDITIONS, measured
+from topowatch_sim.dynamics_scoring import average_precision
 
 
 def infer(drawn, **options):
@@ -52,7 +55,7 @@ def test_a_shared_cause_is_named_and_the_links_are_the_true_ones(condition, code
 @pytest.mark.slow
 def test_confident_links_are_real_under_all_conditions():
     right = wrong = 0
-    for condition in set(CONDITIONS) - {"stock returns", "hidden driver with delays"}:
+    for condition in set(CONDITIONS) - {"stock returns"}:
         for drawn in (measured(condition, seed=seed) for seed in range(3)):
             sure = infer(drawn).probability.toarray() >= 0.9
             right, wrong = right + sure[drawn.sign != 0].sum(), wrong + sure[drawn.sign == 0].sum()
@@ -64,6 +67,41 @@ def test_a_hidden_driver_is_no_link():
     driver = chain(300, 1, seed=1)[:, 0].cumsum() / 3
     estimate = narx(driver[:, None] * rng.uniform(0.7, 1.3, 5) + rng.normal(size=(300, 5)))
     assert estimate.probability.max() < 0.9 and codes(estimate) & {"hidden_factor", "trend"}
+
+
+def test_a_driver_with_delays_is_no_link_and_a_real_link_beside_it_stays():
+    rng = np.random.default_rng(0)
+    driver = lfilter([1], [1, -0.9], rng.normal(size=302))
+    x = rng.normal(size=(300, 5))
+    x[:, :4] += np.transpose([driver[2:], driver[1:-1], driver[:-2], driver[:-2]])
+    for k in range(1, 300):
+        x[k] += 0.4 * x[k - 1] + [0, 0, 0, 0, 0.5 * x[k - 1, 3]]
+    estimate = narx(x)
+    assert [(edge["source"], edge["target"]) for edge in estimate.edges] == [("3", "4")]
+    assert estimate.probability[3, 4] > 0.9 and "hidden_factor" in codes(estimate)
+
+
+def test_a_chain_that_is_read_with_noise_is_no_hidden_driver():
+    values = chain(300, 6) + np.random.default_rng(1).normal(0, 0.6, (300, 6)) + 1000
+    assert narx(values).probability.diagonal(1).min() >= 0.9
+
+
+def test_pushed_genes_are_not_taken_for_batches():
+    genes = expression(10, 10, measurement_noise=0.12, interval=0.5, seed=1005)
+    estimate = narx(genes.recordings)
+    assert "levels" not in codes(estimate)
+    assert average_precision(estimate.probability.toarray(), genes.sign) > 0.7
+
+
+def test_a_ring_that_follows_its_input_has_no_hidden_factor():
+    recording = ring(seed=1032)
+    assert codes(topowatch.infer(recording.fields, **recording.keywords)) == set()
+
+
+def test_a_curve_that_shows_only_in_the_first_frames_is_found():
+    for seed in (1000, 1001, 1061):
+        recording = repressilator(50, 0.1, seed=seed)
+        assert topowatch.infer(recording.fields, **recording.keywords).probability[3, 1] > 0.9
 
 
 def test_a_clean_network_and_a_real_oscillator_get_no_rival():

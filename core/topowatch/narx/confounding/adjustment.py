@@ -32,6 +32,7 @@ class Adjusted(NamedTuple):
     innovations: Innovations
     # In which to look for changes. A cause that few nodes show may be a link's change, and must not hide it.
     reviewed: dict[int, Draft]
+    unfactored: dict[int, Draft]  # the same terms, on samples from which no hidden factor is taken out
 
 
 class Search(Protocol):
@@ -56,11 +57,11 @@ def adjusted(
     drafts |= again
     causes |= dict.fromkeys(again, tuple(dict.fromkeys(SharedCause(f.kind, f.period) for f in rivals.chosen)))
 
-    found = innovations(problem, drafts)
+    found, base = innovations(problem, drafts), dict(drafts)
     if not len(found.factors):
         found = _behind_links(problem, drafts) or found
     if len(found.factors):
-        base, loaded = dict(drafts), [k for k in drafts if found.loaded[k] or found.loaded.mean() >= 0.5]
+        loaded = [k for k in drafts if found.loaded[k] or found.loaded.mean() >= 0.5]
         # The first equations hold false links that have taken in the factor, so the values themselves come
         # first. Then the new equations can take out what the nodes pass to each other.
         for refined in (False, True):
@@ -82,7 +83,10 @@ def adjusted(
     if not len(found.factors) and len(problem.record) > LONG:
         found = innovations(problem, drafts, most=0)
     unexplained = {} if widespread or len(found.factors) else {node: plain[node] for node in exposed}
-    return Adjusted(drafts, causes, found, drafts | finished(unexplained))
+    unfactored = {
+        k: replace(one, sample=replace(one.sample, rivals=base[k].sample.rivals)) for k, one in drafts.items()
+    }
+    return Adjusted(drafts, causes, found, drafts | finished(unexplained), unfactored)
 
 
 def _behind_links(problem: Identification, drafts: Mapping[int, Draft]) -> Innovations | None:
@@ -98,8 +102,10 @@ def _behind_links(problem: Identification, drafts: Mapping[int, Draft]) -> Innov
     parts = _parts(problem, drafts, proposed, refined=False)
     for node, draft in drafts.items():
         if (exposed := _with_factors(problem, draft, proposed, parts)) and exposed.sample.rivals is not None:
-            terms = pruned_by(problem, draft, exposed.sample.rivals)[0].terms
-            draft = replace(exposed, terms=terms).measured(problem)
+            pruned = pruned_by(problem, draft, exposed.sample.rivals)[0]
+            # Where every link stands, a fit beside the factor would only put the factor into the residual.
+            if len(pruned.sources) < len(draft.sources):
+                draft = replace(exposed, terms=pruned.terms).measured(problem)
         fitted[node] = draft.fitted(problem)
     found = innovations(problem, drafts, fitted, most=1)
     return found if len(found.factors) else None

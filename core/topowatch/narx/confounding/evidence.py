@@ -44,8 +44,10 @@ def choose_rivals(problem: Identification, drafts: Mapping[int, Draft]) -> Rival
     if (columns := proposed.columns) is not None:
         pruned = {node: pruned_by(problem, draft, columns) for node, draft in drafts.items()}
         rivals = _added(problem, found, echo, {node: draft for node, (draft, _) in pruned.items()})
-        margin = sum(evidence - _BY_CHANCE - pruned[node][1] for node, evidence in rivals.evidence.items())
-        margin += _ONE_CAUSE * (len(rivals.evidence) - 2)
+        margin = sum(evidence - _BY_CHANCE for evidence in rivals.evidence.values())
+        margin -= sum(loss for _, loss in pruned.values())
+        # Among many nodes, a few look alike by chance.
+        margin += _ONE_CAUSE * (len(rivals.evidence) - 2) * (len(rivals.evidence) / len(drafts)) ** 2
         if rivals.chosen and margin > sum(family.price(len(family.columns)) for family in rivals.chosen):
             return rivals
     return _added(problem, found, echo, drafts)

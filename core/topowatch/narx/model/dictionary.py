@@ -21,7 +21,10 @@ _UNASKED = 1.5  # the further cost of a curved term where the user has chosen no
 _MOST_LAGS = 10
 _FRAMES_PER_LAG = 7
 FEW = 30  # sources: up to this many, their products and later nonlinear terms are tried too
-_THRESHOLDS = (0.4, 1.0, 2.0)  # times the way from a source's least value to its median
+# Powers and thresholds, the latter times the way from a source's least value to its median.
+_HILLS, _LOW_HILL = tuple(product((1, 2, 4), (0.4, 1.0, 2.0))), (4, 0.15)
+_STARTING = 3  # frames
+_RETAINED = (0.45, 0.75)  # the share of a smoothed value that is carried over to the next frame
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +54,13 @@ class Dictionary:
     @cached_property
     def saving(self) -> Floats:
         return np.array([lag_saving(term.lag) if term.lag > 1 else 0.0 for term in self.terms])
+
+    @cached_property
+    def floors(self) -> Floats:
+        """Each column where its source is at its least. A curve has a zero of its own."""
+        plain = np.array([term.linear or term.shape.kind == "smoothed" for term in self.terms])
+        found: Floats = plain * self.columns.min(axis=1)
+        return found
 
     @cached_property
     def filters(self) -> Ints:
@@ -119,6 +129,21 @@ def build(record: Record, basis: str, lags: int | None, inputs: Ints) -> Diction
     return found if usable.all() else found.only(np.flatnonzero(usable))
 
 
+def smoothed(record: Record) -> Dictionary:
+    """Each node's exponentially weighted past: z[t] = a z[t-1] + (1 - a) x[t-1].
+
+    That is how a source acts through an unmeasured step, as a gene does through its protein. It also
+    averages out the noise in the readings. The filter takes one coefficient, and not one for each lag.
+    """
+    nodes, lags = range(len(record.values)), np.arange(1, lag_bound(record) + _MOST_LAGS // 2)
+    terms = [Term(node, shape=Shape("smoothed", share)) for share in _RETAINED for node in nodes]
+    columns = [
+        sum(share**lag * record.filled.take(record.earlier(lag), axis=1) for lag in lags.tolist())
+        for share in _RETAINED
+    ]
+    return Dictionary(terms, np.concatenate(columns), np.full(len(terms), lag_cost(1)))
+
+
 def _families(record: Record, basis: str, nodes: Ints, inputs: Ints) -> Iterator[_Family]:
     ones, zeros, mean = np.ones(len(nodes)), np.zeros(len(nodes)), record.filled.mean(axis=1)
     yield _Family(LINEAR, nodes, ones, zeros, 0.0)
@@ -135,7 +160,9 @@ def _families(record: Record, basis: str, nodes: Ints, inputs: Ints) -> Iterator
         # A source that rests at its least value takes its threshold from its peaks.
         low, middle, high = np.quantile(record.filled, [0, 0.5, 0.95], axis=1)
         typical = np.maximum(middle - low, (high - low) / 10)
-        fits = typical > 0
-        for power, factor in product((1, 2, 4), _THRESHOLDS):
+        # A source that starts low and rises for good passes a low threshold. In another, that marks outliers.
+        rises = record.depth[record.filled.argmin(axis=1)] < _STARTING
+        for power, factor in (_LOW_HILL, *_HILLS):
+            fits = (typical > 0) & (rises | ((power, factor) != _LOW_HILL))
             shape = Shape("repression", power)
             yield _Family(shape, nodes[fits], factor * typical[fits], low[fits], _HILL_COST + _UNASKED)

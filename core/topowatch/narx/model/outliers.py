@@ -34,8 +34,11 @@ def _apart(record: Record) -> Bools:
         ranked = np.sort(distance[record.known[node]])
         ranked = ranked[-int(_MOST_APART * len(ranked)) - 1 :]
         if len(gaps := np.flatnonzero((ranked[1:] > _APART * ranked[:-1]) & (ranked[:-1] > 0))):
-            # A series may well start far out.
-            far = distance > ranked[gaps[0]] * np.where(record.depth < _BRIEF, _APART**2, 1)
+            far = distance > ranked[gaps[0]]
+            run = np.cumsum(~far)
+            # A series may well start far out, and take some frames to settle.
+            starting = np.bincount(run, far & (record.depth < _BRIEF))[run] > 0
+            far &= ~starting | (distance > ranked[gaps[0]] * _APART**2)
             run = np.cumsum(~far)
             brief = np.bincount(run, far)[run] <= _BRIEF
             found[node] = far & (brief | (values == np.roll(values, 1)) | (values == np.roll(values, -1)))

@@ -15,6 +15,8 @@ _MOST_LEARNED = 3.0  # the largest correction for one more source
 _FEWEST_SOURCES = 8  # with fewer, a chain is too readily closed into a ring
 _EVEN_SOURCES = 3  # imagined sources that drive others at random, to temper what few real ones show
 _MOST_REACH = 4.0  # the largest factor on a link's odds, from its source's other links
+_RARELY = 0.02  # the odds of a smoothed term against a plain one, where no other node shows any
+_BY_CHANCE = 0.1  # the share of nodes that seem to; where half do, the odds are even
 
 
 def source_cost(sources: int) -> float:
@@ -29,6 +31,11 @@ def lag_cost(lag: int) -> float:
 def lag_saving(lag: int) -> float:
     """How much likelier a linear term is if the lag before it is in, as in a filter."""
     return lag_cost(lag) - 0.15 * min(lag - 1, 10)
+
+
+def smoothing_cost(used: int, nodes: int) -> float:
+    """A correction for smoothed terms, where `used` of so many other nodes are better off with one."""
+    return -math.log(_RARELY + max(used / (nodes + 1) - _BY_CHANCE, 0) / (0.5 - _BY_CHANCE))
 
 
 def least_slab(rows: int) -> float:

@@ -10,6 +10,7 @@ from topowatch.narx.model.terms import Term, offset
 _SHORTEST = 4  # frames in a series
 _MOST_ENDS = 30
 _PART_COST, _WHOLE_COST = 1.0, 3.0
+_UNMARKED = 5.0  # the further cost where the user does mark experiments
 
 
 def pushes(record: Record) -> dict[Term, float]:
@@ -18,10 +19,13 @@ def pushes(record: Record) -> dict[Term, float]:
     if len(record.spans) < 2 or not spans:
         return {}
     found, duration = {}, _duration(record, max(stop - start for start, stop in spans))
+    unmarked = _UNMARKED * bool(record.held.any())
     for start, stop in spans:
         half = (start + stop) // 2, _PART_COST + (abs((stop - start) // 2 - duration) > 0)
         for last, cost in (half, (min(start + duration, stop - 1), _PART_COST), (stop - 1, _WHOLE_COST)):
-            found[offset(record.position[start], np.nextafter(record.position[last], math.inf))] = cost
+            found[offset(record.position[start], np.nextafter(record.position[last], math.inf))] = (
+                cost + unmarked
+            )
     return found
 
 

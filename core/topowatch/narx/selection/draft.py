@@ -62,8 +62,9 @@ class Draft:
 
     def scorer(self, problem: Identification, dictionary: Dictionary | None = None) -> Scorer:
         design = problem.design(dictionary or self.dictionary(problem), self.sample)
-        zero = problem.basis == "hill" and self.sample.rivals is None
-        return Scorer(design, self.sample, self.target, self.group_cost(problem), zero=zero)
+        return Scorer(
+            design, self.sample, self.target, self.group_cost(problem), zero=problem.basis == "hill"
+        )
 
     def columns(self, problem: Identification) -> Floats:
         """Of its own last value and its terms."""

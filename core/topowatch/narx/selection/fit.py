@@ -28,27 +28,48 @@ class NodePosterior:
     probability: Floats  # per source
     effects: Effects
     together: Floats | None = None  # per node: the probability that the two move together within a frame
+    strength: Floats | None = None  # per source: its effect over the noise
 
 
 def by_sampling(
-    problem: Identification, draft: Draft, count_cost: Floats, reach_cost: Floats
+    problem: Identification, draft: Draft, count_cost: Floats, reach_cost: Floats, smoothing_cost: float
 ) -> NodePosterior:
     record, target, rng = problem.record, draft.target, np.random.default_rng(problem.seed)
-    scorer = draft.scorer(problem)
-    scorer = scorer.with_costs(scorer.group_cost + reach_cost, count_cost)
-    start = scorer.support(draft.terms)
-    probability, support = scorer.sample(start, _SWEEPS, rng)
-    if not scorer.score(support) > scorer.score(start):
+    costs = draft.group_cost(problem) + reach_cost, count_cost
+    scorer = wider = draft.scorer(problem).with_costs(*costs)
+    if (more := problem.smoothed) and smoothing_cost < np.inf:
+        dictionary = scorer.design.dictionary.plus(more.terms, more.columns, more.cost + smoothing_cost)
+        wider = draft.scorer(problem, dictionary).with_costs(*costs)
+    start = wider.support(draft.terms)
+    probability, support = wider.sample(start, _SWEEPS, rng)
+    if not wider.score(support) > wider.score(start):
         support = start
-    elif scorer.score(support) > scorer.score(start) + _BETTER_MODE:
-        support = scorer.best([support])
-        probability, _ = scorer.sample(support, _SWEEPS, rng)
-    probability = _tempered(problem, replace(draft, terms=scorer.terms(support)), scorer, probability)
+    elif wider.score(support) > wider.score(start) + _BETTER_MODE:
+        support = wider.best([support])
+        probability, _ = wider.sample(support, _SWEEPS, rng)
+    # An equation writes a smoothed past out as lags.
+    if len(plain := scorer.support(wider.terms(support))) < len(support):
+        support = scorer.best([plain, scorer.support(draft.terms)])
+    likely = scorer.terms(_agreeing(scorer, support, probability) | support)
+    probability = _tempered(problem, replace(draft, terms=likely), scorer, probability)
     support = _agreeing(scorer, support, probability)
     terms = [Term(target)] * len(scorer.fixed) + list(scorer.terms(support))
     equation = simplest(record, draft.sample, target, terms)
-    found = effects(record, scorer.design, draft.sample, target, equation, scorer.screen(support))
-    return NodePosterior(equation, probability, found)
+    found, full = (
+        effects(record, scorer.design, draft.sample, target, one, scorer.screen(support))
+        for one in (equation, least_squares(terms, record.columns(terms), draft.sample)[0])
+    )
+    # The simplest form depends on where the nodes' zeros are, and the links must not.
+    strength = full.weight / (full.weight_sd + 1e-300) / draft.sample.size**0.5
+    return NodePosterior(equation, probability, found, strength=strength)
+
+
+def prefers_smoothed(problem: Identification, draft: Draft) -> bool:
+    """Whether a smoothed past betters the equation, if it costs what a last value does."""
+    if not (more := problem.smoothed):
+        return False
+    scorer = draft.scorer(problem, draft.own_dictionary(problem).plus(more.terms, more.columns, more.cost))
+    return any(term in more.index for term in scorer.terms(scorer.best([scorer.support(draft.terms)])))
 
 
 def restricted(

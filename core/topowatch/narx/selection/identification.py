@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from topowatch.arrays import Bools, Floats, Ints
-from topowatch.narx.model.dictionary import Dictionary, build
+from topowatch.narx.model.dictionary import Dictionary, build, smoothed
 from topowatch.narx.model.prior import source_cost
 from topowatch.narx.model.record import Record
 from topowatch.narx.model.sample import Sample
@@ -32,6 +32,12 @@ class Identification:
     @cached_property
     def dictionary(self) -> Dictionary:
         return build(self.record, self.basis, self.lags, self.inputs)
+
+    @cached_property
+    def smoothed(self) -> Dictionary | None:
+        """None where the user has said which terms there are, or where frames are no measure of time."""
+        offered = self.basis == "auto" and self.lags is None and not self.record.uneven
+        return smoothed(self.record) if offered else None
 
     @property
     def link_cost(self) -> float:

@@ -13,7 +13,7 @@ from topowatch.narx.engines.subset_sampler import SPARE_SLOTS, sample
 from topowatch.narx.model.dictionary import FEW
 from topowatch.narx.model.prior import DEGREES, FLAT, least_slab
 from topowatch.narx.model.sample import Sample, standardised
-from topowatch.narx.model.terms import Term
+from topowatch.narx.model.terms import HILL, Term
 from topowatch.narx.selection.design import MOST_TERMS, Design
 
 Support = frozenset[int]
@@ -29,16 +29,21 @@ class Scorer:
     def __init__(
         self, design: Design, sample: Sample, target: int, group_cost: Floats, *, zero: bool
     ) -> None:
-        """With `zero`, the response's zero means something, so that the intercept may be exactly nothing."""
+        """The intercept may be exactly nothing: a node is then at its least when its sources are.
+
+        With `zero`, the nodes are measured from zero instead of from their least values.
+        """
         self.design, self.target, own = design, target, design.dictionary.index[Term(target)]
         self.fixed = [own] if design.varies[own] else []
         (self._centred,), (mean,), (norm,) = sample.standardised(sample.response[None])
         rows, product, cost = sample.size, design.columns @ self._centred, design.cost
         self._most = min(rows // 2, rows - 3, MOST_TERMS)
-        self._numbers = np.array([product, design.mean / design.norm, cost, design.dictionary.saving])
-        self._settings = np.array(
-            [rows, mean / norm if zero else _FAR, len(self.fixed), self._most, least_slab(rows)]
+        floors, floor = (0.0, 0.0) if zero else (design.dictionary.floors, sample.response.min())
+        level = (mean - floor) / norm if sample.rivals is None else _FAR
+        self._numbers = np.array(
+            [product, (design.mean - floors) / design.norm, cost, design.dictionary.saving]
         )
+        self._settings = np.array([rows, level, len(self.fixed), self._most, least_slab(rows)])
         self._begin(group_cost, FLAT)
 
     def _begin(self, group_cost: Floats, count_cost: Floats) -> None:
@@ -107,6 +112,14 @@ class Scorer:
         """A filter is shortened from its end. The sampler tries the rest."""
         later = self.design.links[subsets.LATER]
         return [column for column in sorted(support) if later[column] not in support]
+
+    def nearest_curve(self, support: Support) -> Support:
+        """The Hill function of a further source that most nearly joins `support`, if it is near."""
+        terms, scores = self.design.dictionary.terms, self.screen(support)
+        used = {self.target, *(terms[column].source for column in support)}
+        (near,) = np.nonzero(scores > self.score(support) - _MARGIN)
+        curves = [k for k in near.tolist() if terms[k].shape.kind in HILL and terms[k].source not in used]
+        return frozenset(sorted(curves, key=lambda column: scores[column])[-1:])
 
     def shortlist(self, support: Support, count: int) -> Ints:
         """The columns closest to joining `support` or to replacing one of it, and the basic ones."""

@@ -22,7 +22,9 @@ from topowatch.narx.selection.thresholds import tuned
 LONG = 800  # frames
 _SHORTLIST = 150
 _TUNINGS, _WORTH_MORE = 4, 5.0
+_ROUNDING = 1e-6  # of a score
 _TRIMMINGS = 3
+_MOST_LOST = 3  # frames at the start of a series
 _SPARED = 0.1  # the share of the frames that a trial of long lags may leave out
 
 
@@ -40,8 +42,9 @@ def search(problem: Identification, draft: Draft, *, reweigh: bool = True) -> Dr
     # Uneven noise gives many false curves, which then hide it. So it is seen to before thresholds, and again.
     if reweigh and even.size >= FEWEST_FOR_SPELLS:
         draft, scorer = _reweighed(problem, draft, scorer, even)
-    terms = draft.terms
+    terms, whole = draft.terms, replace(draft, terms=rival)
     draft, scorer = _completed(problem, *_deepened(problem, draft, scorer), rival)
+    draft, scorer = _or_first_frames(problem, draft, scorer, whole)
     if reweigh and (even.size < FEWEST_FOR_SPELLS or draft.terms != terms):
         terms, (draft, scorer) = draft.terms, _reweighed(problem, draft, scorer, even)
         if draft.terms != terms:
@@ -56,6 +59,8 @@ def _sketched(problem: Identification, draft: Draft) -> tuple[Draft, Scorer, tup
     late = np.flatnonzero(scorer.design.dictionary.saving)
     plain = (scorer.without(late) if len(late) else scorer).best([scorer.support(draft.history.terms)])
     support = scorer.best([plain, *scorer.by_filters()]) if len(late) else plain
+    # A curve whose threshold is far from the dictionary's only pays once that is fitted.
+    plain |= scorer.nearest_curve(plain)
     draft, rival = replace(draft, terms=scorer.terms(support)), scorer.terms(plain)
     if len(scorer.design.columns) > 3 * _SHORTLIST and draft.shortlist is None:
         draft = replace(
@@ -116,6 +121,29 @@ def _deepened(problem: Identification, draft: Draft, scorer: Scorer) -> tuple[Dr
     return (draft, scorer) if found.terms == draft.terms else (found, fair)
 
 
+def _or_first_frames(
+    problem: Identification, draft: Draft, scorer: Scorer, whole: Draft
+) -> tuple[Draft, Scorer]:
+    """Long lags cost the first frames, and a curve may show only there.
+
+    So `whole`, which keeps them, is taken with lag 1 alone if it gains more over the node's last value.
+    """
+    lost = any(not term.linear and term.source in {*whole.sources} - {*draft.sources} for term in whole.terms)
+    if not lost or not (whole.rows & ~draft.rows & (problem.record.depth < _MOST_LOST)).any():
+        return draft, scorer
+    offered = whole.history.applied(problem.dictionary, problem.record).terms
+    whole = replace(whole, shortlist=np.flatnonzero([term.lag <= 1 for term in offered]))
+    other = whole.scorer(problem)
+    short = _completed(
+        problem, replace(whole, terms=other.terms(other.best([frozenset()]))), other, whole.terms
+    )
+    return max(
+        (draft, scorer),
+        short,
+        key=lambda one: one[1].score(one[1].support(one[0].terms)) - one[1].score(frozenset()),
+    )
+
+
 def _tune(
     problem: Identification, draft: Draft, scorer: Scorer, rival: tuple[Term, ...]
 ) -> tuple[Draft, Scorer]:
@@ -130,7 +158,7 @@ def _tune(
         other, both_ways = richer.scorer(problem), [*found, *((terms, some[::-1]) for terms, some in found)]
         support = other.best(map(other.support, [*(_with_hills(*pair) for pair in both_ways), draft.terms]))
         gain, rival = other.score(support) - scorer.score(scorer.support(draft.terms)), ()
-        if gain > 0:
+        if gain > _ROUNDING:
             draft, scorer = replace(richer, terms=other.terms(support)), other
         if not gain > _WORTH_MORE:
             break
