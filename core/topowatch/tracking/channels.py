@@ -13,7 +13,7 @@ from topowatch.tracking.columns import Columns, Places
 DELAY_MARGIN = 1.5  # a channel is waited for this many times as long as it has lately been late
 _DELAY_HALF_LIFE = 120.0  # of feed time
 RTU, ONE_ANGLE, PMU = 0, 1, 2  # a device that has given no angle, at one time, or at more
-_UNHEARD = (-math.inf, math.inf, 0.0, 0.0, math.inf, -math.inf, 0.0, 0.0)
+_UNHEARD = (-math.inf, math.inf, 0.0, 0.0, math.inf, -math.inf, 0.0, -math.inf, 0.0)
 
 
 class ChannelsState(Struct):
@@ -31,6 +31,7 @@ class Channels(Columns):
     hole_from: Floats  # its last long silence, whose readings may yet come from a buffer
     hole_to: Floats
     doubt: Floats  # its clock has stepped back, and it is not trusted until it lags by less than this
+    blank: Floats  # the newest time at which it was listed with no value
     kind: Floats  # of its device
 
     def __init__(self, by_device: bool, most_nodes: int) -> None:
@@ -94,7 +95,7 @@ class Channels(Columns):
         self.delay *= 0.5 ** (elapsed / _DELAY_HALF_LIFE)
 
     def shift(self, seconds: float) -> None:
-        for times in (self.latest, self.hole_from, self.hole_to):
+        for times in (self.latest, self.hole_from, self.hole_to, self.blank):
             times += seconds
 
     def rewind(self) -> None:
@@ -129,4 +130,4 @@ class Channels(Columns):
     def _name_rows(self) -> None:
         rows = self._table[:, : len(self.columns)]
         self.latest, self.step, self.delay, self.offset = rows[:4]
-        self.hole_from, self.hole_to, self.doubt, self.kind = rows[4:]
+        self.hole_from, self.hole_to, self.doubt, self.blank, self.kind = rows[4:]

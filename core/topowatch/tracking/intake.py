@@ -133,6 +133,7 @@ class Intake:
             return
         first = sample.values.item(0)
         if first != first and np.isnan(sample.values).all():
+            self._note_blanks(sample)
             return
         if not self.channels.has_placed(sample.columns):
             self._check_room(sample)
@@ -389,6 +390,8 @@ class Intake:
         route, values, t = self._router.route(sample, self.clock.tolerance), sample.values, sample.t
         whole = values.shape[1] == 1 or not math.isnan(np.add.reduce(values[0]))  # the usual case, and quick
         given = _ALL[: values.shape[1]] if whole else np.logical_or.reduce(values == values, axis=0)
+        if not whole:
+            self._note_blanks(sample)
         if isinstance(route.framed, bool):
             parts = [(sample, route.places, given, route.framed)]
         else:
@@ -422,6 +425,12 @@ class Intake:
         self.frames += new
         self.accepted += 1
         return True
+
+    def _note_blanks(self, sample: Sample) -> None:
+        if self.by_device:
+            places, values = self.channels.find(sample)
+            blank = indices(places)[np.isnan(values).all(axis=0)]
+            self.channels.blank[blank] = min(sample.t, self.clock.newest)
 
     def _has_state(self, values: Floats) -> bool:
         if not math.isnan(values.item(0)):

@@ -13,6 +13,7 @@ from topowatch.tracking.clock import LATENESS_S
 from topowatch.tracking.intake import Intake, Rename
 
 _MISSED_FRAMES = 5
+_BLANK_FRAMES = 10  # a channel that is listed with no value is not late, so it gets no more patience
 _RECORDED_PATIENCE_S = 1.0  # in a recording nothing is late
 _FEWEST_REPORTS = 5  # before anything is expected of a channel
 WRONG_STAMPS = 3  # in a row, before a clock is blamed
@@ -53,6 +54,8 @@ class Silence:
         if len(suspects):
             for at in suspects[_have_stopped(intake, suspects, overdue[suspects], patience)].tolist():
                 self._stopped[channels.columns[at]] = float(channels.latest[at])
+        for at in _blank_channels(intake):
+            self._stopped.setdefault(channels.columns[at], float(channels.latest[at]))
         if not intake.recorded:
             wrong = (device for device, (_, run) in intake.clock.claims.items() if run >= WRONG_STAMPS)
             self.clocks = {device: self.clocks.get(device, present) for device in wrong}
@@ -67,7 +70,8 @@ class Silence:
             own = list(channels.of_device(device))
             going = [at for at in own if channels.columns[at] not in self._stopped]
             slack = 1.5 * channels.step[own].min(initial=1.0)
-            if channels.latest[going].max(initial=-np.inf) > latest + slack:
+            spoken = channels.blank[own] if len(own) == 1 else channels.latest[going]
+            if spoken.max(initial=-np.inf) > latest + slack:
                 del silent[device]
         faults = {device: ("silent", since) for device, since in silent.items()}
         faults |= {device: ("clock", since) for device, since in self.clocks.items()}
@@ -88,6 +92,20 @@ class Silence:
         self._stopped = {now: latest for column, latest in saved.stopped if (now := rename(column))}
         self.clocks = dict(saved.clocks)
         self.list_suspects(intake)
+
+
+def _blank_channels(intake: Intake) -> list[int]:
+    """PMU channels that are sent with no value. A device whose several channels all are may yet be late."""
+    channels = intake.channels
+    since = np.maximum(channels.latest, intake.clock.resumed) + DELAY_MARGIN * channels.delay
+    with np.errstate(invalid="ignore"):
+        blank = channels.framed & (channels.blank - since >= _BLANK_FRAMES * channels.step)
+    alone = np.bincount(channels.device)[channels.device] == 1
+    found = np.flatnonzero(blank & (alone | (channels.per_device(1.0 - blank)[channels.device] > 0)))
+    if not len(found):
+        return []
+    reports = intake.window.analog_reports([channels.columns[at] for at in found.tolist()])
+    return found[reports >= _FEWEST_REPORTS].tolist()
 
 
 def _have_stopped(intake: Intake, suspects: Ints, overdue: Floats, patience: float) -> Bools:

@@ -251,6 +251,14 @@ def test_frames_of_nulls_are_no_readings():
     assert (tracker.estimate().stale, tracker.frames) == (True, 30)
 
 
+def test_a_channel_that_is_sent_as_null_is_missing_until_it_has_values_again():
+    blank = {"v_mag_pu": None, "v_ang_rad": None}
+    messages = [(*one[:4], blank) if one[2] == "3" and 3 <= one[1] < 5 else one for one in pmus(8)]
+    raised, ended = play(messages).estimate().events
+    assert (raised["type"], raised["node"], raised["reason"]) == ("suspect_channel", "3", "missing")
+    assert ended["type"] == "recovered"
+
+
 def test_an_unknown_bus_is_counted_and_named_and_the_rest_is_taken():
     tracker = topowatch.Tracker("ac", network=GRID)
     for frame in range(20):
