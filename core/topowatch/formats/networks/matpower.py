@@ -13,7 +13,14 @@ from pypower.idx_gen import GEN_BUS, GEN_STATUS, PMIN, VG
 
 from topowatch.arrays import Floats
 from topowatch.errors import InputError
-from topowatch.formats.networks.assembly import Branches, Buses, assemble, generator_row, positions
+from topowatch.formats.networks.assembly import (
+    SWITCH_IMPEDANCE,
+    Branches,
+    Buses,
+    assemble,
+    generator_row,
+    positions,
+)
 from topowatch.network import Network
 
 BUNDLED = ("ieee14", "ieee30", "ieee39", "ieee57", "ieee118", "ieee300")
@@ -53,14 +60,17 @@ def from_case(where: str, case: Mapping[str, Any]) -> Network:
         slack=kind == REF,
         slack_angle=np.radians(bus[:, VA]),
     )
+    impedance, ratio = branch[:, BR_R] + 1j * branch[:, BR_X], branch[:, TAP]
     branches = Branches(
         _own_ids(where, case, "branch_id", len(branch)) or [str(row + 1) for row in range(len(branch))],
         _ids(where, branch[:, F_BUS]),
         _ids(where, branch[:, T_BUS]),
-        impedance=branch[:, BR_R] + 1j * branch[:, BR_X],
+        impedance=impedance,
         shunt_source=0.5j * branch[:, BR_B],
         shunt_target=0.5j * branch[:, BR_B],
-        tap=turns(branch[:, TAP], branch[:, SHIFT]),
+        tap=turns(ratio, branch[:, SHIFT]),
+        # A line's ratio is 0, so a ratio of 1 marks a transformer, unless the file gives every branch one.
+        transformer=(ratio != 0) & (ratio == 0).any() & (np.abs(impedance) > SWITCH_IMPEDANCE),
         in_service=branch[:, BR_STATUS] > 0,
         names=_names(case.get("branch_name"), len(branch)),
         rating=np.where(np.isin(branch[:, RATE_A], _UNRATED), 0, branch[:, RATE_A]) / base_mva,

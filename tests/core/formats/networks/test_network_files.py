@@ -477,3 +477,10 @@ def test_a_table_saved_from_floats_keeps_whole_ids(written):
 def test_what_is_no_network(given):
     with pytest.raises(InputError, match="give"):
         read_network(given)
+
+
+def test_a_transformer_at_its_nominal_ratio_is_still_one():
+    network = read_network("ieee57")
+    grid = network.electrical
+    assert grid.transformer[[network.branch_index["35"], network.branch_index["36"]]].all()
+    assert grid.transformer.sum() == 17
