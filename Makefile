@@ -29,4 +29,6 @@ $(VENV)/installed: pyproject.toml constraints.txt | $(BIN)/pip
 $(VENV)/installed-$(EXTRAS): pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing topowatch and its checks into $(VENV); the first time takes about a minute."
 	$(INSTALL) --editable '.[$(EXTRAS)]'
+	@# pip leaves an editable package uncompiled, and the tests start it in many processes.
+	$(BIN)/python -m compileall -q core daemon sim
 	@touch $@ $(VENV)/installed

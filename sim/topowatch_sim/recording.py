@@ -1,7 +1,7 @@
 """What every scenario has in common, and a scenario as a file."""
 
 import csv
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TextIO
 
@@ -74,9 +74,10 @@ class Recording:
 def write_long_csv(scenario: Playable, file: TextIO, heartbeat: int = 1) -> None:
     """A row for each frame and streaming column. `t` is the frame's number unless the scenario has times."""
     recording, writer = Recording.of(scenario), csv.writer(file, lineterminator="\n")
+    ids: dict[str, Sequence[str | None]]
     ids = {"node": recording.nodes, "branch": recording.branches, "device": recording.devices}
     keys = [key for key in ids if any(ids[key])]
-    columns = [[ids[key][column] for key in keys] for column in np.flatnonzero(recording.streaming)]
+    columns = [[ids[key][column] for key in keys] for column in np.flatnonzero(recording.streaming).tolist()]
     writer.writerow(["t", *keys, *recording.fields])
     for frame, t in enumerate(recording.t.tolist()):
         sent, absent = recording.streamed(frame, heartbeat), np.full(len(columns), np.nan)
