@@ -54,48 +54,6 @@ def test_no_change_is_reported_and_only_faulty_channels_are(tables, tmp_path):
     assert wrong - named <= {("12", "21"), ("35", "52"), ("65", "82")}
 
 
-@pytest.fixture(scope="module")
-def tables(shared_data):
-    return {path.stem: pd.read_csv(path) for path in (shared_data / "gridstage68").glob("*.csv")}
-
-
-def infer(tables, tmp_path, lines, *, injections=False):
-    lines.to_csv(path := tmp_path / "lines.csv", index=False)
-    size, angle = (tables[name].to_numpy()[:, 1:] for name in ("voltage_magnitude_pu", "voltage_angle_deg"))
-    channels, keywords = (
-        tables["current_channels"],
-        {"model": "ac", "network": path, "t": np.arange(300) / 50},
-    )
-    if injections:
-        tables["lines"].to_csv(tmp_path / "true.csv", index=False)
-        true, voltage = read_network(tmp_path / "true.csv"), size * np.exp(1j * np.radians(angle))
-        ends = np.array(true.nodes, int)[np.c_[true.source, true.target]] - 1
-        matrix = np.zeros((68, 68), complex)
-        np.add.at(matrix, (ends[:, :, None], ends[:, None, :]), true.electrical.admittance)
-        power = voltage * np.conj(voltage @ matrix.T)
-        fields = {"v_mag_pu": size, "v_ang_deg": angle, "p_pu": power.real, "q_pu": power.imag}
-        return topowatch.infer(fields, nodes=BUSES, **keywords)
-    buses, circuits = np.full((300, 68), np.nan), np.full((300, len(channels)), np.nan)
-    fields = {
-        "v_mag_pu": np.c_[size, circuits],
-        "v_ang_deg": np.c_[angle, circuits],
-        "i_mag_pu": np.c_[buses, tables["current_magnitude_pu"][channels.channel]],
-        "i_ang_rad": np.c_[buses, tables["current_angle_rad"][channels.channel]],
-    }
-    nodes, branches = BUSES + channels.bus.tolist(), [None] * 68 + channels.line.tolist()
-    return topowatch.infer(fields, nodes=nodes, branches=branches, **keywords)
-
-
-def test_no_change_is_reported_and_only_faulty_channels_are(tables, tmp_path):
-    lines, channels = tables["lines"], tables["current_channels"]
-    document = infer(tables, tmp_path, lines).to_dict()
-    faulty = channels[(channels.end == "to") | channels.line.isin(lines.line[~lines.tap.isin([0, 1])])]
-    assert not document["changes"]
-    assert {(suspect["node"], suspect["branch"]) for suspect in document["suspect_channels"]} == {
-        (str(bus), str(line)) for bus, line in zip(faulty.bus, faulty.line, strict=True)
-    }
-
-
 @pytest.mark.parametrize("injections", [False, True])
 @pytest.mark.parametrize("row", [5, 27])
 @pytest.mark.slow

@@ -11,6 +11,7 @@ from topowatch.frames import Column
 from topowatch.grid.estimation.grid_model import Grid, phasors
 from topowatch.grid.estimation.least_squares import estimate_state
 from topowatch.grid.estimation.measurement_model import dependence, evaluate, unknowns
+from topowatch.grid.estimation.sensitivities import Sensitivities
 from topowatch.grid.estimation.topology import OPEN, Topology
 from topowatch.grid.hypotheses.branches import Opened
 from topowatch.grid.hypotheses.comparison import Earlier, with_model
@@ -105,12 +106,16 @@ def gained(scorer, hypothesis):
 
 
 def test_the_screen_for_opening_agrees_with_a_refit(scorer):
-    view = scorer.view(NOTHING)
-    light = [k for k in range(20) if abs(view.fitted[scorer.case.grid.at.series[k], 0]) < 0.12 and k != 13]
-    assert len(light) > 5
-    light = [branch for branch in light if not scorer.case.grid.electrical.shunt_source[branch]]
-    refits = [gained(scorer, Opened(branch)) for branch in light]  # the screen only allows for charging
-    assert view.switching_gain[light] == pytest.approx(refits, rel=0.2, abs=1.0)
+    view, grid = scorer.view(NOTHING), scorer.case.grid
+    closed, exact = view.sensitivities.linear, 0 * view.problem.impedance_error
+    lossless = [k for k in range(20) if not grid.electrical.series[k].real and k != 13]  # 13 is a bridge
+    assert len(lossless) == 4
+    for branch in lossless:
+        opened = scorer.problem(frozenset([Opened(branch)]))[0]
+        refit = opened._step(closed.h, closed.jacobian, closed.variance, len(closed.variance))
+        screen = Sensitivities(replace(view.problem, impedance_error=exact), closed).switching
+        assert screen.misfit[branch] == pytest.approx(refit.misfit - closed.misfit, rel=1e-3, abs=1e-3)
+        assert screen.log_volume[branch] == pytest.approx(refit.log_volume - closed.log_volume, abs=1e-3)
 
 
 def test_the_screen_for_extra_variance_agrees_with_a_refit(scorer):

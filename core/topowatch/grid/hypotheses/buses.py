@@ -53,7 +53,7 @@ class Split(Hypothesis, frozen=True):
         for bus, _ in largest(at_bus[: view.case.grid.modelled_buses], _SPLIT_BUSES, STRAINED):
             ends = topology.ends_at(bus)
             ends = ends[view.problem.model.closed[ends // 2] & (ends // 2 < view.case.grid.modelled_branches)]
-            if len(ends) > 1:
+            if len(ends) > 2:
                 referred = (view.case.summary.derived & (view.case.bus == bus) & (view.case.end >= 0)).any()
                 loose = view.of(view.support | {_EitherSection(bus)}) if referred else view
                 gained = loose.fit.solution.log_evidence - view.fit.solution.log_evidence
@@ -96,10 +96,10 @@ class Split(Hypothesis, frozen=True):
                 beam := grown[np.argsort(-gains(grown, 10 * case.grid.scale), kind="stable")[:_BEAM]]
             )
         sets = np.concatenate(visited)
-        # One end with no injection behind it is only an open circuit.
+        # One end that may have no injection behind it is only an open circuit.
         sizes, has_injection = sets.sum(axis=1), injection > 0.02 * case.grid.scale
         for shares in (False, True)[: 1 + has_injection]:
-            allowed = (sizes > 1 - shares) & (sizes < len(ends) - 1 + has_injection)
+            allowed = (sizes > 1) & (sizes < len(ends) - 1 + (has_injection and not shares))
             scores = np.where(allowed, gains(sets, injection * shares), -np.inf)
             for place, gain in largest(scores, _PARTITIONS, STRAINED):
                 yield Move(gain, (cls(bus, Coupler(bus, tuple(ends[sets[place]].tolist()), shares)),))

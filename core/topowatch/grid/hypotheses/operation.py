@@ -290,8 +290,8 @@ class Level(Hypothesis, frozen=True):
 
     # The least and most variant: against the model, and against a baseline.
     _RANGES: ClassVar = {
-        Scatter.LOAD: ((-3, 2), (-2, 5)),
-        Scatter.GENERATION: ((-5, 1), (-2, 6)),
+        Scatter.LOAD: ((-3, 2), (-4, 5)),
+        Scatter.GENERATION: ((-5, 1), (-4, 6)),
         Scatter.SETPOINT: ((-7, 1), (-5, 3)),
         Scatter.TAP: ((-5, 1), (0, 0)),
         Scatter.SHUNT: ((-4, 0), (0, 0)),

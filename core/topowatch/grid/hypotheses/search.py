@@ -70,6 +70,7 @@ class Search:
         """Without `topology`, it only fits the grid as it is believed to be.
 
         `known` is the `notable` of a search on fewer of the same readings, whose challenges stand.
+        If it is only that search's best, they are made again.
         """
         self.case, self.scorer = case, Scorer(case)
         self._families = [family for family in FAMILIES if topology or not family.changes_topology]
@@ -83,7 +84,7 @@ class Search:
             self._score(moved, self.best)
         challenged = (
             set(self._parts(known[0]))
-            if known and self._placed(self.best) >= self._placed(known[0])
+            if len(known) > 1 and self._placed(self.best) >= self._placed(known[0])
             else set()
         )
         while topology and (

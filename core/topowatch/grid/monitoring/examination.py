@@ -105,13 +105,13 @@ def examine_step(
     everything: Summary,
     since: float,
     known: Sequence[Support],
-    scans_to_come: bool,
+    early: bool,
 ) -> tuple[Outcome, Assessment]:
     summary = everything.without(left_out(belief.faults, channels, everything))
     earlier = belief.earlier(channels.ends_in(baseline.topology))
     case = with_baseline(channels, baseline, summary, belief.log_odds_at_step, earlier)
     outcome, assessment = _judge(Search(case, known=known), belief, everything, since, baseline)
-    if scans_to_come:  # the RTUs will soon say much more, so only what is plain is announced before them
+    if early:  # more readings will soon say much more, so only what is plain is announced now
         strained = any(isinstance(one, BadChannel | Unexplained | Altered) for one in assessment.notable[0])
         plain = [
             g

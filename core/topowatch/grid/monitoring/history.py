@@ -37,6 +37,8 @@ _GROWTH, _LAST_GROWTH = np.array([2.7, 1.0, 1.8, 1.25]), np.array([1.3, 1.0, 1.5
 
 
 _FEW_MORE, _DECIDED = 1.05, 0.99
+_EARLY_FRAMES = 12  # until then, the first swing may look like another circuit
+_CLOSE = 20.0  # in log odds: such a claim is challenged again on more readings
 
 
 class Survey(NamedTuple):
@@ -55,7 +57,7 @@ class Look:
     model: Assessment  # the newest fit to the model, which is where the next one starts
     before: Summary | None = None
     steady_from: float | None = None  # the step before it
-    early: bool = False  # not every RTU had had its turn
+    early: bool = False  # it had only the first frames, or not every RTU had had its turn
 
 
 class History:
@@ -148,7 +150,8 @@ class History:
         scanned = not after.scans or not scans or scans.newest >= after.scans.stop
         ended = readings.final or until < math.inf
         complete = ended or (scanned and len(after.frames) in (0, AFTER))
-        early = bool(scans and not ended and scans.newest < step.scanned_from + period)
+        unscanned = scans.newest < step.scanned_from + period if scans else len(after.frames) < _EARLY_FRAMES
+        early = bool(unscanned and not ended)
         current = old if old and old.at == step.latest else None
         overdue = bool(current and current.early and not early)
         if not counts[0].any() or (self._stands(current, counts, complete) and not overdue):
@@ -158,7 +161,8 @@ class History:
         known: list[Support] = []
         if current and current.began_from == self.belief.key and current.assessment.fits:
             if (counts <= current.counts * _FEW_MORE)[:, 1::2].all():
-                known = current.assessment.notable
+                close = any(group.evidence.get("log_odds", 0) < _CLOSE for group in current.outcome.groups)
+                known = current.assessment.notable[: 1 if close or overdue else None]
             decided = all(group.probability > _DECIDED for group in current.outcome.groups)
             if known and decided and not complete and not overdue:
                 return old
