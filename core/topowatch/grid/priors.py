@@ -114,7 +114,7 @@ class LogOdds(NamedTuple):
     level: float = -1.6  # a class of errors is larger or smaller than usual
     fresher: float = -4.0  # the case is nearer to today's grid than usual, in one class
     flawless: float = -7.0  # sensors or impedances are better than real ones
-    observed: float = -7.0  # the evidence against a status, for the other to count as seen
+    observed: float = -9.0  # the evidence against a status, for the other to count as seen
 
 
 SENSORS, CASE, DRIFT, RATES, LOG_ODDS = Sensors(), Case(), Drift(), Rates(), LogOdds()

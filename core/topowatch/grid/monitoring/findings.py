@@ -21,6 +21,7 @@ from topowatch.phasors import wrap
 from topowatch.posterior import Candidate, Caveat, Dispute, Finding, Posterior, Suspect, SuspectDevice
 
 _UNSEEN, _SEEN = 0.99, 0.9999  # how far the model alone is trusted, and with the data
+_SMALL_GROUP = 3  # the options of a larger one have hardly been seen
 _DISPUTED = 0.75
 _KNOWN_ANGLE_RAD = 0.2
 _STALE = 0.1  # of the model's load
@@ -71,7 +72,7 @@ class Findings:
                 observed[branch] = (
                     group.seen
                     and group.probability >= BELIEVED
-                    and option.probability >= BELIEVED / len(group.options)
+                    and (option.probability >= BELIEVED or len(group.options) <= _SMALL_GROUP)
                 )
         kept = np.minimum(np.where(observed, _SEEN, _UNSEEN), np.maximum(1 - switched, 0))
         closed = np.where(normal, kept, 1 - kept)
