@@ -281,6 +281,7 @@ def test_bad_input_names_its_cause(data, options, cause):
         topowatch.infer(data, **{"model": "sine"} | options)
 
 
+@pytest.mark.slow
 @settings(max_examples=60, deadline=None, derandomize=True, database=None)
 @given(
     play=st.sampled_from([scenarios.sine, scenarios.ultimatum, scenarios.matrix_game]),

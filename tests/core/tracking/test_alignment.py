@@ -39,6 +39,7 @@ def is_right(found, frames):
     return (estimate.frames, wrong_edges(estimate.edges, NETWORK)) == (frames, 0)
 
 
+@pytest.mark.slow
 @settings(max_examples=30, deadline=None, derandomize=True, database=None)
 @given(seed=st.integers(0, 1000), delay=st.sampled_from([0.5, 5, 20]))
 def test_disorder_and_repeats_change_nothing(seed, delay):

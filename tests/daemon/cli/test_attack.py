@@ -16,6 +16,7 @@ def assert_found(truth_path, estimate):
     assert len(estimate["changes"]) == len(changes) > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [[], ["--response", "circuits", "--frames", 90]])
 def test_infer_finds_the_attack_in_a_file(topowatch, tmp_path, options):
     file, truth = tmp_path / "attack.csv", tmp_path / "truth.json"

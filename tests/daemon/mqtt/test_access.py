@@ -65,6 +65,7 @@ def test_a_sensor_writes_only_its_own_topics_and_only_an_operator_acknowledges(
     assert not clients["8"].latest and {"frames", "obs/8"} <= clients["recorder"].latest.keys()
 
 
+@pytest.mark.slow
 def test_two_areas_share_a_broker_and_nothing_else(serve, connect, eventually, state_home):
     areas = {"north": networks.lattice(12), "south": networks.small_world(12)}
     daemons = {name: serve("--name", name, state_dir=False) for name in areas}

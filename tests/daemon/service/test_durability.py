@@ -59,6 +59,7 @@ def test_a_full_disk_stops_the_daemon_and_loses_nothing(
     assert (daemon.metric("changes"), daemon.json("/api/events")) == (2, client.events[:2])
 
 
+@pytest.mark.slow
 def test_villas_and_telegraf_feeds_are_journaled(serve, connect, eventually, tmp_path):
     (tmp_path / "map.csv").write_text("column,node,field\n0,a,angle_rad\nphase,b,angle_rad\n")
     options = ["--channels", tmp_path / "map.csv", "--villas", "lab/+", "--telegraf", "telegraf/#"]

@@ -78,6 +78,7 @@ def test_retained_and_repeated_input_is_left_out(serve, connect, eventually):
     assert "already reported" in daemon.log
 
 
+@pytest.mark.slow
 def test_the_daemon_waits_for_its_broker_and_outlives_it(mosquitto, serve, connect, eventually):
     mosquitto.stop()
     daemon = serve()

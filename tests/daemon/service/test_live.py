@@ -45,6 +45,7 @@ def test_118_nodes_are_rebuilt_by_asking_some(serve, connect, model, per_node, m
     assert daemon.metric("edges") == len(topology["edges"])
 
 
+@pytest.mark.slow
 def test_a_burst_loses_nothing_at_the_brokers_default_limits(serve, connect, mosquitto, eventually):
     mosquitto.stop()
     mosquitto.start("max_queued_messages 1000\nmax_inflight_messages 20\n")
@@ -91,6 +92,7 @@ def test_promtool_accepts_the_metrics(serve, program):
     assert all(line.startswith(("#", "topowatch_")) for line in text.splitlines())
 
 
+@pytest.mark.slow
 def test_any_id_survives_the_topics(serve, connect, eventually):
     serve().wait_ready()
     client = connect(topics=EVERYTHING)

@@ -157,6 +157,7 @@ def test_the_page_says_whenever_it_is_not_live(page, site, estimate):
     expect(page).to_have_title("No change found · topowatch")
 
 
+@pytest.mark.slow
 def test_a_network_that_is_being_learned_ends_legible(page, site, estimate):
     page.set_viewport_size({"width": 1400, "height": 850})
     mesh = networkx.convert_node_labels_to_integers(networkx.grid_2d_graph(10, 12))
