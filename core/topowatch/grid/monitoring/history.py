@@ -38,6 +38,7 @@ _GROWTH, _LAST_GROWTH = np.array([2.7, 1.0, 1.8, 1.25]), np.array([1.3, 1.0, 1.5
 
 _FEW_MORE, _DECIDED = 1.05, 0.99
 _EARLY_FRAMES = 12  # until then, the first swing may look like another circuit
+_SWING_S = 2.0  # readings this soon after a step are no standard to judge a sensor by
 _CLOSE = 20.0  # in log odds: such a claim is challenged again on more readings
 
 
@@ -151,8 +152,9 @@ class History:
         ended = readings.final or until < math.inf
         complete = ended or (scanned and len(after.frames) in (0, AFTER))
         unscanned = scans.newest < step.scanned_from + period if scans else len(after.frames) < _EARLY_FRAMES
-        early = bool(unscanned and not ended)
         current = old if old and old.at == step.latest else None
+        # What has been announced is not held back again.
+        early = bool(unscanned and not ended and (current is None or current.early))
         overdue = bool(current and current.early and not early)
         if not counts[0].any() or (self._stands(current, counts, complete) and not overdue):
             return old
@@ -182,6 +184,9 @@ class History:
             outcome, found = examination.examine_step(
                 belief, channels, baseline, now, step.since, known, early
             )
+            brief = previous and step.earliest - previous.latest < _SWING_S and not previous.is_start
+            if brief and not outcome.groups:  # a fault that lasts is left to the next survey
+                outcome = replace(outcome, faults=[])
         else:
             new = metered_circuits(belief.topology, channels, after.frames)
             outcome, found = examination.survey(

@@ -282,7 +282,7 @@ class GridMonitor:
     def _replay(self, readings: Readings, start: float, stop: float) -> None:
         """Test these frames again, since they have gained readings."""
         first, frames = int(readings.position.searchsorted(start)), self._frames
-        self._detector, self._recent = None, deque(maxlen=KEPT)
+        self._detector, self._recent = self._detector and self._detector.rewound(), deque(maxlen=KEPT)
         # The steps among them are found afresh, so that their times do not depend on the order of arrival.
         known = max(start, math.nextafter(self._history.settled_at, math.inf))
         kept, phase = self._steps[:1] + [step for step in self._steps[1:] if step.latest < known], self._phase

@@ -46,6 +46,12 @@ class StepDetector:
             np.zeros((KEPT, cells), np.float32), np.zeros(cells), np.zeros(cells), np.zeros((2, cells)), never
         )
 
+    def rewound(self) -> "StepDetector":
+        """A detector for going over frames again, which starts from the noise that this one has learned."""
+        fresh = StepDetector(self.source, self._scale)
+        fresh._cells.jitter[:] = self._cells.jitter[0]
+        return fresh
+
     def take(self, values: Floats) -> Jump | None:
         """One frame's (fields, columns) values."""
         read_frame(self.source, values, self._usual_angle, self._rows)
@@ -95,7 +101,8 @@ def _jumps(
                 sags += 1
             if since > _LONGEST_GAP:
                 cells.seen[1, k], cells.slope[k] = frame, 0.0
-                cells.jitter[0, k] = cells.jitter[1, k] = _FIRST_NOISE**2 * size
+                if cells.seen[0, k] >= 0 or not cells.jitter[0, k]:
+                    cells.jitter[0, k] = cells.jitter[1, k] = _FIRST_NOISE**2 * size
             else:
                 change, count = value - cells.last[k], frame - cells.seen[1, k]
                 # A swing goes on as it was going, and a step does not.
