@@ -163,6 +163,7 @@ def test_what_the_sensors_cannot_see_is_marked():
     assert {circuit["branch"] for circuit in circuits if not circuit["observed"]} == unseen
 
 
+@pytest.mark.slow
 def test_readings_that_nothing_explains_give_a_warning_and_no_change():
     scenario = ac.simulate(seed=0, frames=20)
     shuffled = np.random.default_rng(0).permutation(scenario.nodes).tolist()
@@ -295,6 +296,7 @@ def test_a_restart_with_another_grid_is_refused():
         topowatch.Tracker("ac", network="ieee118").restore(first.checkpoint())
 
 
+@pytest.mark.slow
 def test_asking_at_random_spends_the_budget_and_ends():
     trips = ac.random_trips("ieee39", 3, seed=1)
     scenario = ac.simulate("ieee39", seed=1, events=trips, metered=0.15)

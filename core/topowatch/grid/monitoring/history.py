@@ -59,6 +59,7 @@ class Look:
     before: Summary | None = None
     steady_from: float | None = None  # the step before it
     early: bool = False  # it had only the first frames, or not every RTU had had its turn
+    last_frame: float = -math.inf  # the position of the newest that it used
 
 
 class History:
@@ -156,6 +157,8 @@ class History:
         # What has been announced is not held back again.
         early = bool(unscanned and not ended and (current is None or current.early))
         overdue = bool(current and current.early and not early)
+        if current and current.last_frame > until and len(after.frames):
+            old = current = None  # another step has been found among the readings after it
         if not counts[0].any() or (self._stands(current, counts, complete) and not overdue):
             return old
 
@@ -184,15 +187,16 @@ class History:
             outcome, found = examination.examine_step(
                 belief, channels, baseline, now, step.since, known, early
             )
-            brief = previous and step.earliest - previous.latest < _SWING_S and not previous.is_start
-            if brief and not outcome.groups:  # a fault that lasts is left to the next survey
-                outcome = replace(outcome, faults=[])
+
         else:
             new = metered_circuits(belief.topology, channels, after.frames)
             outcome, found = examination.survey(
                 belief, channels, now, step.since, LOG_ODDS.at_start, model, new, [] if new else known
             )
             model = found if found.fits or not model else model
+        swinging = previous and not previous.is_start and step.earliest - previous.latest < _SWING_S
+        if swinging and not outcome.groups:  # a fault that lasts is left to the next survey
+            outcome = replace(outcome, faults=[])
         return Look(
             step.latest,
             None,
@@ -204,6 +208,7 @@ class History:
             was,
             steady_from,
             early and bool(was),
+            max(after.frames.position[-1:], default=-math.inf),
         )
 
     def _baseline(
