@@ -57,3 +57,13 @@ def test_an_event_that_no_family_describes_is_unexplained():
     assert not estimate.changes
     assert blamed | warned == {"20"}
     assert np.isfinite([bus["v_mag_pu"] for bus in estimate.state()["buses"]]).all()
+
+
+@pytest.mark.slow
+def test_a_doubtful_opening_cuts_no_bus_off():
+    room = ControlRoom("ieee118", seed=5003, rtus=False)
+    room.schedule(events := draws.blackout(room, room.at(2), 8, every=room.at(2)))
+    telemetry = room.run(2 * (len(events) + 1))
+    estimate = topowatch.infer(telemetry.table(), **telemetry.keywords).to_dict()
+    assert not telemetry.truth().dead
+    assert estimate["de_energised"] == estimate["islands"] == []

@@ -23,6 +23,7 @@ from topowatch.posterior import Candidate, Caveat, Dispute, Finding, Posterior, 
 _UNSEEN, _SEEN = 0.99, 0.9999  # how far the model alone is trusted, and with the data
 _SMALL_GROUP = 3  # the options of a larger one have hardly been seen
 _DISPUTED = 0.75
+_CUT = 0.9  # crews act on "dead" and "cut off", so a lesser claim makes no bus either
 _KNOWN_ANGLE_RAD = 0.2
 _STALE = 0.1  # of the model's load
 
@@ -137,9 +138,26 @@ class Findings:
         return Topology(self.grid).changed(group.lead[:2] for group in self._believed)
 
     @cached_property
+    def _surely_cut(self) -> Topology:
+        """With the openings that are sure, and those that part a bus which reads dead from the live grid."""
+        dead = np.zeros(self.grid.buses, bool)
+        if self.last:
+            summary = self.last.everything
+            dead[self.channels.bus[: len(summary.dead)][summary.dead]] = True
+            dead &= ~self.last.energised
+        dead = self._topology.anywhere_in_island(dead)
+        return Topology(self.grid).changed(
+            group.lead[:2]
+            for group in self._believed
+            if group.probability >= _CUT
+            or group.lead.state.share
+            or dead[self._topology.ends[self._topology.branch_of(group.lead.element)]].any()
+        )
+
+    @cached_property
     def _de_energised(self) -> Bools:
         """A bus that any device reads as live is never called dead, even if that device is suspect."""
-        grid, topology = self.grid, self._topology
+        grid, topology = self.grid, self._surely_cut
         if self.last is None:
             return np.zeros(grid.modelled_buses, bool)
         summary = self.last.everything
@@ -327,7 +345,7 @@ class Findings:
 
     def _islands(self) -> list[list[str]]:
         """The parts that changes have cut off. One that the model has apart already is none of them."""
-        grid, topology = self.grid, self._topology
+        grid, topology = self.grid, self._surely_cut
         label, normal = (one.islands.label[: grid.modelled_buses] for one in (topology, Topology(grid)))
         whole = np.bincount(label)[label] == np.bincount(normal)[normal]
         apart = (normal > 0) & (whole | topology.anywhere_in_island(grid.slack)[: grid.modelled_buses])
