@@ -1,1 +1,1 @@
-"""Estimates as files and pictures."""
+"""Pictures of an estimate, and its corrected case."""

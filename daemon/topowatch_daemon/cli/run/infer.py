@@ -9,7 +9,7 @@ import click
 
 from topowatch.cluster import dask_executor
 from topowatch.errors import InputError
-from topowatch.formats.results.export import as_json, encoded, output_format
+from topowatch.export import as_json, encoded, output_format
 from topowatch.formats.results.plot import as_picture, check_plot
 from topowatch.models import find_model
 from topowatch.offline import infer, infer_by

@@ -8,7 +8,7 @@ from pypower.ppoption import ppoption
 from pypower.runpf import runpf
 
 from topowatch.arrays import Floats
-from topowatch.formats.results.export import as_matpower
+from topowatch.export import as_matpower
 from topowatch_sim.experiments.grid.counts import Counts, Run
 
 _Z_90 = 1.645

@@ -8,7 +8,7 @@ import pytest
 from pypower.api import case118, ppoption, runpf
 
 import topowatch
-from topowatch.formats.results.export import as_matpower
+from topowatch.export import as_matpower
 
 OPENED = 95  # the row of the line from 38 to 65
 

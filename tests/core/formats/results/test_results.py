@@ -12,9 +12,9 @@ from matplotlib.collections import LineCollection, PolyCollection
 
 from topowatch import InputError
 from topowatch.estimate import Estimate
+from topowatch.export import as_csv, as_graphml, encoded, output_format
 from topowatch.formats.atomic import replacing
 from topowatch.formats.networks import read_network
-from topowatch.formats.results.export import as_csv, as_graphml, encoded, output_format
 from topowatch.formats.results.placement import place_nodes
 from topowatch.posterior import Posterior
 
