@@ -21,6 +21,7 @@ _LIKELY = 3.0
 _REMNANT = 0.2  # of a link's weight: with less than this left, it has gone
 _MOST_SUSPECTS = 8
 _MOST_SPLITS = 4
+_MOST_TERMS = 6  # a longer equation may have absorbed a change, which its residual then does not show
 _VAGUE = 100  # a curved link's weight moves with its source's range, so no weight counts as altered
 
 
@@ -38,7 +39,8 @@ def review(problem: Identification, draft: Draft, hint: int) -> Review:
         )
     history, target, draft = draft.history, draft.target, draft.without_rivals(problem)
     returned = [source for source in draft.sources if source in history.vanished]
-    if (suspicion := scan(problem, draft, hint, certain=bool(returned))) is None:
+    certain = bool(returned) or len(draft.terms) > _MOST_TERMS
+    if (suspicion := scan(problem, draft, hint, certain=certain)) is None:
         return Review(history, [])
     frame, newcomers = suspicion
     # An equation fitted across a change takes on stand-ins, and may lose the very link that changed.
