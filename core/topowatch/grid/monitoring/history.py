@@ -25,6 +25,7 @@ from topowatch.grid.monitoring.timeline import (
     count_readings,
     frames_between,
     has_lasted,
+    newest_position,
     span_after,
     span_until,
 )
@@ -100,12 +101,7 @@ class History:
                 if step.latest <= one.step.latest <= one.stop < (following.latest if following else math.inf):
                     old = next((look for look in known if look.survey == one), None)
                     self._add(self._look_at_survey(one, readings, period, old))
-        self._settle(
-            max(
-                readings.position[-1] if len(readings) else -math.inf,
-                readings.scans.newest if readings.scans else -math.inf,
-            )
-        )
+        self._settle(newest_position(readings))
 
     def _add(self, look: Look | None) -> None:
         if look:

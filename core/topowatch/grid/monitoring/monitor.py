@@ -69,7 +69,7 @@ class GridMonitor:
             self._note(self._faint_step(self._detector))
         if not (steps := self._all_steps(readings)):
             return self._posterior
-        history, now = self._history, _newest(readings)
+        history, now = self._history, timeline.newest_position(readings)
         if steps[-1].latest != (self._newest and self._newest.latest):
             self._trigger(Trigger.STEPPED)
         self._newest, self._looked = steps[-1], self._detector.steady if self._detector else 0
@@ -84,20 +84,11 @@ class GridMonitor:
         self._gathering = self._phase is Phase.EXAMINING and not readings.final
         first = max([step for step in steps if step.latest <= history.settled_at] or steps[:1])
         self._steps = [first, *(step for step in self._steps if step.latest > first.latest)]
-        return self._publish(
-            now
-            + (
-                readings.t[-1] - readings.position[-1]
-                if len(readings)
-                else readings.scans.t_offset
-                if readings.scans
-                else 0
-            )
-        )
+        return self._publish(now + timeline.clock_offset(readings, readings.scans))
 
     def preview(self, readings: Readings, rng: np.random.Generator) -> Posterior:
         at, of, previewed = self._preview
-        now, newest = _newest(readings), self._history.newest
+        now, newest = timeline.newest_position(readings), self._history.newest
         if (of is self._posterior and now < at + _STATE_S) or newest is None or self._newest is None:
             return previewed if of is self._posterior else self._posterior
         # Until a step has been examined, the topology that is believed is that of the readings before it.
@@ -121,13 +112,6 @@ class GridMonitor:
         )
         if not summary.read.any():
             summary = newest.assessment.everything
-        offset = (
-            float(span.frames.t[-1] - span.frames.position[-1])
-            if len(span.frames)
-            else readings.scans.t_offset
-            if readings.scans
-            else 0.0
-        )
         model = replace(newest.model, x=newest.assessment.x) if newest.assessment.fits else newest.model
         solved = cache(
             partial(
@@ -135,7 +119,7 @@ class GridMonitor:
                 self._history.belief,
                 list(self._channels.columns),
                 summary,
-                stop + offset,
+                stop + timeline.clock_offset(span.frames, readings.scans),
                 model,
             )
         )
@@ -315,7 +299,10 @@ class GridMonitor:
             return True
         if readings.scans and after.scans and readings.scans.newest >= after.scans.stop:
             return True
-        lapsed = readings.scans is None or _newest(readings) > step.latest + _SURVEY_S > readings.scans.newest
+        lapsed = (
+            readings.scans is None
+            or timeline.newest_position(readings) > step.latest + _SURVEY_S > readings.scans.newest
+        )
         return (
             lapsed
             and bool(len(readings))
@@ -382,13 +369,6 @@ class GridMonitor:
     @property
     def _framed(self) -> set[int]:
         return set(self._detector.source.rows.tolist()) if self._detector else set()
-
-
-def _newest(readings: Readings) -> float:
-    return max(
-        readings.position.item(-1) if len(readings) else -math.inf,
-        readings.scans.newest if readings.scans else -math.inf,
-    )
 
 
 def _widened(values: Floats, columns: int) -> Floats:

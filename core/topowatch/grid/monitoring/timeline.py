@@ -75,6 +75,21 @@ def fault_s(frame_s: float) -> float:
     return _FAULT_CYCLES / (60 if at_60 else 50)
 
 
+def newest_position(readings: Readings) -> float:
+    """Of any frame or scan."""
+    return max(
+        readings.position.item(-1) if len(readings) else -math.inf,
+        readings.scans.newest if readings.scans else -math.inf,
+    )
+
+
+def clock_offset(frames: Readings, scans: Scans | None) -> float:
+    """t less position, at the last of these frames, or else for the scans."""
+    if len(frames):
+        return float(frames.t[-1] - frames.position[-1])
+    return scans.t_offset if scans else 0.0
+
+
 def frames_between(readings: Readings, start: float, stop: float) -> Readings:
     position = readings.position
     return readings.span(int(position.searchsorted(start)), int(position.searchsorted(stop, "right")))
