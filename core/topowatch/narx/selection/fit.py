@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit, logit, softmax
 
 from topowatch.arrays import Floats
 from topowatch.narx.engines.sbl import sparse_bayes
@@ -19,6 +19,8 @@ from topowatch.narx.selection.simplify import simplest
 
 _SAMPLED = 4.0  # log odds beyond which the sampler cannot measure them
 _SWEEPS = 60
+_SURE = 0.9
+_NEGLIGIBLE = 5.0  # log odds against a mode
 _BETTER_MODE = 3.0  # a sampler that finds a score so much higher was started in the wrong place
 
 
@@ -47,6 +49,7 @@ def by_sampling(
     elif wider.score(support) > wider.score(start) + _BETTER_MODE:
         support = wider.best([support])
         probability, _ = wider.sample(support, _SWEEPS, rng)
+    probability, support = _over_modes(wider, support, probability, rng)
     # An equation writes a smoothed past out as lags.
     if len(plain := scorer.support(wider.terms(support))) < len(support):
         support = scorer.best([plain, scorer.support(draft.terms)])
@@ -62,6 +65,26 @@ def by_sampling(
     # The simplest form depends on where the nodes' zeros are, and the links must not.
     strength = full.weight / (full.weight_sd + 1e-300) / draft.sample.size**0.5
     return NodePosterior(equation, probability, found, strength=strength)
+
+
+def _over_modes(
+    scorer: Scorer, support: Support, probability: Floats, rng: np.random.Generator
+) -> tuple[Floats, Support]:
+    """Averaged with chains that start from the best equation without each sure source.
+
+    A chain moves one term at a time, so it cannot trade one source's filter for another's.
+    """
+    if all(term.lag <= 1 for term in scorer.terms(support)):
+        return probability, support
+    modes = {support: probability}
+    for source in sorted({*np.flatnonzero(probability > _SURE).tolist()} - {scorer.target}):
+        rest = frozenset(k for k in support if source not in scorer.design.links[GROUP : PARTNER + 1, k])
+        barred = scorer.barring(source)
+        rival = barred.best([rest, *barred.by_filters()])
+        if rival not in modes and scorer.score(rival) > scorer.score(support) - _NEGLIGIBLE:
+            modes[rival] = barred.sample(rival, _SWEEPS, rng)[0]
+    shares = softmax(list(map(scorer.score, modes)))
+    return shares @ np.array(list(modes.values())), max(modes, key=scorer.score)
 
 
 def prefers_smoothed(problem: Identification, draft: Draft) -> bool:

@@ -47,7 +47,7 @@ class Scorer:
         self._begin(group_cost, FLAT)
 
     def _begin(self, group_cost: Floats, count_cost: Floats) -> None:
-        design, self.group_cost = self.design, group_cost
+        design, self.group_cost, self._count_cost = self.design, group_cost, count_cost
         self._problem = (
             design.columns,
             design.gram,
@@ -65,6 +65,11 @@ class Scorer:
         scorer._numbers = self._numbers.copy()
         scorer._begin(group_cost, count_cost)
         return scorer
+
+    def barring(self, source: int) -> "Scorer":
+        cost = self.group_cost.copy()
+        cost[source] = np.inf
+        return self.with_costs(cost, self._count_cost)
 
     def without(self, columns: list[int] | Ints) -> "Scorer":
         scorer = self.with_costs(self.group_cost)

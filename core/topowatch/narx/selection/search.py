@@ -40,12 +40,14 @@ def search(problem: Identification, draft: Draft, *, reweigh: bool = True) -> Dr
         scorer = draft.scorer(problem)
     even = draft.sample
     # Uneven noise gives many false curves, which then hide it. So it is seen to before thresholds, and again.
+    # The first frames stay for now, as the long lags that lack them may only stand in for a curve.
     if reweigh and even.size >= FEWEST_FOR_SPELLS:
         draft, scorer = _reweighed(problem, draft, scorer, even)
     terms, whole = draft.terms, replace(draft, terms=rival)
     draft, scorer = _completed(problem, *_deepened(problem, draft, scorer), rival)
     draft, scorer = _or_first_frames(problem, draft, scorer, whole)
     if reweigh and (even.size < FEWEST_FOR_SPELLS or draft.terms != terms):
+        even = replace(draft, sample=even).measured(problem).sample
         terms, (draft, scorer) = draft.terms, _reweighed(problem, draft, scorer, even)
         if draft.terms != terms:
             draft, scorer = _completed(problem, draft, scorer, ())
@@ -71,7 +73,7 @@ def _sketched(problem: Identification, draft: Draft) -> tuple[Draft, Scorer, tup
 
 def _reweighed(problem: Identification, draft: Draft, scorer: Scorer, even: Sample) -> tuple[Draft, Scorer]:
     """Starting afresh from the sample `even`."""
-    other = replace(draft, sample=even, watched=None).measured(problem)
+    other = replace(draft, sample=even, watched=None)
     other = by_spells(problem, by_level(problem, by_step_length(problem, other)))
     if other.sample.weight is draft.sample.weight and np.array_equal(other.rows, draft.rows):
         other = draft
