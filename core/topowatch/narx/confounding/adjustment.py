@@ -32,7 +32,7 @@ class Adjusted(NamedTuple):
     innovations: Innovations
     # In which to look for changes. A cause that few nodes show may be a link's change, and must not hide it.
     reviewed: dict[int, Draft]
-    unfactored: dict[int, Draft]  # the same terms, on samples from which no hidden factor is taken out
+    unfactored: dict[int, Draft]  # the same terms, on samples from which no hidden factor or trend is taken out
 
 
 class Search(Protocol):
@@ -83,8 +83,11 @@ def adjusted(
     if not len(found.factors) and len(problem.record) > LONG:
         found = innovations(problem, drafts, most=0)
     unexplained = {} if widespread or len(found.factors) else {node: plain[node] for node in exposed}
+    # A trend may be the slow part of a hidden driver, which cannot be recognised without it.
+    steady = rivals._replace(chosen=[family for family in rivals.chosen if family.kind != "trend"]).columns
     unfactored = {
-        k: replace(one, sample=replace(one.sample, rivals=base[k].sample.rivals)) for k, one in drafts.items()
+        k: replace(one, sample=replace(one.sample, rivals=steady if k in exposed else None))
+        for k, one in drafts.items()
     }
     return Adjusted(drafts, causes, found, drafts | finished(unexplained), unfactored)
 
