@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import product
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
+from scipy.ndimage import median_filter, uniform_filter1d
 from scipy.optimize import minimize_scalar
 
 from topowatch.arrays import Floats, Ints
@@ -18,6 +18,8 @@ _LOG_RATES = np.linspace(-4.5, 2, 7)  # of decay, in a period
 _SENSOR_SHARES = (0.02, 0.3, 1.0)  # of the noise, which does not grow with the step
 _FEWEST_ROWS, FEWEST_FOR_SPELLS = 30, 120
 _SPELLS = (11, 41)  # frames over which the noise's variance is averaged
+_PEAK = 15.0  # times their median, which about 1% of normal squares exceed
+_QUIETEST = 0.01  # of the mean variance
 _BRIEFEST = 5  # frames on each side of a step in the variance
 _WORTH = 8.0  # log likelihood
 _GROWTHS = np.array(
@@ -86,16 +88,14 @@ def by_spells(problem: Identification, draft: Draft) -> Draft:
     sample = draft.sample
     if sample.size < FEWEST_FOR_SPELLS:
         return draft
-    square = squares(draft, draft.regression(problem)[1])
-    square = np.minimum(square, np.quantile(square, 0.98))
+    # False terms fit the loudest frames best, so each error is that of a fit to the other frames.
+    square = squares(draft, np.divide(*_errors(problem, draft)))
+    # A lone outlier is no spell, but the peak of a spell is no outlier.
+    peak = _PEAK * median_filter(square, _SPELLS[0], mode="mirror")
+    square = np.minimum(square, np.maximum(np.quantile(square, 0.98), peak))
     square /= square.mean()
-    # Two imagined frames of the usual variance stand in for the frame's own, which must not weigh itself.
     shared = problem.record.loudness[sample.rows]
-    variances = [
-        (width * uniform_filter1d(loud, width) - loud + 2) / (width + 1)
-        for loud in (square, shared / (shared.mean() or 1))
-        for width in _SPELLS
-    ]
+    variances = [_around(loud, width) for loud in (square, shared) for width in _SPELLS]
     gains = [
         float(-(np.log((square / one).mean()) + np.log(one).mean()) * len(square) / 2) for one in variances
     ]
@@ -108,21 +108,34 @@ def by_spells(problem: Identification, draft: Draft) -> Draft:
     return replace(draft, sample=replace(sample, weight=weight), watched=watched)
 
 
+def _around(square: Floats, width: int) -> Floats:
+    """The neighbours' mean. Two frames of the median variance stand in for the frame's own."""
+    mean = uniform_filter1d(square / (square.mean() or 1), width)
+    others = (width * mean - square / (square.mean() or 1)).clip(0)
+    found: Floats = (others + 2 * max(float(np.median(mean)), _QUIETEST)) / (width + 1)
+    return found
+
+
+def _errors(problem: Identification, draft: Draft) -> tuple[Floats, Floats]:
+    """The residual, and one less each frame's leverage."""
+    basis, residual = draft.regression(problem)
+    return residual, (1 - draft.sample.leverage() - (basis**2).sum(axis=0)).clip(1e-6)
+
+
 def without_outliers(problem: Identification, draft: Draft) -> Draft:
     """Without the frames that a fit to the others misses by far. So no term can rest on one outlier."""
     sample = draft.sample
     if sample.size < _FEWEST_ROWS:
         return draft
-    basis, residual = draft.regression(problem)
-    leverage = (sample.leverage() + (basis**2).sum(axis=0)).clip(max=1 - 1e-6)
-    deleted = residual / (1 - leverage)
-    sd = np.sqrt(np.quantile(squares(draft, residual) / (1 - leverage), 0.8)) / 1.28
+    residual, free = _errors(problem, draft)
+    deleted = residual / free
+    sd = np.sqrt(np.quantile(squares(draft, residual) / free, 0.8)) / 1.28
     # Noise may well grow with a response that the other frames foretell.
     foretold = np.abs(sample.apart(sample.response) - deleted) / 2
     score = np.abs(deleted) * (np.abs(deleted) > foretold) / sd
     limit = np.sqrt(2 * np.log(len(residual))) + _MARGIN
     # Where noise is normal, a frame that is unlike the rest is informative, and not suspect.
-    if not (np.abs(residual) > limit * sd * np.sqrt(1 - leverage)).any():
+    if not (np.abs(residual) > limit * sd * np.sqrt(free)).any():
         return draft
     wild = score > limit
     if wild.sum() > 1 + len(wild) * _HEAVY:
