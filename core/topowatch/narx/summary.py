@@ -70,7 +70,7 @@ def summarise(
         weight_sd[source, target],
         usual,
         noise,
-        perturbation_improvement(record, probability, weight, weight_sd, noise),
+        perturbation_improvement(record, equations, probability, weight),
         warnings=list(caveats(problem, ids, nodes, wild, options)),
         link_details=_Details(ids, fits, source, target),
         node_details=[

@@ -83,7 +83,7 @@ def _over_modes(
         rival = barred.best([rest, *barred.by_filters()])
         if rival not in modes and scorer.score(rival) > scorer.score(support) - _NEGLIGIBLE:
             modes[rival] = barred.sample(rival, _SWEEPS, rng)[0]
-    shares = softmax(list(map(scorer.score, modes)))
+    shares = softmax(np.nan_to_num(list(map(scorer.score, modes))))
     return shares @ np.array(list(modes.values())), max(modes, key=scorer.score)
 
 
