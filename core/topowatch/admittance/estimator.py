@@ -103,7 +103,7 @@ class AdmittanceEstimator:
             pairs = zip(buses[listed[0]].tolist(), buses[listed[1]].tolist(), strict=True)
             # The neighbours of a bus that is not seen look linked, and about four links are false for each.
             unseen = max(nodes - len(buses), latest.loud.sum() / 2)
-            values[0] = np.minimum(values[0], len(buses) / (len(buses) + 4 * unseen))
+            values[0] = np.minimum(latest.probability, len(buses) / (len(buses) + 4 * unseen))
             links = dict(
                 zip(pairs, zip(*(part[listed].tolist() for part in values), strict=True), strict=True)
             )

@@ -8,6 +8,7 @@ probability may be, as (buses, buses).
 from itertools import combinations
 
 import numpy as np
+from scipy.special import expit
 
 from topowatch.admittance.graph import Graph, Observations
 from topowatch.arrays import Bools, Floats
@@ -15,6 +16,7 @@ from topowatch.arrays import Bools, Floats
 DOUBTED = 0.85
 _IN_TRIANGLE = 0.6  # a star of three can always stand in for a triangle
 _IN_STAR = 0.3
+_STAR_ODDS = 0.1  # that a triangle is the star of an absent bus with no injection
 _TETRAD = 0.25  # how far, in the logarithm, two products of admittances may differ and be the same
 _FIRM_Z = 7.0
 _RESOLVED = 2.0  # times the noise's share of the variance of a difference in voltage
@@ -30,6 +32,28 @@ def star_limit(graph: Graph) -> Floats:
                 products = series[[a, a, a], [b, c, d]] * series[[c, b, b], [d, d, c]]
                 if np.abs(np.log(np.abs(products / np.roll(products, 1)))).min() < _TETRAD:
                     limit[np.ix_([a, b, c, d], [a, b, c, d])] = _IN_STAR
+    return limit
+
+
+def delta_limit(graph: Graph, weight_sd: Floats) -> Floats:
+    """Doubt each triangle whose equivalent star would look more like the grid's other links than it does.
+
+    The sides are about a third as strong as the arms, and one may have a negative resistance. Admittances
+    are taken as log-normal, and in logarithms the star-delta transform has a Jacobian of 1.
+    """
+    linked, series, limit = graph.linked, -graph.matrix, np.ones(weight_sd.shape)
+    if not len(graph.series):
+        return limit
+    usual, spread = np.log(np.abs(graph.series)).mean(), np.log(np.abs(graph.series)).var() + 0.01
+    for a, b in graph.ends.T:
+        for c in np.flatnonzero(linked[a] & linked[b] & (np.arange(len(linked)) > b)):
+            pairs = [a, a, b], [b, c, c]
+            sides = series[pairs]
+            arms = sides @ np.roll(sides, 1) / sides
+            misfit = ((np.log(np.abs([sides, arms])) - usual) ** 2).sum(axis=1) / (2 * spread)
+            active = (sides.real < -_FIRM_Z * weight_sd[pairs]).any()
+            real = 0.0 if active else expit(misfit[1] - misfit[0] - np.log(_STAR_ODDS))
+            limit[pairs] = np.minimum(limit[pairs], max(real, _IN_TRIANGLE))
     return limit
 
 

@@ -63,6 +63,11 @@ class Segment:
     def _energy_form(self) -> Complexes:
         return energy_form(self.fit.graph)
 
+    @cached_property
+    def probability(self) -> Floats:
+        """As it is reported. Changes go by the fit's, since one side of a triangle may open by itself."""
+        return np.minimum(self.fit.probability, rivals.delta_limit(self.fit.graph, self.fit.weight_sd))
+
     def reference(self) -> Complexes:
         voltage = np.zeros(self.sample.buses[-1] + 1, complex)
         voltage[self.sample.buses] = self.sample.centre[: len(self.sample.buses)]

@@ -186,6 +186,16 @@ def test_an_absent_bus_leaves_no_confident_false_link(absent, neighbours):
     assert estimate.warnings and neighbours <= set(estimate.warnings[0].get("nodes", []))
 
 
+def test_a_triangle_that_an_absent_bus_with_no_injection_explains_better_is_doubted():
+    scenario = varied("ieee14", noise=1e-3, frames=300)
+    kept = [at for at, node in enumerate(scenario.nodes) if node != "7"]
+    fields = {name: values[:, kept] for name, values in scenario.fields.items()}
+    estimate = infer(scenario, fields, nodes=[scenario.nodes[at] for at in kept], branches=None)
+    sure = weights(edge for edge in estimate.edges if edge["probability"] >= 0.9)
+    assert sure.keys() <= weights(scenario.truth().links()).keys()
+    assert set(map(frozenset, ("12", "15"))) <= sure.keys()  # of a real triangle
+
+
 def test_a_second_device_and_breaker_status_change_nothing():
     scenario = varied()
     slow = np.where(np.arange(100)[:, None] % 5, np.nan, 1.004)
