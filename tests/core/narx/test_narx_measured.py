@@ -168,6 +168,35 @@ def test_the_node_to_perturb_is_one_whose_links_are_open_and_that_was_not_held()
     assert narx(recordings, sources="2").measure_next == ["2"]
 
 
+def test_the_first_node_to_perturb_is_a_hub_more_often_than_by_chance():
+    chosen = usual = 0
+    for network in (Knockouts(seed=seed) for seed in range(8)):
+        targets = np.count_nonzero(network.sign, axis=1)
+        chosen += targets[int(narx(network.record()).measure_next[0])]
+        usual += targets.mean()
+    assert chosen > 1.5 * usual
+
+
+@pytest.mark.parametrize(
+    ("condition", "seed"),
+    [
+        pytest.param("Hill ring on a baseline", 175, id="a curve that shows only in the first frames"),
+        pytest.param("hidden driver with delays", 103, id="a driver that passes for a trend"),
+        pytest.param("shared bursts", 228, id="a sharp burst"),
+    ],
+)
+@pytest.mark.slow
+def test_the_confident_links_are_the_true_ones(condition, seed):
+    drawn = measured(condition, seed=seed)
+    assert np.array_equal(infer(drawn).probability.toarray() >= 0.9, drawn.sign != 0)
+
+
+def test_a_filter_of_the_source_s_own_source_does_not_take_its_place():
+    recording = ring(seed=219)
+    estimate = topowatch.infer(recording.fields, **recording.keywords, basis="linear", lags=8)
+    assert estimate.probability[7, 8] > 0.5 > estimate.probability[6, 8]
+
+
 def test_a_trend_and_a_cycle_are_carried_into_predictions():
     t = np.arange(320)[:, None]
     values = chain(320) + 0.3 * t + 8 * np.sin(t / 2 + np.arange(3))
