@@ -29,6 +29,7 @@ class Draft:
     hills: tuple[Term, ...] = ()  # with thresholds fitted for this node
     shortlist: Ints | None = None  # the part of a large dictionary that is still in the running
     watched: Sample | None = None  # in which to look for a change, if its own weights could hide one
+    trimmed: bool = False  # whether outliers have been left out
     degree: Floats | None = None  # the likelihood of each number of sources, once the search is finished
 
     @property

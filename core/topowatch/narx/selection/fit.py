@@ -19,6 +19,7 @@ from topowatch.narx.selection.simplify import simplest
 
 _SAMPLED = 4.0  # log odds beyond which the sampler cannot measure them
 _SWEEPS = 60
+_FREEDOM, _SCALINGS = 4, 8  # of Student's t, and the EM steps that fit its scale
 _SURE = 0.9
 _NEGLIGIBLE = 5.0  # log odds against a mode
 _BETTER_MODE = 3.0  # a sampler that finds a score so much higher was started in the wrong place
@@ -146,29 +147,38 @@ def _tempered(problem: Identification, draft: Draft, scorer: Scorer, probability
     """With less evidence for a source where the noise is loudest in the frames that speak for it.
 
     The score takes the noise to be alike in all frames. White's variance of a source's effect does not, and
-    the log odds lose the share of the likelihood's gain by which it is the larger.
+    the log odds lose the share of the likelihood's gain by which it is the larger. Where outliers have been
+    left out, a term may rest on one more, so the gain is also at most that under Student's t.
     """
     sample, probability = draft.sample, probability.copy()
     (basis, residual), support = draft.regression(problem), scorer.support(draft.terms)
     square = squares(draft, residual / np.sqrt((1 - sample.leverage() - (basis**2).sum(axis=0)).clip(0.01)))
-    if np.mean(square**2) <= square.mean() ** 2 * (3 + np.sqrt(24 / sample.size)):  # no heavier than normal
+    peaked = np.mean(square**2) > square.mean() ** 2 * (3 + np.sqrt(24 / sample.size))
+    if not (peaked or draft.trimmed):
         return probability
     for source in draft.sources:
         rest = replace(draft, terms=tuple(term for term in draft.terms if source not in term.sources))
-        effect = (rest.regression(problem)[1] - residual) ** 2 + 1e-300
+        without = rest.regression(problem)[1]
+        effect, left = (without - residual) ** 2 + 1e-300, squares(draft, residual)
         # Less the deviation that it has by chance.
-        inflation = (
-            np.average(square, weights=effect)
-            / square.mean()
-            / (1 + np.sqrt(2 * effect @ effect) / effect.sum())
-        )
-        if inflation > 1:
-            gain = sample.size / 2 * np.log1p(effect.sum() / squares(draft, residual).sum())
+        chance = 1 + np.sqrt(2 * effect @ effect) / effect.sum()
+        inflation = np.average(square, weights=effect) / square.mean() / chance if peaked else 1.0
+        gain = sample.size / 2 * np.log1p(effect.sum() / left.sum())
+        robust = _student(left) - _student(squares(draft, without)) if draft.trimmed else gain
+        if (loss := gain - min(gain / inflation, robust)) > 0:
             odds = logit(probability[source])
             if odds > _SAMPLED:
                 odds = max(scorer.score(support) - scorer.score(scorer.support(rest.terms)), _SAMPLED)
-            probability[source] = min(expit(odds - gain * (1 - 1 / inflation)), probability[source])
+            probability[source] = min(expit(odds - loss), probability[source])
     return probability
+
+
+def _student(square: Floats) -> float:
+    """The log likelihood of errors with these squares under Student's t, at its best scale."""
+    variance = square.mean()
+    for _ in range(_SCALINGS):
+        variance = np.mean(square * (_FREEDOM + 1) / (_FREEDOM + square / variance))
+    return float(-(np.log(variance) + (_FREEDOM + 1) * np.log1p(square / variance / _FREEDOM)).sum() / 2)
 
 
 def _agreeing(scorer: Scorer, support: Support, probability: Floats) -> Support:

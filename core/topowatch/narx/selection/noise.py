@@ -141,7 +141,8 @@ def without_outliers(problem: Identification, draft: Draft) -> Draft:
     if wild.sum() > 1 + len(wild) * _HEAVY:
         wild = score > _UNDER_HEAVY_TAILS
     wild &= np.convolve(wild, np.ones(_CLUSTER), "same") <= _MOST_IN_CLUSTER
-    return draft.on(sample.spread_out(wild) == 0)
+    fewer = draft.on(sample.spread_out(wild) == 0)
+    return draft if fewer is draft else replace(fewer, trimmed=True)
 
 
 def louder(square: Floats, splits: Ints) -> Floats:
