@@ -22,6 +22,7 @@ _COUNTED = tuple(name for name in CONDITIONS if name not in _RACED)
 _PEER_RUNS = 4
 _PEER_NODES = 10  # PCMCI+ takes many minutes on 25 that share a factor
 _EXPERIMENTS = 9
+_CHOICES = "measure_next", "random", "random, each node once", "knowing the truth"
 
 
 def run(plan: Plan, cases: Sequence[str] = _COUNTED) -> str:
@@ -34,7 +35,7 @@ def run(plan: Plan, cases: Sequence[str] = _COUNTED) -> str:
         for name, runs in few.repeat("peers", _race, _RACED).items()
         for method in runs[0]
     ]
-    curves = plan.repeat("experiments", _experiments, ("measure_next", "random", "random, each node once"))
+    curves = plan.repeat("experiments", _experiments, _CHOICES)
     return "\n\n".join(
         [
             f"Simulated. Links in all, over seeds {plan.seeds[0]} to {plan.seeds[-1]}:",
@@ -62,11 +63,10 @@ def _experiments(choice: str, seed: int) -> list[int]:
     recordings, wrong, order = [network.record()], [], rng.permutation(len(network.sign))
     for done in range(_EXPERIMENTS + 1):
         estimate = topowatch.infer(recordings, model="narx")
-        wrong.append(int(((estimate.probability.toarray() >= 0.5) != (network.sign != 0)).sum()))
-        node = {"measure_next": estimate.measure_next[0], "random": rng.choice(order)}.get(
-            choice, order[done]
-        )
-        recordings.append(network.record(int(node)))
+        mistakes = ((estimate.probability.toarray() >= 0.5) != (network.sign != 0)).sum(axis=1)
+        wrong.append(int(mistakes.sum()))
+        nodes = estimate.measure_next[0], rng.choice(order), order[done], mistakes.argmax()
+        recordings.append(network.record(int(nodes[_CHOICES.index(choice)])))
     return wrong
 
 

@@ -32,7 +32,9 @@ class Adjusted(NamedTuple):
     innovations: Innovations
     # In which to look for changes. A cause that few nodes show may be a link's change, and must not hide it.
     reviewed: dict[int, Draft]
-    unfactored: dict[int, Draft]  # the same terms, on samples from which no hidden factor or trend is taken out
+    unfactored: dict[
+        int, Draft
+    ]  # the same terms, on samples from which no hidden factor or trend is taken out
 
 
 class Search(Protocol):
