@@ -197,6 +197,12 @@ def test_a_filter_of_the_source_s_own_source_does_not_take_its_place():
     assert estimate.probability[7, 8] > 0.5 > estimate.probability[6, 8]
 
 
+def test_no_link_mends_a_curve_whose_origin_is_below_the_readings():
+    recording = repressilator(50, 1e-3, seed=1074)
+    estimate = topowatch.infer(recording.fields, **recording.keywords)
+    assert np.array_equal(estimate.probability.toarray() >= 0.5, recording.sign != 0)
+
+
 def test_a_trend_and_a_cycle_are_carried_into_predictions():
     t = np.arange(320)[:, None]
     values = chain(320) + 0.3 * t + 8 * np.sin(t / 2 + np.arange(3))

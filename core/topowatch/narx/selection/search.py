@@ -151,7 +151,7 @@ def _tune(
 ) -> tuple[Draft, Scorer]:
     """Fit the Hill thresholds for as long as that pays."""
     for _ in range(_TUNINGS):
-        tries = dict.fromkeys([_bare(rival or draft.terms, draft.target), draft.terms])
+        tries = dict.fromkeys([_bare(rival or draft.terms, draft.target), draft.terms, _main(draft, scorer)])
         found = [(terms, tuned(problem.record, draft.sample, draft.target, terms)) for terms in tries]
         if not (hills := [hill for _, some in found for hill in some]):
             break
@@ -165,6 +165,13 @@ def _tune(
         if not gain > _WORTH_MORE:
             break
     return draft, scorer
+
+
+def _main(draft: Draft, scorer: Scorer) -> tuple[Term, ...]:
+    """Without the weakest of several curved sources, which may only mend another curve's wrong origin."""
+    curved = {term.source for term in draft.terms if term.shape.kind in HILL}
+    fewer = [tuple(term for term in draft.terms if term.source != source) for source in sorted(curved)]
+    return max(fewer, key=lambda terms: scorer.score(scorer.support(terms))) if fewer[1:] else draft.terms
 
 
 def _bare(terms: tuple[Term, ...], target: int) -> tuple[Term, ...]:
