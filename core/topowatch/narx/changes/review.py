@@ -89,10 +89,17 @@ def _pooled(problem: Identification, draft: Draft, early: Draft, suspects: list[
     return replace(draft, shortlist=np.union1d(draft.shortlist, theirs))
 
 
+def _first_frame(problem: Identification, draft: Draft, frame: int) -> int:
+    """Outliers just before a change were its first frames."""
+    record, target = problem.record, draft.target
+    usable = record.known[target] & ~record.held[target] & record.complete([Term(target), *draft.terms])
+    return int(np.flatnonzero((draft.rows | ~usable)[:frame]).max(initial=-1)) + 1
+
+
 def _commit(
     problem: Identification, draft: Draft, split: Split, changed: list[int], earlier: list[int]
 ) -> Review:
-    position, since = split.position, float(problem.record.t[split.frame])
+    position, since = split.position, float(problem.record.t[_first_frame(problem, draft, split.frame)])
     old = [
         term._replace(stop=position)
         for term in split.equation.terms
