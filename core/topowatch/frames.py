@@ -2,11 +2,10 @@
 
 import reprlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -64,12 +63,37 @@ class Frames:
         return (slice(start, start + step) for start in range(0, len(self), step))
 
 
+Known = TypeVar("Known")
+
+
 class BadCell(InputError):
     """A value that cannot be used. A file reader turns its place into a line number."""
 
     def __init__(self, field: str, frame: int, column: int, cause: str, where: str = "") -> None:
         super().__init__(f"{field}{where} {cause}")
         self.field, self.frame, self.column, self.cause = field, frame, column, cause
+
+
+class BoundedCache(Generic[Known]):
+    """Each device lists the same columns in every message. This forgets all if it comes to hold too many."""
+
+    def __init__(self) -> None:
+        self._known: dict[Hashable, Known] = {}
+        self._size = 0
+
+    def get(self, key: Hashable) -> Known | None:
+        return self._known.get(key)
+
+    def put(self, key: Hashable, known: Known, columns: int) -> Known:
+        self._size += columns
+        if self._size > 4 * MAX_COLUMNS:
+            self._known, self._size = {}, columns
+        self._known[key] = known
+        return known
+
+
+Layout = tuple[tuple[Column, ...], list[str]]  # and why the grid model has no place for any of them
+_LAYOUTS = BoundedCache[Layout]()
 
 
 def as_frames(
@@ -105,8 +129,7 @@ def as_frames(
         wanted = "one value per node" if one_frame else "the same shape, (frames, nodes)"
         raise InputError(f"every field must have {wanted}; the shapes are {shapes}")
     times = _times(t, shape[0])
-    columns = _columns(options, nodes, branches, devices, shape[1])
-    unknown = _unknown(options.grid, columns) if options.grid else []
+    columns, unknown = _columns(options, nodes, branches, devices, shape[1])
     if unknown and (not keep_unknown or len(unknown) == len(columns)):
         raise InputError(unknown[0])
 
@@ -280,7 +303,7 @@ def _columns(
     branches: Iterable[Any] | None,
     devices: Iterable[Any] | str | None,
     count: int,
-) -> tuple[Column, ...]:
+) -> Layout:
     limit = MAX_COLUMNS if options.model.electrical else MAX_NODES
     if count > limit:
         raise InputError(
@@ -303,7 +326,12 @@ def _columns(
     if circuits is not None and not set(map(type, circuits)) <= {str, type(None)}:
         circuits = tuple(None if branch is None else as_id(branch, "branch") for branch in circuits)
     sources = _devices(devices, count) if options.model.electrical else None
-    return _checked_columns(options.model, ids, circuits, sources)
+    key = options.model.electrical, network, ids, circuits, sources
+    if (layout := _LAYOUTS.get(key)) is None:
+        columns = _checked_columns(options.model, ids, circuits, sources)
+        unknown = [cause for column in columns if network and (cause := misplaced(column, network))]
+        layout = _LAYOUTS.put(key, (columns, unknown), count)
+    return layout
 
 
 def _devices(given: Iterable[Any] | str | None, count: int) -> tuple[str | None, ...] | None:
@@ -317,8 +345,6 @@ def _devices(given: Iterable[Any] | str | None, count: int) -> tuple[str | None,
     return tuple(None if device is None else as_id(device, "device") for device in devices)
 
 
-# A feed lists the same columns in every frame.
-@lru_cache(maxsize=8)
 def _checked_columns(
     model: Model,
     nodes: tuple[str, ...],
@@ -346,11 +372,6 @@ def _checked_columns(
         where = (f" with branch {branch!r}" if branch else "") + (f" by device {device!r}" if device else "")
         raise InputError(f"node {node!r} is listed twice{where}; list each node once")
     return columns
-
-
-@lru_cache(maxsize=8)
-def _unknown(network: Network, columns: tuple[Column, ...]) -> list[str]:
-    return [cause for column in columns if (cause := misplaced(column, network))]
 
 
 def misplaced(column: Column, network: Network) -> str | None:

@@ -8,10 +8,10 @@ import numpy as np
 
 from topowatch.arrays import Bools, Floats, Ints
 from topowatch.errors import InputError
-from topowatch.frames import MAX_COLUMNS, MAX_NODES, Column
+from topowatch.frames import MAX_COLUMNS, MAX_NODES, BoundedCache, Column
 
 MAX_BRANCHES = 500  # at one node, so that one device cannot use up the limit on columns
-_HASHED = 32  # a longer list of columns is remembered by its identity
+_HASHED = 4  # a longer list of columns is remembered by its identity
 
 Places = Ints | slice  # a slice is several times quicker to index with
 Known = TypeVar("Known")
@@ -33,19 +33,15 @@ class PerLayout(Generic[Known]):
     """What has been worked out about each list of columns that a feed sends again and again."""
 
     def __init__(self) -> None:
-        self._known: dict[Hashable, tuple[tuple[Column, ...], Known]] = {}
-        self._size = 0
+        self._known = BoundedCache[tuple[tuple[Column, ...], Known]]()
 
     def get(self, columns: tuple[Column, ...], tag: Hashable = None) -> Known | None:
         found = self._known.get((columns if len(columns) <= _HASHED else id(columns), tag))
         return None if found is None else found[1]
 
     def put(self, columns: tuple[Column, ...], known: Known, tag: Hashable = None) -> Known:
-        self._size += len(columns)
-        if self._size > 4 * MAX_COLUMNS:
-            self._known, self._size = {}, len(columns)
-        self._known[columns if len(columns) <= _HASHED else id(columns), tag] = columns, known
-        return known
+        key = columns if len(columns) <= _HASHED else id(columns), tag
+        return self._known.put(key, (columns, known), len(columns))[1]
 
 
 class Subsets(PerLayout[tuple[Column, ...]]):
