@@ -1,13 +1,14 @@
 """A day of normal operation."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from topowatch_sim.ac.control_room.room import ControlRoom
 from topowatch_sim.ac.control_room.telemetry import Telemetry
 from topowatch_sim.ac.draws import passing_disturbance
-from topowatch_sim.ac.events import LoadLevel
+from topowatch_sim.ac.events import Event, LoadLevel
 
 _PERIODS = 288  # five minutes each, in a whole day
 _CHUNK_S = 30.0
@@ -24,17 +25,29 @@ def day(room: ControlRoom, seconds: float = 86_400.0) -> Iterator[Telemetry]:
     """
     periods = int(np.clip(seconds // _CHUNK_S, 1, _PERIODS))
     length, rng, level = room.at(seconds / periods), room.rng, 1.0
+    undoing: list[Event] = []
     for period in range(periods):
         hour = (7 + 24 * (period + 1) / periods) % 24
         wanted = float(np.interp(hour, np.linspace(0, 24, len(_LOAD_CURVE)), _LOAD_CURVE))
-        if room.bears([ramp := LoadLevel(room.frame + 1, wanted / level, length - 1)]):
-            room.schedule([ramp])
-            level = wanted
+        stop, planned = room.frame + length, list[Event]()
         kind, lasting = str(rng.choice(list(_KINDS), p=list(_KINDS.values()))), int(rng.integers(1, 12))
         start = room.frame + int(length * rng.uniform(0.2, 0.8))
         event, undone = passing_disturbance(room.plant.grid, kind, start, lasting * length, rng)
-        if room.bears([event], [LoadLevel(start, max(_LOAD_CURVE) / level)]):
-            room.schedule([event, undone])
-        stop = room.frame + length
+        ramp = LoadLevel(room.frame + 1, wanted / level, length - 1)
+        # What the grid could not bear now is left out; or, if it undoes something, waits for another period.
+        for one in sorted(
+            [ramp, event, *(one for one in undoing if one.frame < stop)], key=lambda one: one.frame
+        ):
+            peak = [LoadLevel(start, max(_LOAD_CURVE) / (wanted if ramp in planned else level))] * (
+                one is event
+            )
+            borne = room.bears(*([step] for step in (*planned, one, *peak)))
+            planned += [one] * borne
+            if one in undoing:
+                undoing.remove(one)
+                undoing += [] if borne else [replace(one, frame=one.frame + length)]
+        undoing += [undone] * (event in planned)
+        level = wanted if ramp in planned else level
+        room.schedule(planned)
         while room.frame < stop:
             yield room.run(min(_CHUNK_S, (stop - room.frame) / room.rate))
