@@ -11,7 +11,7 @@ class Sensors(NamedTuple):
     pmu_bias: float = 0.003  # of the instrument transformers, in size and in radians
     pmu_noise: float = 0.001  # from frame to frame, until the frames show it
     pmu_floor: float = 0.002  # typical
-    wander: float = 0.88  # the lag-one correlation of a PMU's slow error, as measured in the field
+    wander: float = 0.86  # the lag-one correlation of a PMU's slow error, as measured in the field
     rtu_bias: float = 0.01
     rtu_voltage_bias: float = 0.004
     rtu_noise: float = 0.006
@@ -36,6 +36,7 @@ class Case(NamedTuple):
     idle_generation: float = 0.05  # of its capacity, for a unit that the model has idle
     setpoint: float = 0.02  # a unit that is off, or at a reactive limit, does not hold it
     voltage: float = 0.2  # at any other bus
+    infeed_angle: float = 0.15  # radians, where there are several
     tap: float = 0.018
     shunt: float = 0.7  # half are switched out
     impedance: float = 0.02
@@ -50,6 +51,10 @@ class Drift(NamedTuple):
     load: float = 0.01
     generation: float = 0.01
     setpoint: float = 0.002  # a unit that is off, or at a reactive limit, does not hold it
+    unregulated: float = 0.7  # of what a unit's voltage would move, if it did not hold it
+    unseen_impedance: float = 0.12  # the error in a circuit whose status has not been seen, as it may be open
+    within_scan: float = 0.005  # of each load and unit, between one RTU's turn and another's
+    swing: float = 0.01  # of a flow's change
     between_scans: float = 2.5  # times those three, where most readings are RTUs'
     voltage_dependence: float = 1.2  # of power on voltage: constant power has 0, and constant impedance 2
 
@@ -60,7 +65,7 @@ class Rates(NamedTuple):
     opened: float = 0.8
     closed: float = 0.3
     closed_unseen: float = 0.1  # a circuit that was open unknown to us
-    altered: float = 0.007
+    altered: float = 1e-4
     added: float = 0.05
     split: float = 0.05
     blackout: float = 0.05
@@ -93,7 +98,9 @@ class LogOdds(NamedTuple):
     named_circuit: float = 2.0  # a circuit exists, once someone has put a meter on it
     beside_repair: float = -3.0  # times the rates: something else changes just as a circuit is put back
     out_unseen: float = -4.2  # a circuit whose status has not been seen was open all along
-    transfer: float = -3.0  # a circuit opens as another closes
+    twin: float = -3.0  # a circuit opens with one that is parallel to it
+    hidden: float = -4.0  # a circuit is open, if a device at one end is known to be false; half of it at both
+    transfer: float = -3.0  # a radial circuit opens as a tie closes
     redispatch: float = 4.5  # times the rate: what one generator gives up, another takes on
     unit_off: float = -1.1  # a quarter of the units are
     shed: float = -1.2  # times the rate of trips: a whole load is lost, and not a generator
@@ -108,7 +115,7 @@ class LogOdds(NamedTuple):
     bad_channel: float = -4.0  # a faulty channel reads just this, against a sound one's fitting
     forgery: float = -4.5  # the same for a false device that does not simply hold its readings,
     forged_reading: float = -0.4  # and for each of its numbers
-    coincidence: float = -8.0  # a channel fails just as a circuit is switched, or a unit trips
+    coincidence: float = -8.0  # a channel fails just as something else happens
     whole_area: float = -2.0  # times the rate of what is unexplained
     persists: float = -2.0  # something else happens where something has just been unexplained
     level: float = -1.6  # a class of errors is larger or smaller than usual

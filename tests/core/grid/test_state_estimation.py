@@ -19,7 +19,7 @@ from topowatch.grid.hypotheses.operation import LoadChange
 from topowatch.grid.hypotheses.scorer import Scorer
 from topowatch.grid.measurements.channels import Channels
 from topowatch.grid.measurements.summary import Summary
-from topowatch.grid.monitoring.examination import power_flow
+from topowatch.grid.monitoring.base_case import fluctuation, power_flow
 
 NOTHING = frozenset()
 
@@ -34,7 +34,13 @@ def scorer():
     summary.mean[::2], summary.mean[1::2] = true.voltage[channels.bus[::2]], true.injection[channels.bus[::2]]
     summary.mean[:] += rng.normal(0, 0.003, (8, 2))
     summary.variance[:], summary.synchronised[:] = 1e-6, True
-    return Scorer(with_model(Topology(grid), channels, summary, x, 0.0, Earlier.nothing(grid)))
+    return Scorer(
+        with_model(Topology(grid), channels, summary, x, fluctuation(grid), 0.0, Earlier.nothing(grid))
+    )
+
+
+def exact_impedances(view):
+    return view.problem.errors._replace(impedance=0 * view.problem.errors.impedance)
 
 
 def dense_jacobian(problem, x):
@@ -60,7 +66,7 @@ def test_the_jacobian_agrees_with_finite_differences(scorer):
 
 def test_the_flows_are_those_of_the_admittance_form(scorer):
     grid, view = scorer.case.grid, scorer.view(NOTHING)
-    problem = replace(view.problem, impedance_error=0 * view.problem.impedance_error)
+    problem = replace(view.problem, errors=exact_impedances(view))
     problem.table.variance[grid.at.drop] = 1e-14
     x = estimate_state(problem, estimate_state(problem, view.x).x).x
     voltage = phasors(unknowns(grid, x).voltage)[problem.topology.ends[: grid.modelled_branches]]
@@ -107,13 +113,13 @@ def gained(scorer, hypothesis):
 
 def test_the_screen_for_opening_agrees_with_a_refit(scorer):
     view, grid = scorer.view(NOTHING), scorer.case.grid
-    closed, exact = view.sensitivities.linear, 0 * view.problem.impedance_error
+    closed, exact = view.sensitivities.linear, exact_impedances(view)
     lossless = [k for k in range(20) if not grid.electrical.series[k].real and k != 13]  # 13 is a bridge
     assert len(lossless) == 4
     for branch in lossless:
         opened = scorer.problem(frozenset([Opened(branch)]))[0]
         refit = opened._step(closed.h, closed.jacobian, closed.variance, len(closed.variance))
-        screen = Sensitivities(replace(view.problem, impedance_error=exact), closed).switching
+        screen = Sensitivities(replace(view.problem, errors=exact), closed).switching
         assert screen.misfit[branch] == pytest.approx(refit.misfit - closed.misfit, rel=1e-3, abs=1e-3)
         assert screen.log_volume[branch] == pytest.approx(refit.log_volume - closed.log_volume, abs=1e-3)
 

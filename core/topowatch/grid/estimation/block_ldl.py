@@ -10,6 +10,7 @@ from scipy.sparse import coo_array, diags_array
 from scipy.sparse.linalg import splu
 
 from topowatch.arrays import Floats, Ints
+from topowatch.grid.estimation.blocks import add_product, clear, invert
 from topowatch.inference.compiled import compiled, compiled_step
 
 
@@ -40,83 +41,31 @@ class Pattern(NamedTuple):
             place, size + keys.searchsorted(np.arange(size + 1) * size), np.r_[np.arange(size), keys % size]
         )
 
-    def find(self, row: Ints, column: Ints) -> Ints:
-        """The blocks at these turns, which are on or below the diagonal."""
-        size = len(self.place)
-        keys = np.repeat(np.arange(size), np.diff(self.start)) * size + self.row[size:]
-        return np.where(row == column, row, size + keys.searchsorted(column * size + row))
 
-
-@compiled_step
-def add_product(out: Floats, scale: float, left: Floats, right: Floats) -> None:
-    """out += scale * left @ right, for 4 x 4 matrices."""
-    for i in range(4):
-        a, b, c, d = scale * left[i, 0], scale * left[i, 1], scale * left[i, 2], scale * left[i, 3]
-        for j in range(4):
-            out[i, j] += a * right[0, j] + b * right[1, j] + c * right[2, j] + d * right[3, j]
-
-
-@compiled_step
-def clear(out: Floats) -> None:
-    for i in range(4):
-        for j in range(4):
-            out[i, j] = 0.0
-
-
-@compiled
-def invert(matrix: Floats, out: Floats) -> float:
-    """Put the inverse of a 4 x 4 matrix in `out`, spoiling it. Returns the log of its determinant's size."""
-    determinant = 1.0
-    for i in range(4):
-        for j in range(4):
-            out[i, j] = 1.0 if i == j else 0.0
-    for k in range(4):
-        pivot = k
-        for i in range(k + 1, 4):
-            if abs(matrix[i, k]) > abs(matrix[pivot, k]):
-                pivot = i
-        determinant *= matrix[pivot, k]
-        scale = 1 / matrix[pivot, k]
-        for j in range(4):
-            a, b = matrix[pivot, j] * scale, out[pivot, j] * scale
-            matrix[pivot, j], out[pivot, j] = matrix[k, j], out[k, j]
-            matrix[k, j], out[k, j] = a, b
-        for i in range(4):
-            if i != k:
-                factor = matrix[i, k]
-                for j in range(4):
-                    matrix[i, j] -= factor * matrix[k, j]
-                    out[i, j] -= factor * out[k, j]
-    return float(np.log(abs(determinant)))
-
-
-@compiled
 def factorise(pattern: Pattern, blocks: Floats) -> float:
     """Overwrite the blocks with L and the inverse of D. Returns the log of the determinant's size."""
-    start, row = pattern.start, pattern.row
-    size, total, tallest = len(start) - 1, 0.0, 0
-    for k in range(size):
-        tallest = max(tallest, start[k + 1] - start[k])
-    pivot, turned, lower = np.empty((4, 4)), np.empty((4, 4)), np.empty((tallest, 4, 4))
-    for k in range(size):
+    return _factorise(pattern.start, pattern.row, blocks, np.empty((len(pattern.start), 4, 4)))
+
+
+@compiled_step
+def _factorise(start: Ints, row: Ints, blocks: Floats, turned: Floats) -> float:
+    total = 0.0
+    for k in range(len(start) - 1):
         first, stop = start[k], start[k + 1]
-        for i in range(4):
-            for j in range(4):
-                pivot[i, j] = (blocks[k, i, j] + blocks[k, j, i]) / 2
-        total += invert(pivot, blocks[k])
+        total += invert(blocks[k], blocks[k])
         for a in range(first, stop):
-            clear(lower[a - first])
-            add_product(lower[a - first], 1.0, blocks[a], blocks[k])
-        for b in range(first, stop):
             for i in range(4):
                 for j in range(4):
-                    turned[j, i], blocks[b, i, j] = blocks[b, i, j], lower[b - first, i, j]
-            add_product(blocks[row[b]], -1.0, lower[b - first], turned)
+                    turned[a - first, j, i] = blocks[a, i, j]
+            clear(blocks[a])
+            add_product(blocks[a], 1.0, turned[a - first].T, blocks[k])
+        for b in range(first, stop):
+            add_product(blocks[row[b]], -1.0, blocks[b], turned[b - first])
             slot = start[row[b]]
             for a in range(b + 1, stop):
                 while row[slot] != row[a]:
                     slot += 1
-                add_product(blocks[slot], -1.0, lower[a - first], turned)
+                add_product(blocks[slot], -1.0, blocks[a], turned[b - first])
     return total
 
 

@@ -5,6 +5,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from topowatch.arrays import Bools, Complexes, Floats, Ints
 from topowatch.network import Electrical, Network
@@ -87,6 +89,13 @@ class Grid:
     @cached_property
     def slack(self) -> Bools:
         return padded(self.electrical.slack)
+
+    @cached_property
+    def shares_supply(self) -> Bools:
+        """Per bus: it is an infeed that circuits could join to another, so that the two are in step."""
+        ends, size = (self.network.source, self.network.target), (self.buses, self.buses)
+        _, part = connected_components(coo_array((np.ones(self.modelled_branches), ends), shape=size))
+        return self.slack & (np.bincount(part, self.slack)[part] > 1)
 
     @cached_property
     def regulated(self) -> Bools:

@@ -10,6 +10,7 @@ Laplace's method integrates the unknowns out. K0 is K without the meters, whose 
     -2 log p(meters) = chi-squared + sum(log s) + log |K| - log |K0| + a constant.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -24,7 +25,9 @@ from topowatch.grid.estimation.topology import Topology
 from topowatch.inference.compiled import compiled
 
 _MOST_STEPS, _LONGEST_STEP = 12, 0.4  # the length is in per unit of voltage
-_CONVERGED, _LOST = 2e-3, 0.03
+_CONVERGED, _LOST = 1e-4, 0.03
+_EXACTLY, _ROUGHLY = 0.5, 0.1  # in chi-squared; and as a share of how far that is behind a rival
+_SLOW = 0.7  # a step against the one before
 _SKEW = 0.15  # the share of an error's variance in x that falls on r, and the reverse
 _REFERRAL_ERROR = 0.1
 _DIVERGED = 100.0  # added to chi-squared: a linearised one flatters a topology that has no solution
@@ -50,6 +53,18 @@ class Referred(NamedTuple):
     def ratio(self, grid: Grid, x: Floats) -> Complexes:
         own, other = phasors(unknowns(grid, x).voltage[self.buses]).T
         return own / other
+
+
+NOTHING_REFERRED = Referred(np.empty(0, int), np.empty(0, complex), np.empty((0, 2), int))
+
+
+class ModelErrors(NamedTuple):
+    """Errors that grow as x moves away from a reference."""
+
+    reference: Floats
+    impedance: Floats  # per branch, relative
+    voltage_dependence: Floats  # (buses, 2): how far an injection may move for a unit of log voltage
+    regulation: Floats  # (buses, 2): how far its log voltage may move, for a unit of Q and of log voltage
 
 
 class Structure(NamedTuple):
@@ -83,9 +98,7 @@ class EstimationProblem:
     topology: Topology
     model: Model
     table: Table
-    reference: Floats  # the x from which the next two errors grow
-    impedance_error: Floats  # per branch, relative
-    voltage_dependence: Floats  # (buses, 2): how far an injection may move for a unit of log voltage
+    errors: ModelErrors
     referred: Referred
 
     @cached_property
@@ -102,21 +115,16 @@ class EstimationProblem:
         return constrains
 
     def impedance_variance(self, x: Floats) -> Floats:
-        """(branches, 2). Errors in r and x show in the drop, in proportion to the power S that has moved."""
-        branches, z = len(self.model.closed), self.model.branches.impedance
-        p2, q2 = ((x[:branches, :2] - self.reference[:branches, :2]) ** 2).T
-        r2, x2 = z.real**2 + _SKEW * z.imag**2, z.imag**2 + _SKEW * z.real**2
-        return (self.impedance_error**2 * np.array([x2 * p2 + r2 * q2, r2 * p2 + x2 * q2])).T
-
-    def variance(self, x: Floats) -> Floats:
-        grid, variance = self.topology.grid, self.table.variance.copy()
-        lift = unknowns(grid, x).voltage[:, 1:] - unknowns(grid, self.reference).voltage[:, 1:]
-        variance[_span(grid.at.drop)] += self.impedance_variance(x)
-        variance[_span(grid.at.schedule)] += (self.voltage_dependence * lift) ** 2
+        """(branches, 2)"""
+        variance = np.zeros((len(self.model.closed), 2))
+        _add_impedance_errors(variance, self.model.branches.impedance, self.errors, x)
         return variance
 
     def linearise(self, x: Floats) -> Linearised:
-        (h, jacobian), variance = evaluate(self.topology.grid, self.model, x), self.variance(x)
+        grid, variance = self.topology.grid, self.table.variance.copy()
+        h, jacobian = evaluate(grid, self.model, x)
+        _add_impedance_errors(variance[grid.at.drop[0] :], self.model.branches.impedance, self.errors, x)
+        _add_bus_errors(variance[grid.at.schedule[0] :], variance[grid.at.setpoint[0] :], self.errors, x)
         if len(self.referred.rows):  # S = S as read * V / V as read
             power = self.referred.value * self.referred.ratio(self.topology.grid, x)
             self.table.value[self.referred.rows] = pairs(power)
@@ -135,11 +143,9 @@ class EstimationProblem:
 
     def _step(self, h: Floats, jacobian: Floats, variance: Floats, rows: int) -> Linearised:
         structure, table = self.structure, self.table
-        weight, pull, misfit, logs = _weigh(structure.terms, h, table.quantity[:rows], table.value, variance)
-        blocks, gradient = np.zeros((len(structure.pattern.row), 4, 4)), np.zeros(structure.ridge.shape)
-        _assemble(
-            structure, jacobian, weight, pull, self.constrains, h - table.value[: len(h)], variance,
-            blocks.ravel(), gradient.ravel(),
+        blocks, gradient, misfit, logs = _assemble(
+            structure.terms, structure.cells, structure.ridge, len(structure.pattern.row), self.constrains,
+            h, jacobian, table.quantity[:rows], table.value, variance,
         )  # fmt: skip
         logs += factorise(structure.pattern, blocks)
         step = -gradient
@@ -147,28 +153,65 @@ class EstimationProblem:
         return Linearised(h, jacobian, variance, blocks, step, misfit + float(np.vdot(gradient, step)), logs)
 
 
-def estimate_state(problem: EstimationProblem, start: Floats) -> Solution:
-    grid, x, place = problem.topology.grid, start.copy(), problem.structure.pattern.place
+def estimate_state(problem: EstimationProblem, start: Floats, rival: float = math.inf) -> Solution:
+    """The further its chi-squared lies above that of a `rival`, the less exactly it is found."""
+    x, place = start.copy(), problem.structure.pattern.place
     impedance = np.abs(problem.model.branches.impedance) * problem.model.closed
-    for count in range(_MOST_STEPS):
-        linear = problem.linearise(x)
-        step = linear.step[place]
-        moved = unknowns(grid, step)
-        # h is linear in the angles, so only the drops and the magnitudes limit a step.
-        length = max(np.abs(moved.series * impedance[:, None]).max(), np.abs(moved.voltage[:, 1]).max())
-        if not np.isfinite(linear.misfit + linear.log_volume + length):
+    cost = length = math.inf
+    share = 1.0
+    for _ in range(_MOST_STEPS):
+        linear, before = problem.linearise(x), length
+        length = _move(x, linear.step, share, place, impedance)
+        if not math.isfinite(linear.misfit + linear.log_volume + length):
             return Solution(start, np.inf, -1e30, False)
-        x += step / max(1.0, length / _LONGEST_STEP)
-        x[:-1, 2:] = 0.0
-        if length < (_CONVERGED if count else _CONVERGED / 10):  # the variances depend on x too
+        # The variances depend on x too, so a short step does not show that the evidence has settled.
+        moved, cost = abs(linear.misfit + linear.log_volume - cost), linear.misfit + linear.log_volume
+        settled = moved < _EXACTLY + _ROUGHLY * max(linear.misfit - rival, 0) or length < _CONVERGED
+        if settled:
             break
-    misfit = linear.misfit if length < _LOST else 2 * abs(linear.misfit) + _DIVERGED
+        if length > _SLOW * before:  # they can also make the steps swing to and fro
+            share = 0.5
+    converged = settled or length < _LOST
+    misfit = linear.misfit if converged else 2 * abs(linear.misfit) + _DIVERGED
     log_volume = linear.log_volume - problem.without_meters(linear).log_volume
-    return Solution(x, misfit, -(misfit + log_volume) / 2, length < _LOST)
+    return Solution(x, misfit, -(misfit + log_volume) / 2, converged)
 
 
-def _span(quantities: Ints) -> slice:
-    return slice(quantities[0], quantities[-1] + 1)
+@compiled
+def _move(x: Floats, step: Floats, share: float, place: Ints, impedance: Floats) -> float:
+    """Returns the step's full length. h is linear in the angles, so only drops and magnitudes count."""
+    length, buses = 0.0, (len(x) - len(impedance)) // 2
+    for k in range(len(impedance)):
+        length = max(length, impedance[k] * abs(step[place[k], 0]), impedance[k] * abs(step[place[k], 1]))
+    for node in range(len(x) - 1 - buses, len(x) - 1):
+        length = max(length, abs(step[place[node], 1]))
+    share /= max(1.0, share * length / _LONGEST_STEP)
+    for node in range(len(x)):
+        for part in range(2 if node < len(x) - 1 else 4):
+            x[node, part] += share * step[place[node], part]
+    return length
+
+
+@compiled
+def _add_impedance_errors(of_drop: Floats, impedance: Complexes, errors: ModelErrors, x: Floats) -> None:
+    """Errors in r and x show in the drop, in proportion to the power that has moved."""
+    for k, z in enumerate(impedance):
+        p2, q2 = (x[k, 0] - errors.reference[k, 0]) ** 2, (x[k, 1] - errors.reference[k, 1]) ** 2
+        r2, x2 = z.real**2 + _SKEW * z.imag**2, z.imag**2 + _SKEW * z.real**2
+        of_drop[k, 0] += errors.impedance[k] ** 2 * (x2 * p2 + r2 * q2)
+        of_drop[k, 1] += errors.impedance[k] ** 2 * (r2 * p2 + x2 * q2)
+
+
+@compiled
+def _add_bus_errors(of_schedule: Floats, of_setpoint: Floats, errors: ModelErrors, x: Floats) -> None:
+    """Loads follow their voltage, and a unit may not give the Q that would hold its own."""
+    branches, buses = len(errors.impedance), len(errors.regulation)
+    for bus in range(buses):
+        more_q = x[branches + bus, 1] - errors.reference[branches + bus, 1]
+        lift = x[branches + buses + bus, 1] - errors.reference[branches + buses + bus, 1]
+        of_setpoint[bus, 1] += (errors.regulation[bus, 0] * more_q + errors.regulation[bus, 1] * lift) ** 2
+        for part in range(2):
+            of_schedule[bus, part] += (errors.voltage_dependence[bus, part] * lift) ** 2
 
 
 @lru_cache(maxsize=8)
@@ -189,21 +232,28 @@ def _structure(grid: Grid, packed_ends: bytes) -> Structure:
     pattern = Pattern.from_keys(np.r_[np.arange(leaves), bus, size - 1], np.sort(keys))
 
     terms = dependence(grid, ends)
-    turn, offset = pattern.place[terms // 4], terms % 4
-    row, column = turn[:, :, None], turn[:, None]
-    stored = (terms[:, :, None] >= 0) & (terms[:, None] >= 0) & (row >= column)
-    cells = np.full(stored.shape, -1, np.int32)
-    row, column, within = (
-        np.broadcast_to(part, stored.shape)[stored]
-        for part in (row, column, 4 * offset[:, :, None] + offset[:, None])
-    )
-    cells[stored] = 16 * pattern.find(row, column) + within
+    terms = np.where(terms >= 0, 4 * pattern.place[terms // 4] + terms % 4, -1)
 
     ridge = np.zeros((size, 4))
     ridge[:leaves, :2] = (_ANY_POWER * grid.scale) ** -2
     ridge[grid.branches : leaves, 2:] = 1.0  # an injection uses only two of its four places
     ridge[leaves:-1, :2] = _ANY_ANGLE_RAD**-2, _ANY_LOG_VOLTAGE**-2
-    return Structure(pattern, np.where(terms >= 0, 4 * turn + offset, -1), cells, ridge)
+    return Structure(pattern, terms, _cells(pattern.start, pattern.row, terms), ridge)
+
+
+@compiled
+def _cells(start: Ints, rows: Ints, terms: Ints) -> Ints:
+    cells = np.full((len(terms), 4, 4), -1, np.int32)
+    for q in range(len(terms)):
+        for a in range(4):
+            for b in range(4):
+                row, column = terms[q, a] // 4, terms[q, b] // 4
+                if 0 <= column <= row:
+                    block = row if row == column else start[column]
+                    while rows[block] != row:
+                        block += 1
+                    cells[q, a, b] = 16 * block + 4 * (terms[q, a] % 4) + terms[q, b] % 4
+    return cells
 
 
 @compiled
@@ -228,22 +278,27 @@ def _weigh(
 
 @compiled
 def _assemble(
-    structure: Structure,
-    jacobian: Floats,
-    weight: Floats,
-    pull: Floats,
+    terms: Ints,
+    cells: Ints,
+    ridge: Floats,
+    block_count: int,
     constrains: Bools,
-    mismatch: Floats,
+    h: Floats,
+    jacobian: Floats,
+    quantity: Ints,
+    value: Floats,
     variance: Floats,
-    matrix: Floats,
-    gradient: Floats,
-) -> None:
-    terms, cells = structure.terms, structure.cells
-    for node in range(len(structure.ridge)):
+) -> tuple[Floats, Floats, float, float]:
+    """K's blocks and [H' W r, c], and the last two results of `_weigh`."""
+    weight, pull, misfit, logs = _weigh(terms, h, quantity, value, variance)
+    matrix, gradient = np.zeros(16 * block_count), np.zeros(ridge.size)
+    for node in range(len(ridge)):
         for i in range(4):
-            matrix[16 * node + 5 * i] = structure.ridge[node, i]
+            matrix[16 * node + 5 * i] = ridge[node, i]
     for q in range(len(terms)):
         first, second = weight[q, 0], weight[q, 1]
+        if first + second == 0 and not constrains[q]:
+            continue
         for a in range(3):
             if terms[q, a] < 0:
                 continue
@@ -267,4 +322,5 @@ def _assemble(
         if constrains[q]:  # -R and c
             for part in range(2):
                 matrix[cells[q, 3, 3] + 5 * part] -= variance[q, part]
-                gradient[terms[q, 3] + part] += mismatch[q, part]
+                gradient[terms[q, 3] + part] += h[q, part] - value[q, part]
+    return matrix.reshape(-1, 4, 4), gradient.reshape(-1, 4), misfit, logs

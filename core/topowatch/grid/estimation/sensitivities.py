@@ -16,7 +16,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from topowatch.arrays import Bools, Floats, Ints
-from topowatch.grid.estimation.block_ldl import invert, selected_inverse, solve
+from topowatch.grid.estimation.block_ldl import selected_inverse, solve
+from topowatch.grid.estimation.blocks import invert
 from topowatch.grid.estimation.least_squares import EstimationProblem, Linearised, Structure
 from topowatch.inference.compiled import compiled
 
@@ -99,7 +100,7 @@ class Sensitivities:
         y, block = means[other], blocks[other]
         y[:, 2:] -= table.value[other]
         # Impedances have errors, and a branch's charging goes with it.
-        variance = self.linear.variance[other] + (self.problem.impedance_error[:, None] * y[:, 2:]) ** 2
+        variance = self.linear.variance[other] + (self.problem.errors.impedance[:, None] * y[:, 2:]) ** 2
         variance[:, 1] += (
             self.problem.model.closed * np.abs(self.problem.model.branches.legs).mean(axis=1) ** 2
         )
@@ -173,7 +174,7 @@ class Sensitivities:
 
 @compiled
 def bordered(y: Floats, block: Floats) -> tuple[Floats, Floats, Floats]:
-    """y' G^-1 y, log |G| and G^-1 y, for many 4 x 4 systems. It spoils G."""
+    """y' G^-1 y, log |G| and G^-1 y, for many 4 x 4 systems."""
     misfit, log_volume, forcing = np.zeros(len(y)), np.empty(len(y)), np.zeros(y.shape)
     inverse = np.empty((4, 4))
     for k in range(len(y)):

@@ -1,8 +1,8 @@
 """Which branches are closed, and the topology processor: the islands that follow, and which are energised."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -73,7 +73,7 @@ class Topology:
         new = [element for element in merged if not isinstance(element, int) and element not in self.spares]
         spares = (*self.spares, *new)[:SPARES]
         kept = {one: state for one, state in merged.items() if isinstance(one, int) or one in spares}
-        changed = replace(self, states=kept, spares=spares)
+        changed = Topology(self.grid, kept, spares)
         if spares == self.spares:
             vars(changed).update(nominal=self.nominal, ends=self.ends, _incidence=self._incidence)
         return changed
@@ -193,6 +193,12 @@ class Topology:
         buses = self.ends[self.present].ravel()
         ends = np.argsort(buses, kind="stable")
         return ends, buses[ends].searchsorted(np.arange(self.grid.buses + 1))
+
+
+@lru_cache(maxsize=2)
+def normally_energised(grid: Grid) -> Bools:
+    nowhere = np.zeros(grid.buses, bool)
+    return Topology(grid).energised(nowhere, nowhere, nowhere)
 
 
 def normal_state(grid: Grid, element: Element) -> State:

@@ -94,15 +94,22 @@ class Opened(Switched, frozen=True):
     def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
         base = super().log_prior(case, earlier)
         ties = sum(isinstance(one, Closed) and not one.is_normal(case, True) for one in earlier)
-        if ties > sum(isinstance(one, Opened) for one in earlier):
+        radial = ties and case.topology.islands.far_end[self.subject] >= 0
+        if radial and ties > sum(isinstance(one, Opened) for one in earlier):
             base = max(base, LOG_ODDS.transfer)
+        buses = set(self.buses(case))
+        if any(isinstance(one, Opened) and set(one.buses(case)) == buses for one in earlier):
+            base = max(base, LOG_ODDS.twin)
         odds = (
             LOG_ODDS.one_end * (self.variant >= 0)
             + LOG_ODDS.not_by_switch * case.grid.behind_switch[self.subject]
         )
         # Independent taps would drive a current round a bank, so its absence seems to speak for an opening.
         base += LOG_ODDS.same_taps * (case.grid.in_bank[self.subject] and not case.baseline)
-        return self.with_status(case, False, base, earlier) + odds
+        base = self.with_status(case, False, base, earlier)
+        if liars := len(buses & case.earlier.forged):
+            base = max(base, LOG_ODDS.hidden / liars)
+        return base + odds
 
     def apply(self, draft: Draft) -> None:
         draft.switch(draft.topology.element_of(self.subject), State(0, self.variant))
@@ -111,11 +118,11 @@ class Opened(Switched, frozen=True):
         return f"{branch_name(case, self.subject)} opened"
 
     def look_alikes(self, case: Comparison) -> list[Hypothesis]:
-        """The circuits in series with it, or nearly so."""
+        """The circuits in parallel with it, or in series, or nearly so."""
         if case.ends_where(case.reads_nothing)[self.subject].any():
             return []
-        near = (case.topology.ends_at(bus) // 2 for bus in self.buses(case))
-        branches = {branch for own in near if len(own) <= 3 for branch in own.tolist()} - {self.subject}
+        one, other = (set((case.topology.ends_at(bus) // 2).tolist()) for bus in self.buses(case))
+        branches = (one & other).union(*(own for own in (one, other) if len(own) <= 3)) - {self.subject}
         return [Opened(branch) for branch in sorted(branches) if case.topology.closed[branch]]
 
     @classmethod
@@ -148,6 +155,8 @@ class Closed(Switched, frozen=True):
         element = case.topology.element_of(self.subject)
         if isinstance(element, NewCircuit) and element.branch:
             return LOG_ODDS.named_circuit
+        if self.subject in case.earlier.doubted and not case.baseline:
+            return LOG_ODDS.stays_dead
         return self.with_status(case, True, super().log_prior(case, earlier), earlier)
 
     def apply(self, draft: Draft) -> None:
@@ -174,7 +183,7 @@ class Closed(Switched, frozen=True):
             looped = view.of(view.support | {cls(tie)})
             gained = looped.fit.solution.log_evidence - view.fit.solution.log_evidence
             for branch, gain in largest(np.where(case.topology.closed, looped.switching_gain, -np.inf), 2):
-                yield Move(gained + gain + 0.1 * abs(gained), (cls(tie), Opened(branch)))
+                yield Move(gained + gain + 0.5 * abs(gain), (cls(tie), Opened(branch)))
 
 
 class ClosedUnseen(Hypothesis, frozen=True):
@@ -260,6 +269,10 @@ class Altered(Slab, Switched, frozen=True):
     """An impedance z becomes z (1 + e), which leaves a drop of -e z conj(S) / |V|^2."""
 
     rate, sizes = RATES.altered, (0.4, 1.5)
+
+    @classmethod
+    def population(cls, case: Comparison) -> int:
+        return case.grid.modelled_branches
 
     @classmethod
     def spread(cls, case: Comparison) -> tuple[Ints, Floats]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+import msgspec
 import numpy as np
 
 from topowatch.arrays import Bools, Floats, Ints
@@ -46,9 +47,23 @@ class Split(Hypothesis, frozen=True):
     def describe(self, case: Comparison) -> str:
         return f"a split of bus {bus_name(case, self.subject)}"
 
+    def look_alikes(self, case: Comparison) -> list[Hypothesis]:
+        """With the injection on the other side; and, unless the flows are metered, with any one end there."""
+        (bus, far, shares), ends = msgspec.structs.astuple(self.variant), case.topology.ends_at(self.subject)
+        ends = ends[case.topology.closed[ends // 2] & (ends // 2 < case.grid.modelled_branches)]
+        near = {*ends.tolist()} - {*far}
+        unmetered = ends[~case.branches_where(case.cells > 0)[ends // 2]].tolist()
+        sets = [({*far}, not shares), (near, shares), *(({*far} ^ {end}, shares) for end in unmetered)]
+        return [
+            Split(bus, Coupler(bus, tuple(sorted(moved)), shared))
+            for moved, shared in sets
+            if 1 < len(moved) < len(ends) - 1
+        ]
+
     @classmethod
     def close_look(cls, view: View) -> Iterator[Move]:
         topology, at_bus = view.fit.topology, view.strain.copy()
+        at_bus[np.bincount(topology.ends[view.problem.model.closed].ravel(), minlength=len(at_bus)) < 3] = 0
         at_bus[[spare.bus for spare in topology.spares if isinstance(spare, Coupler)]] = 0
         for bus, _ in largest(at_bus[: view.case.grid.modelled_buses], _SPLIT_BUSES, STRAINED):
             ends = topology.ends_at(bus)
@@ -102,7 +117,11 @@ class Split(Hypothesis, frozen=True):
             allowed = (sizes > 1) & (sizes < len(ends) - 1 + (has_injection and not shares))
             scores = np.where(allowed, gains(sets, injection * shares), -np.inf)
             for place, gain in largest(scores, _PARTITIONS, STRAINED):
-                yield Move(gain, (cls(bus, Coupler(bus, tuple(ends[sets[place]].tolist()), shares)),))
+                moved = ends[sets[place]]
+                if shares or len(set(case.topology.ends.ravel()[moved ^ 1].tolist())) > 1:
+                    yield Move(gain, (cls(bus, Coupler(bus, tuple(moved.tolist()), shares)),))
+                else:  # parallel circuits that lead nowhere else
+                    yield Move(gain, tuple(map(Opened, (moved // 2).tolist())))
 
 
 class _EitherSection(Hypothesis, frozen=True):
@@ -172,11 +191,8 @@ class Blackout(Hypothesis, frozen=True):
         unread = view.fit.energised & ~case.buses_where(case.reads_live)
         beyond = np.zeros(len(unread), bool)
         beyond[case.topology.ends[[one.subject for one in view.of_family(Opened)]].ravel()] = True
-        beyond[
-            case.topology.ends[
-                case.ends_where(case.reads_nothing & (view.squared_residuals > 9)).any(axis=1)
-            ].ravel()
-        ] = True
+        emptied = case.branches_where(case.reads_nothing & (view.squared_residuals > 9))
+        beyond[case.topology.ends[emptied].ravel()] = True
         yield from cls._likeliest(view, unread & beyond, view.fit.solution.misfit / 2, 2)
         yield from cls._likeliest(view, unread & ~beyond, None, 2)
 
@@ -223,7 +239,7 @@ class Blackout(Hypothesis, frozen=True):
         signs = STRAINED * (
             2 * (reads_live & cut_off)[topology.ends].any(axis=1)
             + topology.anywhere_in_island(reads_live & cut_off)[topology.ends].any(axis=1)
-            + 2 * case.ends_where(case.reads_flow).any(axis=1)
+            + 2 * case.branches_where(case.reads_flow)
             + ((case.reported == 1) & (case.earlier.reported != 1))
         )
         for tie, sign in largest(

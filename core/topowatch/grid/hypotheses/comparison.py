@@ -9,7 +9,7 @@ import numpy as np
 
 from topowatch.arrays import Bools, Complexes, Floats, Ints
 from topowatch.grid.estimation.grid_model import Grid, padded, pairs
-from topowatch.grid.estimation.least_squares import Referred, Table
+from topowatch.grid.estimation.least_squares import NOTHING_REFERRED, Referred, Table
 from topowatch.grid.estimation.measurement_model import unknowns
 from topowatch.grid.estimation.topology import Coupler, Topology
 from topowatch.grid.measurements.channels import INJECTION, Channels
@@ -37,6 +37,8 @@ class Scatter(IntEnum):
     IMPEDANCE = 8
     PMU_VOLTAGE = 9
     RTU_VOLTAGE = 10
+    SCAN_TIME = 11
+    SWING = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +53,7 @@ class Baseline:
     energised: Bools
     regulating: Bools  # per bus: as far as is known, a generator holds its voltage
     observed: Bools  # per branch
+    fluctuation: Floats  # as `with_model` takes it
 
 
 class Earlier(NamedTuple):
@@ -59,12 +62,14 @@ class Earlier(NamedTuple):
     reported: Floats  # per branch, as `Comparison.reported`
     dead: Bools  # per bus
     blacked_out: Bools  # per bus: it has been dead, so its load and generation may be anything
-    unexplained: frozenset[int]  # buses
+    unexplained: frozenset[int] = frozenset()  # buses
+    forged: frozenset[int] = frozenset()  # the buses of the false devices
+    doubted: frozenset[int] = frozenset()  # the open branches that may have been restored unseen
 
     @classmethod
     def nothing(cls, grid: Grid) -> "Earlier":
         nowhere = np.zeros(grid.buses, bool)
-        return cls(np.full(grid.branches, np.nan), nowhere, nowhere, frozenset())
+        return cls(np.full(grid.branches, np.nan), nowhere, nowhere)
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,6 +150,10 @@ class Comparison:
         ends = self.end[channels & (self.end >= 0)]
         return (np.bincount(ends, minlength=2 * self.grid.branches) > 0).reshape(-1, 2)
 
+    def branches_where(self, channels: Bools) -> Bools:
+        """At either end."""
+        return np.asarray(self.ends_where(channels).any(axis=1))
+
     @cached_property
     def _size(self) -> Floats:
         return np.hypot(*np.nan_to_num(self.summary.mean).T)
@@ -159,16 +168,22 @@ def with_model(
     channels: Channels,
     summary: Summary,
     start: Floats,
+    fluctuation: Floats,
     log_odds: float,
     earlier: Earlier,
 ) -> Comparison:
-    """Today's operating point is an unknown, with the model's as a wide prior. `start` is a power flow."""
+    """Today's operating point is an unknown, with the model's as a wide prior.
+
+    `start` is a power flow, and `fluctuation` how each quantity varies as the loads and units do.
+    """
     grid, at, scale = topology.grid, topology.grid.at, topology.grid.scale
     table = _table(topology, channels, summary)
     load, generation = grid.load, _dispatch(grid)
     loading = _schedule(grid, table, load, generation, grid.regulated)
     table.value[at.setpoint, 1] = grid.log_setpoint
     table.variance[at.setpoint, 1] = np.where(grid.regulated, 0.0, CASE.voltage**2)
+    table.value[at.setpoint, 0] = unknowns(grid, start).voltage[:, 0]
+    table.variance[at.setpoint[grid.shares_supply], 0] = CASE.infeed_angle**2
     table.variance[at.levels] = np.square(
         [[CASE.system_load, CASE.system_generation], [CASE.system_reactive_load, CASE.system_voltage]]
     )
@@ -190,6 +205,7 @@ def with_model(
     legs = np.r_[np.bincount(topology.ends.ravel(), charging, grid.buses), charging[ends[metered]]]
     idle = CASE.idle_generation * grid.capacity * (generation.real == 0)
     scatter |= {
+        Scatter.SCAN_TIME: _scan_time(table, summary, fluctuation),
         Scatter.LOAD: (at.schedule, (CASE.load * power_size(load)) ** 2),
         Scatter.GENERATION: (at.schedule, (CASE.generation * power_size(generation) + idle[:, None]) ** 2),
         Scatter.SETPOINT: (at.setpoint, _second(CASE.setpoint**2 * grid.regulated)),
@@ -281,6 +297,7 @@ def with_baseline(
         ) in drift.values():  # scans lie seconds apart, and governors and regulators have acted
             table.variance[rows] += DRIFT.between_scans**2 * variance
     scatter |= drift | {Scatter.IMPEDANCE: (at.drop[:0], np.empty((0, 2)))}
+    scatter[Scatter.SCAN_TIME] = _scan_time(table, summary, baseline.fluctuation)
     return Comparison(
         topology,
         channels,
@@ -305,7 +322,9 @@ def power_size(power: Complexes) -> Floats:
 
 def referred(topology: Topology, channels: Channels, summary: Summary, value: Floats) -> Referred:
     """A PMU at a split bus has the voltage of one section only. `value` is the table's."""
-    rows = np.flatnonzero(summary.derived & (channels.end[: len(summary.mean)] >= 0) & bool(topology.spares))
+    if not topology.spares:
+        return NOTHING_REFERRED
+    rows = np.flatnonzero(summary.derived & (channels.end[: len(summary.mean)] >= 0))
     buses = np.c_[topology.ends.ravel()[channels.end[rows]], channels.bus[rows]]
     apart = buses[:, 0] >= topology.grid.modelled_buses
     rows = topology.grid.quantities + rows[apart]
@@ -413,7 +432,22 @@ def _compare_meters(
         np.isinf(table.variance[meters]), np.inf, np.where(compared, of_change, alone)
     )
     kinds = (Scatter.PMU, after.synchronised & after.read), (Scatter.RTU, ~after.synchronised & after.read)
-    return change, {kind: (meters[own], noise[own]) for kind, own in kinds}
+    scatter = {kind: (meters[own], noise[own]) for kind, own in kinds}
+    # Flows swing about their new values, by a share of how far they moved, and scans catch them anywhere.
+    swings = (
+        ~after.synchronised
+        & is_power
+        & after.read
+        & (np.hypot(*np.nan_to_num(after.mean).T) > _FLOWING * grid.scale)
+    )
+    swing = (DRIFT.swing * np.hypot(*np.nan_to_num(change[swings]).T)) ** 2
+    return change, scatter | {Scatter.SWING: (meters[swings], np.outer(swing, [1.0, 1.0]))}
+
+
+def _scan_time(table: Table, summary: Summary, fluctuation: Floats) -> tuple[Ints, Floats]:
+    """Each RTU scans at a moment of its own, and catches the loads and the swings as they then are."""
+    rows = len(fluctuation) + np.flatnonzero(summary.read & ~summary.synchronised)
+    return rows, DRIFT.within_scan**2 * fluctuation[table.quantity[rows]]
 
 
 def _align(table: Table, meters: Ints, expected: Floats, turn: float | None = None) -> None:

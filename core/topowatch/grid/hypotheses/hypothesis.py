@@ -38,6 +38,7 @@ class Hypothesis(msgspec.Struct, frozen=True):
     changes_topology: ClassVar[bool] = False
     mimics_topology: ClassVar[bool] = True  # so that it may be standing in for a change
     turn: ClassVar[Turn] = Turn.ADD
+    screen_error: ClassVar[float] = 0.25  # the share of its gain by which the screen may undersell a move
     rate: ClassVar[float]  # the odds of one of the family, anywhere
     further_rate: ClassVar[float | None] = None  # of each one more, if that differs
 
@@ -54,6 +55,16 @@ class Hypothesis(msgspec.Struct, frozen=True):
     def is_ambient(self) -> bool:
         """Whether it only says that the whole grid is noisier than usual."""
         return False
+
+    @property
+    def is_gross(self) -> bool:
+        """Whether it moves so much power that, beside a change of topology, it may stand for a blackout."""
+        return False
+
+    @classmethod
+    def is_event(cls) -> bool:
+        """Whether it would be announced. The others are nuisances."""
+        return cls.changes_topology or cls.turn is Turn.SENSOR
 
     @classmethod
     def population(cls, case: Comparison) -> int:
@@ -201,11 +212,13 @@ class View:
         # A bridge has no other path for its power, so what is beyond it is simply lost.
         bridges = np.flatnonzero(topology.islands.far_end >= 0)
         far = 2 * bridges + topology.islands.far_end[bridges]
-        gain[bridges] = found.gain_from_shift(
+        parted = found.gain_from_shift(
             at.balance[topology.ends.ravel()[far]],
             -self.fitted[at.flow[far]],
             self.problem.table.variance[at.series[bridges]],
         ) + np.maximum(self.freeing_gain[bridges], 0)
+        # Unless it lies between two infeeds.
+        gain[bridges] = np.maximum(parted, gain[bridges]) if self.case.grid.shares_supply.any() else parted
         gain[~topology.present | ~self.fit.energised[topology.ends].all(axis=1)] = -np.inf
         return gain
 

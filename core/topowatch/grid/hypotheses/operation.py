@@ -36,6 +36,7 @@ class Slab(Hypothesis, frozen=True):
     """Extra variance in one row of the table. Its variant is one of several sizes, for a heavy tail."""
 
     sizes: ClassVar[tuple[float, ...]]
+    screen_error = 0.05
 
     @classmethod
     def spread(cls, case: Comparison) -> tuple[Ints, Floats]:
@@ -47,6 +48,10 @@ class Slab(Hypothesis, frozen=True):
             rows, sd = cls.spread(case)
             case.cache[cls] = Spread(rows, sd, np.flatnonzero(sd.any(axis=1)))
         return case.cache[cls]
+
+    @property
+    def is_gross(self) -> bool:
+        return bool(self.variant > 1)
 
     @classmethod
     def population(cls, case: Comparison) -> int:
@@ -162,6 +167,7 @@ class UnitsOff(Hypothesis, frozen=True):
     """
 
     turn = Turn.OVERRIDE
+    LEAST_LEVELS: ClassVar[dict[int, int]] = {Scatter.GENERATION: 0, Scatter.SETPOINT: -1}
 
     def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
         return len(self.variant) * LOG_ODDS.unit_off + any(map(self.rules_out, earlier)) * LOG_ODDS.impossible
@@ -169,8 +175,8 @@ class UnitsOff(Hypothesis, frozen=True):
     @staticmethod
     def rules_out(other: Hypothesis) -> bool:
         """Where some units are off, so are others that the data does not show."""
-        least = {Scatter.GENERATION: 0, Scatter.SETPOINT: -1}
-        return isinstance(other, Level) and other.variant < least.get(Scatter(other.subject), -math.inf)
+        least = UnitsOff.LEAST_LEVELS.get(other.subject, -math.inf)
+        return isinstance(other, Level) and other.variant < least
 
     @staticmethod
     def left(case: Comparison) -> tuple[Floats, Floats]:
@@ -240,6 +246,10 @@ class Trip(Hypothesis, frozen=True):
 
     rate, turn = RATES.trip, Turn.OVERRIDE
 
+    @property
+    def is_gross(self) -> bool:
+        return True
+
     @staticmethod
     def generating(case: Comparison) -> np.ndarray:
         return np.abs(case.generation.real) > 0.05 * case.grid.scale
@@ -297,7 +307,9 @@ class Level(Hypothesis, frozen=True):
         Scatter.SHUNT: ((-4, 0), (0, 0)),
         Scatter.PMU: ((-6, 2), (0, 2)),
         Scatter.PMU_VOLTAGE: ((-6, 2), (0, 0)),
-        Scatter.RTU: ((-1, 2), (0, 2)),
+        Scatter.RTU: ((-1, 2), (-1, 2)),
+        Scatter.SWING: ((0, 0), (0, 4)),
+        Scatter.SCAN_TIME: ((-2, 3), (-2, 4)),
         Scatter.RTU_VOLTAGE: ((0, 2), (0, 0)),
         Scatter.RTU_FLOOR: ((0, 3), (0, 0)),
         Scatter.IMPEDANCE: ((-6, 1), (0, 2)),
@@ -306,6 +318,10 @@ class Level(Hypothesis, frozen=True):
     @property
     def is_ambient(self) -> bool:
         return bool(self.variant > 0)
+
+    @property
+    def is_gross(self) -> bool:
+        return self.subject in (Scatter.LOAD, Scatter.GENERATION) and bool(self.variant > 3)
 
     def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
         flawless = self.variant < -1 and self.subject in (Scatter.PMU, Scatter.IMPEDANCE, Scatter.LOAD)
@@ -354,12 +370,15 @@ class Level(Hypothesis, frozen=True):
             )  # another hypothesis may have overridden it
             if kind == Scatter.IMPEDANCE:
                 rows = np.r_[rows, case.grid.at.drop]
-                variance = np.r_[variance, view.problem.impedance_variance(view.x)]
+                own = view.problem.errors.impedance[:, None] < 1.01 * CASE.impedance * 2.0**now
+                variance = np.r_[variance, view.problem.impedance_variance(view.x) * own]
             determined = float(np.vdot(variance, information[rows][:, [0, 1], [0, 1]]))
             if determined < 1e-6:
                 continue
             rho = max(float(np.vdot(variance, score[rows] ** 2)) / determined, 1e-6)
             least, most = cls._RANGES[kind][bool(case.baseline)]
+            if view.of_family(UnitsOff):
+                least = max(least, UnitsOff.LEAST_LEVELS.get(kind, least))
             # The update falls short where other errors hide this class's.
             wanted = int(np.clip(now + round(1.5 * math.log(rho, 4)), least, most))
             for variant in {wanted, wanted - int(np.sign(wanted - now))} - {now}:

@@ -1,12 +1,20 @@
 """The log posterior of a set of hypotheses: their prior, and the evidence of the fit that they lead to."""
 
 import math
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from topowatch.arrays import Bools, Floats, Ints
-from topowatch.grid.estimation.grid_model import Grid, padded
-from topowatch.grid.estimation.least_squares import EstimationProblem, Linearised, Table, estimate_state
+from topowatch.grid.estimation.grid_model import padded
+from topowatch.grid.estimation.least_squares import (
+    EstimationProblem,
+    Linearised,
+    ModelErrors,
+    Table,
+    estimate_state,
+)
 from topowatch.grid.estimation.measurement_model import Model, unknowns
 from topowatch.grid.estimation.sensitivities import Sensitivities
 from topowatch.grid.estimation.topology import OPEN, NewCircuit, Topology
@@ -17,7 +25,20 @@ from topowatch.grid.priors import CASE, DRIFT, LOG_ODDS
 _NEW_CIRCUIT_ERROR = 0.3  # of its impedance, which was read from the same data
 _ISLAND_VOLTAGE = 0.05
 _BENT = 0.25  # in log voltage: a fit that a wild reading has moved this far hides that reading
+_BEHIND = 1.5  # the reactance behind a bus, over that of its own branches in parallel
+_FAR = 50.0  # in chi-squared
+_RUNNING = 0.05  # typical injections
 _KEPT_VIEWS = 4
+
+
+class Processed(NamedTuple):
+    """What follows from a topology."""
+
+    topology: Topology
+    energised: Bools
+    islanded: Bools  # live, with no infeed
+    log_odds: float
+    model: Model
 
 
 class Scorer:
@@ -25,9 +46,10 @@ class Scorer:
         self.case = case
         self.fits: dict[Support, Fit] = {}
         self.best: Support = frozenset()
+        self._priors: dict[Support, float] = {}
         self._views: dict[Support, View] = {}
         self._topologies: dict[object, Topology] = {}
-        self._processed: dict[object, tuple[Topology, Bools, Bools, float]] = {}
+        self._processed: dict[object, Processed] = {}
         self._unmetered: dict[object, Sensitivities] = {}
         self._quiet: dict[Support, tuple[EstimationProblem, Linearised, dict[bytes, float]]] = {}
 
@@ -36,9 +58,10 @@ class Scorer:
         if support not in self.fits:
             problem, energised, log_likelihood = self.problem(support)
             start = self.case.start if near is None else self._start(self.fits[near], problem.topology)
-            solution = estimate_state(problem, start)
+            rival = self.fits[self.best].solution.misfit + _FAR if self.fits else math.inf
+            solution = estimate_state(problem, start, rival)
             if not solution.converged and start is not self.case.start:
-                solution = estimate_state(problem, self.case.start)
+                solution = estimate_state(problem, self.case.start, rival)
             score = solution.log_evidence + log_likelihood + self.log_prior(support)
             self.fits[support] = Fit(problem.topology, energised, solution, score)
             if len(self.fits) == 1 or score > self.fits[self.best].score:
@@ -46,8 +69,12 @@ class Scorer:
         return self.fits[support].score
 
     def log_prior(self, support: Support) -> float:
-        ordered = in_order(support)
-        return sum(one.log_prior(self.case, ordered[:place]) for place, one in enumerate(ordered))
+        if support not in self._priors:
+            ordered = in_order(support)
+            self._priors[support] = sum(
+                one.log_prior(self.case, ordered[:at]) for at, one in enumerate(ordered)
+            )
+        return self._priors[support]
 
     def view(self, support: Support) -> View:
         if support not in self._views:
@@ -71,7 +98,7 @@ class Scorer:
         key = draft.topology.key, tuple(draft.de_energised), tuple(draft.false_devices)
         if key not in self._processed:
             self._processed[key] = self._process(draft)
-        topology, energised, islanded, log_odds = self._processed[key]
+        topology, energised, islanded, log_odds, model = self._processed[key]
         for spare in (spare for spare in topology.spares if isinstance(spare, NewCircuit)):
             branch = topology.branch_of(spare)
             draft.impedance_error[branch] = _NEW_CIRCUIT_ERROR
@@ -87,22 +114,16 @@ class Scorer:
             table.variance[grid.at.schedule[islanded]] += size**2
             table.variance[grid.at.setpoint[islanded], 1] += _ISLAND_VOLTAGE**2
 
-        branches = topology.branches._replace(legs=topology.branches.legs * energised[topology.ends])
-        model = Model(
-            branches, topology.closed & energised[branches.source], _shunts(grid) * energised, draft.loading
-        )
         if draft.ignored:
             rows = np.unique(case.meters[np.concatenate(draft.ignored)])
             table.variance[rows] = np.inf
             log_odds += self._usual_log_density(frozenset(one for one in support if one.is_ambient), rows)
-        reference, dependence = self._reference()
+        errors = self._errors._replace(impedance=np.maximum(draft.impedance_error, self._errors.impedance))
         problem = EstimationProblem(
             topology,
-            model,
+            model._replace(loading=draft.loading),
             table,
-            reference,
-            draft.impedance_error,
-            dependence,
+            errors,
             referred(topology, case.channels, case.summary, table.value),
         )
         return problem, energised, draft.log_likelihood + log_odds
@@ -117,8 +138,7 @@ class Scorer:
             known[key] = (problem.without(rows, linear).log_volume - linear.log_volume) / 2
         return known[key]
 
-    def _process(self, draft: Draft) -> tuple[Topology, Bools, Bools, float]:
-        """The topology, its live buses and those of them with no infeed, and the log odds of all that."""
+    def _process(self, draft: Draft) -> Processed:
         case, grid = self.case, self.case.grid
         honest = ~np.isin(case.device, draft.false_devices) if draft.false_devices else np.True_
         reads_live, reads_dead = (
@@ -149,41 +169,56 @@ class Scorer:
             np.unique(topology.islands.label[islanded & reads_live & (case.topology.islands.label == 0)])
         )
         log_odds = LOG_ODDS.impossible * impossible + LOG_ODDS.dead_sensor * dead_sensors
-        # Against the model, generators that are cut off with no load or sensor look just like idle ones.
+        # Generators that are cut off with no load or sensor look like idle ones, unless they were running.
         shown = reads_live | reads_dead | (grid.load != 0)
+        if case.baseline:
+            shown |= np.hypot(*case.baseline.fitted[grid.at.injection].T) > _RUNNING * grid.scale
         shown[topology.ends[case.reported == 0]] = True
         unshown = (
             (topology.islands.label > 0)
             & (case.topology.islands.label == 0)
             & ~topology.anywhere_in_island(shown)
         )
-        log_odds += LOG_ODDS.impossible * (not case.baseline and unshown.any())
-        return (
-            topology,
-            energised,
-            islanded,
-            log_odds
-            + new_islands
-            * (LOG_ODDS.impossible if case.log_odds == LOG_ODDS.without_step else LOG_ODDS.live_island),
-        )
+        log_odds += LOG_ODDS.impossible * bool(unshown.any())
+        unprompted = case.log_odds == LOG_ODDS.without_step
+        log_odds += new_islands * (LOG_ODDS.impossible if unprompted else LOG_ODDS.live_island)
+        branches = topology.branches._replace(legs=topology.branches.legs * energised[topology.ends])
+        shunts = padded(grid.electrical.bus_shunt.astype(complex)) * energised
+        model = Model(branches, topology.closed & energised[branches.source], shunts, case.loading)
+        return Processed(topology, energised, islanded, log_odds, model)
 
     def _known(self, topology: Topology) -> Topology:
         """The same topology, with what has been worked out about it."""
         return self._topologies.setdefault(topology.key, topology)
 
-    def _reference(self) -> tuple[Floats, Floats]:
-        case = self.case
-        if Scorer not in case.cache:
-            dependence = DRIFT.voltage_dependence * power_size(case.load) * bool(case.baseline)
-            case.cache[Scorer] = case.start * bool(case.baseline), dependence
-        return case.cache[Scorer]
+    @cached_property
+    def _errors(self) -> ModelErrors:
+        """A unit at a reactive limit, or one that is off unseen, lets its voltage go by X dQ - dV, where X
+        is the grid's reactance behind its bus. That sum is the same whether or not it does.
+        """
+        case, grid = self.case, self.case.grid
+        nothing = np.zeros((grid.buses, 2))
+        if not case.baseline:
+            return ModelErrors(0 * case.start, np.zeros(grid.branches), nothing, nothing)
+        impedance = DRIFT.unseen_impedance * ~case.baseline.observed
+        admittance = np.repeat(case.topology.closed / np.abs(case.topology.branches.impedance), 2)
+        reactance = _BEHIND / (np.bincount(case.topology.ends.ravel(), admittance, grid.buses) + grid.scale)
+        share = DRIFT.unregulated * (case.baseline.regulating & ~grid.slack)
+        dependence = DRIFT.voltage_dependence * power_size(case.load)
+        return ModelErrors(case.start, impedance, dependence, np.stack([share * reactance, -share], axis=1))
 
     def _start(self, near: Fit, topology: Topology) -> Floats:
         """A fit that began from a change which it lacks would go on leaning toward that change."""
-        undone = (near.topology.closed != self.case.topology.closed) & (
-            near.topology.closed != topology.closed
-        )
-        return self.case.start if undone.any() or self._is_bent(near) else near.solution.x
+        switched = near.topology.closed != topology.closed
+        undone = switched & (near.topology.closed != self.case.topology.closed)
+        if self._is_bent(near):
+            return self.case.start
+        x, pair = near.solution.x, np.flatnonzero(switched)
+        if len(pair) == 2 and undone.any() and np.array_equal(*topology.ends[pair]):  # for its twin
+            x = x.copy()
+            x[pair] = x[pair[::-1]]
+            return x
+        return self.case.start if undone.any() else x
 
     def _is_bent(self, fit: Fit) -> bool:
         lift = unknowns(self.case.grid, fit.solution.x - self.case.start).voltage[fit.energised, 1]
@@ -203,7 +238,3 @@ class Scorer:
                 view.problem, view.problem.without_meters(view.sensitivities.linear)
             )
         return self._unmetered[key]
-
-
-def _shunts(grid: Grid) -> np.ndarray:
-    return padded(grid.electrical.bus_shunt.astype(complex))

@@ -5,17 +5,19 @@ fixed cost, since a false reading can be anything that a true one could be.
 """
 
 from collections.abc import Iterator
+from functools import partial
+from itertools import chain
 
 import numpy as np
 
-from topowatch.arrays import Floats, Ints
+from topowatch.arrays import Bools, Floats, Ints
 from topowatch.grid.estimation.grid_model import pairs
 from topowatch.grid.estimation.measurement_model import unknowns
 from topowatch.grid.hypotheses.branches import Opened
 from topowatch.grid.hypotheses.comparison import Comparison
-from topowatch.grid.hypotheses.hypothesis import Draft, Hypothesis, Move, Turn, View, largest
-from topowatch.grid.hypotheses.operation import Trip, tried
-from topowatch.grid.priors import LOG_ODDS, RATES
+from topowatch.grid.hypotheses.hypothesis import STRAINED, Draft, Hypothesis, Move, Turn, View, largest
+from topowatch.grid.hypotheses.operation import tried
+from topowatch.grid.priors import DRIFT, LOG_ODDS, RATES
 
 _OUTLIER = 16.0  # a squared normalised residual
 _GROSS = np.array([0.6, 0.15])  # an error in a voltage's angle and log magnitude
@@ -44,12 +46,10 @@ class SensorFault(Hypothesis, frozen=True):
 
     def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
         first = not any(isinstance(one, SensorFault) for one in earlier)
-        switched = bool(case.baseline) and any(
-            one.changes_topology or isinstance(one, Trip) for one in earlier
-        )
+        coincides = bool(case.baseline) and any(one.mimics_topology and one.buses(case) for one in earlier)
         unprompted = case.log_odds == LOG_ODDS.without_step
         return super().log_prior(case, earlier) + first * (
-            LOG_ODDS.coincidence * switched + LOG_ODDS.fault_without_step * unprompted
+            LOG_ODDS.coincidence * coincides + LOG_ODDS.fault_without_step * unprompted
         )
 
     def apply(self, draft: Draft) -> None:
@@ -185,21 +185,36 @@ class FalseDevice(SensorFault, frozen=True):
             devices, noise = len(case.channels.devices), np.full(case.change.shape, np.inf)
             if case.baseline:
                 noise = case.summary.variance + case.baseline.summary.widened(len(noise)).variance
-            moved = np.where(np.isnan(case.change), 1 - 2 * LOG_ODDS.forged_reading, case.change**2 / noise)
-            moved = (moved * np.isfinite(case.table.variance[case.meters])).sum(axis=1)
+            size = np.hypot(*np.nan_to_num(case.summary.mean).T) + 3 * case.grid.scale
+            size[::2] = 0.1
+            read = np.isfinite(case.table.variance[case.meters])
             cells = np.bincount(case.device, case.cells, devices)
             # A forger could have moved a reading by any such amount, which spreads its density so much wider.
             width = np.nan_to_num(np.log1p(case.change**2 / (_OUTLIER * noise)) / 2).sum(axis=1)
+            # But one that fakes a trip has no such choice: the power flow gives its readings.
+            width[np.isin(case.device, case.device[cls._dropped(case)])] = 0.0
             forged = (
                 LOG_ODDS.forgery
                 + cells * (LOG_ODDS.forged_reading - 0.5)
                 - np.bincount(case.device, width, devices)
             )
             compared = np.bincount(case.device, ~np.isnan(case.change).all(axis=1), devices) > 0
-            # Stillness itself is no evidence: an honest device may fit better than its noise too.
-            held = -np.maximum(np.bincount(case.device, moved, devices), cells) / 2
-            case.cache[cls] = np.where(compared, np.maximum(held, forged), forged)
+
+            def still(variance: Floats) -> Floats:
+                moved = np.nan_to_num(case.change**2 / variance, nan=1 - 2 * LOG_ODDS.forged_reading) * read
+                # Stillness itself is no evidence: an honest device may fit better than its noise too.
+                return -np.maximum(np.bincount(case.device, moved.sum(axis=1), devices), cells) / 2
+
+            # A false power flow that hides a trip follows the loads as they drift.
+            drifting = LOG_ODDS.forgery + still(noise + (DRIFT.load * size[:, None]) ** 2)
+            case.cache[cls] = np.where(compared, np.max([still(noise), drifting, forged], axis=0), forged)
         return case.cache[cls]
+
+    @staticmethod
+    def _dropped(case: Comparison) -> Bools:
+        """Per channel: it is on a circuit, and has fallen to nothing."""
+        moved = np.hypot(*np.nan_to_num(case.change).T) > 0.1 * case.grid.scale
+        return case.reads_nothing & (case.end >= 0) & moved
 
     def rows(self, case: Comparison) -> Ints:
         return np.flatnonzero(case.device == self.subject)
@@ -246,9 +261,26 @@ class FalseDevice(SensorFault, frozen=True):
             yield Move(gain, (cls(device),))
 
     @classmethod
+    def close_look(cls, view: View) -> Iterator[Move]:
+        """The devices that show a circuit's trip have faked it."""
+        case = view.case
+        rows = np.flatnonzero(cls._dropped(case) & view.problem.model.closed[case.end // 2] & ~view.ignored)
+        for branch in np.unique(case.end[rows] // 2)[:_SUSPECTED].tolist():
+            showing, hope = rows[case.end[rows] // 2 == branch], view.fit.solution.misfit / 2
+            for buses in {tuple(np.unique(case.bus[showing])), tuple(case.topology.ends[branch])}:
+                yield Move(hope, cls._at(case, *buses))
+
+    @classmethod
+    def _at(cls, case: Comparison, *buses: int) -> tuple[Hypothesis, ...]:
+        return tuple(map(cls, np.unique(case.device[np.isin(case.bus, buses) & (case.cells > 0)]).tolist()))
+
+    @classmethod
     def joint_moves(cls, view: View) -> Iterator[Move]:
         """A circuit is open and the devices at one or both of its ends hide it; or they fake its opening."""
         case, topology, gains = view.case, view.fit.topology, cls.gains(view)
+        # What chance would not give to any channel.
+        excess = (view.squared_residuals / 2 - np.log(np.count_nonzero(case.cells) + 1)).clip(0)
+        gains = np.maximum(gains, np.bincount(case.device, excess, len(gains)))
         suspicion, hope = np.zeros(case.grid.buses), view.fit.solution.misfit / 2
         np.maximum.at(suspicion, case.bus, np.where(case.cells > 0, gains[case.device], 0))
 
@@ -256,27 +288,29 @@ class FalseDevice(SensorFault, frozen=True):
             still = cls.log_likelihoods(case) > -np.bincount(case.device, case.cells, len(gains)) / 2 - 1
             suspicion *= np.where(case.buses_where(still[case.device] & (case.cells > 0)), 1.0, 0.3)
 
-        def liars(*buses: int) -> tuple[Hypothesis, ...]:
-            return tuple(
-                map(cls, np.unique(case.device[np.isin(case.bus, buses) & (case.cells > 0)]).tolist())
-            )
-
-        both = np.sqrt(suspicion[topology.ends].prod(axis=1)) * (
-            view.problem.model.closed & case.topology.closed
-        )
+        liars = partial(cls._at, case)
+        closed = view.problem.model.closed & case.topology.closed
+        both = np.sqrt(suspicion[topology.ends].prod(axis=1)) * closed
         suspected = [branch for branch, _ in largest(both, _SUSPECTED, 2.0)]
         for branch in suspected[:2]:
             yield Move(hope, liars(*topology.ends[branch].tolist()))
         # A liar with few readings strains little, but the one at the other end of its circuit does.
         beside = np.isin(np.arange(len(both)), topology.ends_at(int(suspicion.argmax())) // 2) * both
-        for branch in dict.fromkeys(
-            [*suspected, *(branch for branch, _ in largest(beside, 2 * _SUSPECTED, 2.0))]
-        ):
+        # Liars who agree with each other leave their honest neighbours with the residuals.
+        ends, flows = topology.ends.ravel(), case.end >= 0
+        at_ends = np.bincount(case.end[flows], excess[flows], len(ends)).reshape(-1, 2).sum(axis=1)
+        at_bus = np.bincount(case.bus[~flows], excess[~flows], case.grid.buses)
+        around = at_bus + np.bincount(
+            ends, np.repeat(at_ends, 2) + at_bus[topology.ends[:, ::-1].ravel()] / 2, len(at_bus)
+        )
+        ringed = (np.sqrt(around[topology.ends].prod(axis=1)) - at_ends / 2) * closed
+        others = chain(largest(ringed, 4 * _SUSPECTED, STRAINED), largest(beside, 2 * _SUSPECTED, 2.0))
+        for branch in dict.fromkeys([*suspected, *(branch for branch, _ in others)]):
             yield Move(hope, (Opened(branch), *liars(*topology.ends[branch].tolist())))
         for bus, _ in largest(suspicion, _SUSPECTED, 2.0):
             without = view.of(view.support.union(devices := liars(bus)))
             gained = without.fit.solution.log_evidence - view.fit.solution.log_evidence
             branches = topology.ends_at(bus) // 2
-            branches = branches[view.problem.model.closed[branches] & case.topology.closed[branches]]
+            branches = branches[closed[branches]]
             for place, gain in largest(without.switching_gain[branches], 2, 0.0):
                 yield Move(gained + gain, (Opened(int(branches[place])), *devices))

@@ -119,13 +119,11 @@ def _add_frames(summary: Summary, channels: Channels, source: Source, values: Fl
     if magnitudes.any():
         growth = np.median(slow[magnitudes] / (relative[magnitudes] + _LEAST_NOISE**2))
         rho = SENSORS.wander
-        summary = replace(
-            summary, wander=float(np.clip(1.3 * (growth - 1) / (rho - rho**_WANDER_LAG), 0, 10))
-        )
+        summary = replace(summary, wander=float(np.clip((growth - 1) / (rho - rho**_WANDER_LAG), 0, 10)))
 
     rows = source.rows[kept]
     summary.mean[rows], summary.synchronised[rows] = mean, True
-    summary.jitter[rows] = (1.1 * relative + _LEAST_NOISE**2) * size**2
+    summary.jitter[rows] = (relative + _LEAST_NOISE**2) * size**2
     summary.variance[rows] = summary.jitter[rows] * share_of_jitter(np.maximum(count, 1), summary.wander)
     powers = kept[is_power] // 2
     summary.derived[rows[is_power]] = np.isnan(values[P, powers]).all(axis=1) & ~np.isnan(

@@ -1,5 +1,6 @@
 """What is believed of the grid, and how one examination changes it."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -7,15 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from topowatch.arrays import Bools, Ints
+from topowatch.arrays import Bools
 from topowatch.grid.estimation.grid_model import Grid
 from topowatch.grid.estimation.topology import Element, Topology
 from topowatch.grid.hypotheses.comparison import Earlier
+from topowatch.grid.measurements.channels import Channels
 from topowatch.grid.monitoring.faults import Fault
 from topowatch.grid.monitoring.groups import BELIEVED, Group, folded
 from topowatch.grid.priors import LOG_ODDS
 
 _UNEXPLAINED_S = 300.0  # how long a place stays in doubt, if nothing more is seen there
+_DISTURBED_S = 3600.0
+_PERSISTS_S = 10.0  # longer than a swing
 _DOUBT_S = 60.0  # how long a change that is not believed is still spoken of
 _SURE = 0.9  # a lesser claim that ends was mistaken, and not put right
 _UNTRIED = 3  # the steps in which a change is as likely as the priors have it
@@ -46,7 +50,11 @@ class Outcome:
     unexplained: frozenset[int] = frozenset()  # buses
     status: Mapping[int, bool] = field(default_factory=dict)  # by channel
     contradicted: Mapping[int, Contradiction] = field(default_factory=dict)  # by branch
-    dead: frozenset[int] | None = None  # buses
+    dead: frozenset[int] | None = None  # buses; None if nothing fitted, so that this and the next two stand
+    surely_dead: frozenset[int] = frozenset()
+    doubted: frozenset[int] = frozenset()
+    disturbed: frozenset[int] = frozenset()  # buses
+    rechecked: bool = False  # whether the faults were
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +69,14 @@ class Belief:
     quiet: int = 0  # steps since the topology last changed
     dead: frozenset[int] = frozenset()
     blacked_out: frozenset[int] = frozenset()  # the buses that have ever been dead
+    surely_dead: frozenset[int] = frozenset()
+    doubted: frozenset[int] = frozenset()  # the open branches that may have been restored unseen
+    disturbed: Mapping[int, float] = field(default_factory=dict)  # by bus: when a blackout may have begun
+    checked_at: float = -math.inf  # when the faults last were
+
+    @property
+    def confirmed_faults(self) -> list[Fault]:
+        return [one for one in self.faults if one.confirmed or self.checked_at > one.since + _PERSISTS_S]
 
     @cached_property
     def topology(self) -> Topology:
@@ -82,9 +98,8 @@ class Belief:
         """The more steps that have passed with no change of topology, the less likely is one at the next."""
         return max(min(0.0, float(np.log(_UNTRIED / (self.quiet + 1)))), LOG_ODDS.least_at_step)
 
-    def earlier(self, ends: Ints) -> Earlier:
-        """`ends` is per channel."""
-        reported = np.full(self.grid.branches, np.nan)
+    def earlier(self, channels: Channels, topology: Topology) -> Earlier:
+        ends, reported = channels.ends_in(topology), np.full(self.grid.branches, np.nan)
         rows = np.fromiter(self.status, int, len(self.status))
         closed = np.array([status.closed for status in self.status.values()], float)
         np.fmin.at(reported, ends[rows][ends[rows] >= 0] // 2, closed[ends[rows] >= 0])
@@ -93,12 +108,17 @@ class Belief:
             self.was_dead,
             np.isin(np.arange(self.grid.buses), list(self.blacked_out)),
             frozenset(self.unexplained),
+            frozenset(int(channels.bus[fault.row]) for fault in self.faults if fault.reason == "forged"),
+            self.doubted,
         )
 
     def after(self, outcome: Outcome) -> "Belief":
         kept = [
             g for g in self.groups if g.probability >= BELIEVED or 0 <= outcome.since - g.since < _DOUBT_S
         ]
+        disturbed = _recent(self.disturbed, outcome.disturbed, outcome.since, _DISTURBED_S)
+        if not disturbed:  # what is still in doubt must be found afresh
+            kept = [group for group in kept if group.lead.element not in self.doubted]
         groups = folded(self.grid, kept, outcome.groups)
         sure = {
             option.element for group in self.groups if group.probability >= _SURE for option in group.options
@@ -115,10 +135,8 @@ class Belief:
             self,
             groups=groups,
             faults=[*(fault for fault in self.faults if fault not in outcome.recovered), *outcome.faults],
-            unexplained={
-                bus: t for bus, t in self.unexplained.items() if 0 <= outcome.since - t < _UNEXPLAINED_S
-            }
-            | dict.fromkeys(outcome.unexplained, outcome.since),
+            unexplained=_recent(self.unexplained, outcome.unexplained, outcome.since, _UNEXPLAINED_S),
+            disturbed=disturbed,
             status={
                 **self.status,
                 **{row: Status(closed, outcome.since) for row, closed in outcome.status.items()},
@@ -127,5 +145,14 @@ class Belief:
             restored=(self.restored | (sure if outcome.stepped else set())) - now,
             quiet=0 if changed else self.quiet + outcome.stepped,
             dead=self.dead if outcome.dead is None else outcome.dead,
+            surely_dead=(self if outcome.dead is None else outcome).surely_dead,
+            doubted=(self if outcome.dead is None else outcome).doubted & {g.lead.element for g in groups},
+            checked_at=outcome.since if outcome.rechecked else self.checked_at,
             blacked_out=self.blacked_out | self.dead,
         )
+
+
+def _recent(
+    times: Mapping[int, float], new: frozenset[int], now: float, lasting_s: float
+) -> dict[int, float]:
+    return {bus: t for bus, t in times.items() if 0 <= now - t < lasting_s} | dict.fromkeys(new, now)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from topowatch.arrays import Floats
-from topowatch.grid.estimation.least_squares import Referred, Table, estimate_state
+from topowatch.grid.estimation.least_squares import NOTHING_REFERRED, Table, estimate_state
 from topowatch.grid.estimation.measurement_model import evaluate
 from topowatch.grid.hypotheses.hypothesis import Support, in_order
 from topowatch.grid.hypotheses.scorer import Scorer
@@ -94,11 +94,6 @@ class Witness:
             moved = self._energised & (self._case.baseline is None or support == self._support)
             for rows in (grid.at.schedule[self._energised], grid.at.setpoint[moved], grid.at.levels):
                 table.value[rows] = self._fitted[rows]
-            solution = estimate_state(
-                replace(
-                    problem, table=table, referred=Referred(quantity[:0], np.empty(0, complex), quantity[:0])
-                ),
-                self._x,
-            )
+            solution = estimate_state(replace(problem, table=table, referred=NOTHING_REFERRED), self._x)
             self._flows[support] = evaluate(grid, problem.model, solution.x)[0]
         return self._flows[support]

@@ -2,25 +2,24 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from scipy.special import expit
 
 from topowatch.arrays import Bools, Floats, Ints
-from topowatch.grid.estimation.grid_model import Grid
 from topowatch.grid.estimation.topology import OPEN, Coupler, Element, NewCircuit, State, Topology
-from topowatch.grid.hypotheses.branches import Altered, Opened
+from topowatch.grid.hypotheses.branches import Altered, Closed, OpenAllAlong, Opened
 from topowatch.grid.hypotheses.buses import AREA, Unexplained
-from topowatch.grid.hypotheses.comparison import Baseline, Comparison, Earlier, with_baseline, with_model
+from topowatch.grid.hypotheses.comparison import Baseline, Comparison, with_baseline, with_model
 from topowatch.grid.hypotheses.hypothesis import Hypothesis, Support, View
 from topowatch.grid.hypotheses.operation import UnitsOff
-from topowatch.grid.hypotheses.scorer import Scorer
-from topowatch.grid.hypotheses.search import Search
-from topowatch.grid.hypotheses.sensors import BadChannel, FalseDevice, SensorFault
+from topowatch.grid.hypotheses.search import Progress, Search
+from topowatch.grid.hypotheses.sensors import BadChannel, FalseDevice
 from topowatch.grid.measurements.channels import INJECTION, Channels
 from topowatch.grid.measurements.summary import Summary
+from topowatch.grid.monitoring import restoration
+from topowatch.grid.monitoring.base_case import fluctuation, power_flow
 from topowatch.grid.monitoring.belief import Belief, Contradiction, Outcome
 from topowatch.grid.monitoring.evidence import Witness
 from topowatch.grid.monitoring.faults import find_faults, left_out, recovered
@@ -33,8 +32,8 @@ from topowatch.phasors import wrap
 _POOR_FIT = 4.0  # chi-squared for each number read
 _MOST_FAULTY = 0.3  # of the voltages
 _ANALOG = 4.6  # the log likelihood ratio at which the analogs speak for themselves: 100 to 1
-_IN_DOUBT = 0.01  # a circuit that is this likely to be open has not been seen to be closed
-_PLAIN = 12.0  # in log odds
+_LIKELY = 0.9
+_SURE = 0.99
 _MOST_WITNESSED = 40
 _MOVED, _DRIFT = 30.0, 0.01  # squared standard deviations, after allowing this share of a power
 
@@ -53,7 +52,7 @@ class Assessment:
     dead_sensors: list[int]  # channels
     carrying: Bools  # per branch: power is metered at both ends
     improvement: Floats
-    notable: list[Support]  # the best explanation, and its rivals
+    progress: Progress
     baseline: Baseline | None  # the fit to the model: its own, or that of the state before
     everything: Summary  # with the channels that were left out
 
@@ -66,13 +65,18 @@ def survey(
     log_odds: float,
     last: Assessment | None,
     new: Sequence[NewCircuit] = (),
-    known: Sequence[Support] = (),
+    known: Progress | None = None,
+    bar: float | None = None,
 ) -> tuple[Outcome, Assessment]:
     case = _against_model(belief, channels, everything, log_odds, last, new)
-    search = Search(case, _carried(last), known=known)
+    search = Search(case, known or _carried(last))
     outcome, assessment = _judge(search, belief, everything, since, None)
+    if bar:
+        outcome = _plain(outcome, assessment, case, belief, bar)
     if assessment.fits:
-        outcome = replace(outcome, recovered=recovered(belief.faults, search.view, everything))
+        outcome = replace(
+            outcome, recovered=recovered(belief.faults, search.view, everything), rechecked=True
+        )
     return outcome, assessment
 
 
@@ -104,23 +108,27 @@ def examine_step(
     baseline: Baseline,
     everything: Summary,
     since: float,
-    known: Sequence[Support],
-    early: bool,
+    known: Progress | None,
+    bar: float | None,
 ) -> tuple[Outcome, Assessment]:
     summary = everything.without(left_out(belief.faults, channels, everything))
-    earlier = belief.earlier(channels.ends_in(baseline.topology))
+    earlier = belief.earlier(channels, baseline.topology)
     case = with_baseline(channels, baseline, summary, belief.log_odds_at_step, earlier)
-    outcome, assessment = _judge(Search(case, known=known), belief, everything, since, baseline)
-    if early:  # more readings will soon say much more, so only what is plain is announced now
-        strained = any(isinstance(one, BadChannel | Unexplained | Altered) for one in assessment.notable[0])
-        plain = [
-            g
-            for g in outcome.groups
-            if _is_read(case, assessment.energised, g)
-            or (not strained and g.evidence.get("log_odds", 0) > _PLAIN)
-        ]
-        outcome = replace(outcome, groups=plain, unexplained=frozenset())
-    return outcome, assessment
+    outcome, assessment = _judge(Search(case, known or Progress()), belief, everything, since, baseline)
+    return _plain(outcome, assessment, case, belief, bar) if bar else outcome, assessment
+
+
+def _plain(outcome: Outcome, assessment: Assessment, case: Comparison, belief: Belief, bar: float) -> Outcome:
+    """More readings will soon say much more, so say only what is read, or has log odds above `bar`."""
+    strained = any(isinstance(one, BadChannel | Unexplained | Altered) for one in assessment.progress.best)
+    plain = [
+        group
+        for group in outcome.groups
+        if (_is_read(case, assessment.energised, group) and group.probability > _LIKELY)
+        or (not strained and group.evidence.get("log_odds", 0) > bar)
+    ]
+    doubted = outcome.doubted & belief.doubted.union(group.lead.element for group in plain)
+    return replace(outcome, groups=plain, unexplained=frozenset(), doubted=doubted)
 
 
 def baseline_of(view: View) -> Baseline:
@@ -140,6 +148,7 @@ def baseline_of(view: View) -> Baseline:
         fit.energised,
         regulating,
         observed(view),
+        fluctuation(case.grid),
     )
 
 
@@ -156,18 +165,6 @@ def has_moved(one: Summary, other: Summary) -> bool:
     return bool((change**2 > _MOVED * (one.variance + other.variance + (_DRIFT * size) ** 2)).any())
 
 
-@lru_cache(maxsize=2)
-def power_flow(grid: Grid) -> Floats:
-    """x at the model's own operating point."""
-    flat = np.zeros((grid.branches + 2 * grid.buses + 1, 4))
-    scorer = Scorer(
-        with_model(Topology(grid), Channels(grid), Summary.blank(0), flat, 0.0, Earlier.nothing(grid))
-    )
-    scorer.score(nothing := frozenset[Hypothesis]())
-    solution = scorer.fits[nothing].solution
-    return solution.x if solution.converged else flat
-
-
 def _against_model(
     belief: Belief,
     channels: Channels,
@@ -179,22 +176,14 @@ def _against_model(
     topology = belief.topology.changed((circuit, OPEN) for circuit in new)
     summary = everything.without(left_out(belief.faults, channels, everything))
     start = last.x if last and last.fits else power_flow(belief.grid)
-    return with_model(
-        topology, channels, summary, start, log_odds, belief.earlier(channels.ends_in(topology))
-    )
+    earlier = belief.earlier(channels, topology)
+    return with_model(topology, channels, summary, start, fluctuation(belief.grid), log_odds, earlier)
 
 
-def _carried(last: Assessment | None) -> list[Hypothesis]:
+def _carried(last: Assessment | None) -> Progress:
     """Today's differences from the model outlast a change of topology."""
-    return (
-        [
-            one
-            for one in last.notable[0]
-            if not one.changes_topology and not isinstance(one, SensorFault | Unexplained)
-        ]
-        if last and last.fits
-        else []
-    )
+    best = last.progress.best if last and last.fits else frozenset()
+    return Progress(frozenset(one for one in best if not one.is_event() and not isinstance(one, Unexplained)))
 
 
 def _assess(search: Search, everything: Summary, baseline: Baseline | None) -> Assessment:
@@ -217,7 +206,7 @@ def _assess(search: Search, everything: Summary, baseline: Baseline | None) -> A
         np.flatnonzero(case.summary.dead & honest & fit.energised[case.bus]).tolist(),
         np.asarray(case.ends_where(case.reads_flow & honest).all(axis=1)),
         np.zeros(grid.modelled_buses),
-        search.notable,
+        search.progress,
         own,
         everything,
     )
@@ -239,9 +228,9 @@ def _judge(
     near = fit.topology.around({*unexplained, *belief.unexplained}, AREA)
     altered: dict[Hypothesis, dict[Element, State]] = {}
     changes = {support: _changes(search, support, altered) for support in list(search.scorer.fits)}
-    for support, probability in posterior.items():
-        if probability > _IN_DOUBT:
-            assessment.observed[search.scorer.fits[support].topology.closed != fit.topology.closed] = False
+    for rival in search.scorer.fits.values():
+        if rival.score > fit.score + LOG_ODDS.observed:
+            assessment.observed[rival.topology.closed != fit.topology.closed] = False
     groups = [
         group
         for group in grouped(
@@ -255,6 +244,15 @@ def _judge(
         _witnessed(search, changes, group) if place < _MOST_WITNESSED else group
         for place, group in enumerate(groups)
     ]
+    read = [group for group in groups if _is_read(case, fit.energised, group)]
+    inferred = [group.tempered() for group in groups if group not in read]
+    # A new impedance, or a circuit that was open all along, is what any small error in the model looks like.
+    faint = {
+        one.subject for support in posterior for one in support if isinstance(one, Altered | OpenAllAlong)
+    }
+    faint -= {one.subject for one in view.of_family(Opened, Closed)}
+    inferred = [group for group in inferred if group.lead.element not in faint or group.probability > _SURE]
+    doubted = restoration.doubted(search, belief, inferred)
     rows = np.flatnonzero(~np.isnan(everything.closed) & (case.end > INJECTION))
     status = dict(zip(rows.tolist(), (everything.closed[rows] == 1).tolist(), strict=True))
     contradicted = _contradicted(
@@ -263,13 +261,16 @@ def _judge(
     return Outcome(
         since,
         stepped,
-        groups,
+        sorted(read + inferred, key=lambda group: -group.probability),
         faults,
         (),
         frozenset(unexplained),
         status,
         contradicted,
         frozenset(np.flatnonzero(~fit.energised[: grid.modelled_buses]).tolist()),
+        restoration.surely_dead(search, posterior, belief, doubted),
+        doubted,
+        restoration.disturbed(search),
     ), assessment
 
 
@@ -312,7 +313,7 @@ def _buses(case: Comparison, element: Element) -> set[int]:
 def _is_read(case: Comparison, energised: Bools, group: Group) -> bool:
     """Whether a reading of its own shows a change."""
     element, state, _ = group.lead
-    if not isinstance(element, int):
+    if not isinstance(element, int) or state.share not in (0, 1):
         return False
     own = case.ends_where(case.reads_flow if state.share else case.reads_nothing)[element].any()
     dead = case.buses_where(case.summary.dead) & ~energised

@@ -7,16 +7,19 @@ import msgspec
 import numpy as np
 
 from topowatch.arrays import Floats, Ints
+from topowatch.grid.estimation.grid_model import Grid
 from topowatch.grid.hypotheses.comparison import bias
 from topowatch.grid.hypotheses.hypothesis import Support, View
 from topowatch.grid.hypotheses.sensors import ClockFault, FalseDevice, SensorFault
 from topowatch.grid.measurements.channels import Channels
 from topowatch.grid.measurements.frames import common_turn
 from topowatch.grid.measurements.summary import Summary
+from topowatch.grid.priors import LOG_ODDS
 from topowatch.phasors import wrap
 
 _GUILTY = 0.8
 _AGREES, _BETTER = 16.0, 6.0  # squared standard deviations: of any one number, and of all against the fault
+_BLATANT = 40.0**2
 _RETURNED = 0.1  # the share of its squared error that a reading may keep
 
 
@@ -30,6 +33,7 @@ class Fault(msgspec.Struct, frozen=True):
     rows: list[int]  # the channels that read wrongly
     read: list[list[float]]  # for each, what it read
     offset: list[list[float]]  # and by how much that was off
+    confirmed: bool  # otherwise it may only have been scanned amid a change, and a later survey must tell
 
 
 def left_out(faults: Iterable[Fault], channels: Channels, summary: Summary) -> Ints:
@@ -51,7 +55,8 @@ def find_faults(view: View, posterior: Mapping[Support, float], since: float) ->
             (isinstance(one, FalseDevice), one.subject) for one in support if isinstance(one, SensorFault)
         }:
             blame[key] += probability
-    found = []
+    found, tolerance = [], _tolerance(case.grid, case.summary)
+    switched = {bus for one in view.support if one.changes_topology for bus in one.buses(case)}
     for one in view.of_family(SensorFault):
         assert isinstance(one, SensorFault)
         if (probability := min(blame[isinstance(one, FalseDevice), one.subject], 1.0)) < _GUILTY:
@@ -62,6 +67,9 @@ def find_faults(view: View, posterior: Mapping[Support, float], since: float) ->
         offset = (case.table.value[meters] - view.fitted[case.table.quantity[meters]]) * ~np.isnan(
             case.summary.mean[rows]
         )
+        gross = (offset**2 > _AGREES * tolerance[rows]).any(axis=1)
+        if not gross.any():  # a step can show less than a sound meter may be off by
+            continue
         reason = (
             "forged"
             if isinstance(one, FalseDevice)
@@ -69,18 +77,22 @@ def find_faults(view: View, posterior: Mapping[Support, float], since: float) ->
             if isinstance(one, ClockFault)
             else _reason(int(rows[0]), read[0], offset[0])
         )
-        found.append(
-            Fault(int(rows[0]), reason, probability, since, rows.tolist(), read.tolist(), offset.tolist())
+        confirmed = (
+            case.log_odds == LOG_ODDS.at_start
+            or case.summary.synchronised[case.summary.read].all()
+            or (offset**2 > _BLATANT * tolerance[rows]).any()
+            or (case.reads_nothing[rows] & gross).any()
+            or not switched.isdisjoint(one.buses(case))
         )
+        numbers = rows.tolist(), read.tolist(), offset.tolist()
+        found.append(Fault(int(rows[0]), reason, probability, since, *numbers, bool(confirmed)))
     return found
 
 
 def recovered(faults: Iterable[Fault], view: View, everything: Summary) -> list[Fault]:
     """`view` is a fit to the model without them, and `everything` has their readings too."""
     case, table, found = view.case, view.case.table, []
-    value, variance = everything.mean.copy(), everything.variance.copy()
-    for rows, steady in bias(case.grid, everything).values():
-        variance[rows - case.grid.quantities] += steady
+    value, variance = everything.mean.copy(), _tolerance(case.grid, everything)
     angles = np.flatnonzero(np.isfinite(table.variance[case.meters[::2], 0])) * 2
     value[::2, 0] -= (
         common_turn(value[angles, 0] - table.value[case.meters[angles], 0]) if len(angles) else np.nan
@@ -104,6 +116,14 @@ def recovered(faults: Iterable[Fault], view: View, everything: Summary) -> list[
         if agrees and (np.nansum(faulty - sound) > _BETTER or back < _RETURNED * erred):
             found.append(fault)
     return found
+
+
+def _tolerance(grid: Grid, summary: Summary) -> Floats:
+    """The variance of a sound channel's whole error."""
+    variance = summary.variance.copy()
+    for rows, steady in bias(grid, summary).values():
+        variance[rows - grid.quantities] += steady
+    return variance
 
 
 def _reason(row: int, read: Floats, offset: Floats) -> str:

@@ -9,9 +9,17 @@ from typing import Any
 import numpy as np
 
 from topowatch.arrays import Bools, Floats
-from topowatch.grid.estimation.grid_model import Grid
+from topowatch.grid.estimation.grid_model import Grid, padded
 from topowatch.grid.estimation.measurement_model import unknowns
-from topowatch.grid.estimation.topology import Coupler, Element, NewCircuit, Topology, normal_state
+from topowatch.grid.estimation.topology import (
+    OPEN,
+    Coupler,
+    Element,
+    NewCircuit,
+    Topology,
+    normal_state,
+    normally_energised,
+)
 from topowatch.grid.measurements.channels import INJECTION, UNKNOWN_BRANCH, Channels
 from topowatch.grid.monitoring.belief import Belief
 from topowatch.grid.monitoring.examination import Assessment
@@ -23,7 +31,7 @@ from topowatch.posterior import Candidate, Caveat, Dispute, Finding, Posterior, 
 _UNSEEN, _SEEN = 0.99, 0.9999  # how far the model alone is trusted, and with the data
 _SMALL_GROUP = 3  # the options of a larger one have hardly been seen
 _DISPUTED = 0.75
-_CUT = 0.9  # crews act on "dead" and "cut off", so a lesser claim makes no bus either
+_CUT = 0.9  # crews act on "cut off", so a lesser claim makes no island
 _KNOWN_ANGLE_RAD = 0.2
 _STALE = 0.1  # of the model's load
 
@@ -42,12 +50,15 @@ class Findings:
 
     @cached_property
     def groups(self) -> list[Group]:
-        """Whatever the search has found, a circuit that is metered to carry power is not open."""
+        """Whatever the search has found, a circuit that is metered to carry power is not open.
+        Nor is one said to be that may have been restored.
+        """
         carrying = set() if self.last is None else set(np.flatnonzero(self.last.carrying).tolist())
         return [
             group
             for group in self.belief.groups
-            if group.lead.state.share or group.lead.element not in carrying
+            if group.lead.element not in self.belief.doubted
+            and (group.lead.state.share or group.lead.element not in carrying)
         ]
 
     def posterior(self, improvement: Floats) -> Posterior:
@@ -90,7 +101,7 @@ class Findings:
             *network.branches,
             *(spare.branch for spare in topology.spares if isinstance(spare, NewCircuit)),
         ]
-        details: list[dict[str, Any]] = [{"circuits": []} for _ in pairs]
+        details: list[dict[str, Any]] = [{"circuits": []} for _ in range(len(pairs))]
         for pair, name, chance, seen in zip(
             pair_of.tolist(), ids, closed.tolist(), observed.tolist(), strict=True
         ):
@@ -138,37 +149,17 @@ class Findings:
         return Topology(self.grid).changed(group.lead[:2] for group in self._believed)
 
     @cached_property
-    def _surely_cut(self) -> Topology:
-        """With the openings that are sure, and those that part a bus which reads dead from the live grid."""
-        dead = np.zeros(self.grid.buses, bool)
-        if self.last:
-            summary = self.last.everything
-            dead[self.channels.bus[: len(summary.dead)][summary.dead]] = True
-            dead &= ~self.last.energised
-        dead = self._topology.anywhere_in_island(dead)
-        return Topology(self.grid).changed(
-            group.lead[:2]
-            for group in self._believed
-            if group.probability >= _CUT
-            or group.lead.state.share
-            or dead[self._topology.ends[self._topology.branch_of(group.lead.element)]].any()
-        )
-
-    @cached_property
     def _de_energised(self) -> Bools:
         """A bus that any device reads as live is never called dead, even if that device is suspect."""
-        grid, topology = self.grid, self._surely_cut
+        grid = self.grid
         if self.last is None:
             return np.zeros(grid.modelled_buses, bool)
         summary = self.last.everything
         bus = self.channels.bus[: len(summary.mean)]
-        reads_live = np.bincount(bus[::2][summary.read[::2]], minlength=grid.buses) > 0
-        nowhere = np.zeros(grid.buses, bool)
-        normally = Topology(grid).energised(nowhere, nowhere, nowhere)
-        dead = (
-            ~topology.energised(reads_live & self.last.energised, nowhere, self.belief.was_dead) & ~reads_live
-        )
-        return (dead & normally)[: grid.modelled_buses]
+        dead = np.zeros(grid.buses, bool)
+        dead[[*self.belief.surely_dead, *self.belief.dead.intersection(bus[summary.dead].tolist())]] = True
+        dead[bus[::2][summary.read[::2]]] = False
+        return (dead & normally_energised(grid))[: grid.modelled_buses]
 
     def _observed(self, topology: Topology) -> Bools:
         observed = np.zeros(self.grid.branches, bool)
@@ -345,12 +336,18 @@ class Findings:
 
     def _islands(self) -> list[list[str]]:
         """The parts that changes have cut off. One that the model has apart already is none of them."""
-        grid, topology = self.grid, self._surely_cut
+        grid, dead = self.grid, padded(self._de_energised)
+        ends = Topology(grid).ends[: grid.modelled_branches]
+        around_dead = [(branch, OPEN) for branch in np.flatnonzero(dead[ends].sum(axis=1) == 1).tolist()]
+        sure = [g.lead[:2] for g in self._believed if g.probability >= _CUT or g.lead.state.share]
+        topology = Topology(grid).changed([*sure, *around_dead])
+        # An area that is believed dead has been judged bus by bus.
+        unsure = np.isin(np.arange(grid.modelled_buses), list(self.belief.dead)) & ~self._de_energised
         label, normal = (one.islands.label[: grid.modelled_buses] for one in (topology, Topology(grid)))
         whole = np.bincount(label)[label] == np.bincount(normal)[normal]
         apart = (normal > 0) & (whole | topology.anywhere_in_island(grid.slack)[: grid.modelled_buses])
         found: dict[int, list[str]] = {}
-        for bus in np.flatnonzero((label > 0) & ~apart).tolist():
+        for bus in np.flatnonzero((label > 0) & ~apart & ~unsure).tolist():
             found.setdefault(label[bus], []).append(grid.network.nodes[bus])
         return list(found.values())
 
@@ -379,6 +376,12 @@ class Findings:
                 "look at that substation"
             )
             warnings.append(Caveat(code="unexplained", message=message, nodes=buses))
+        if branches := [self.grid.network.branches[branch] for branch in sorted(self.belief.doubted)]:
+            message = (
+                f"circuits {', '.join(branches)} may be open, but after the disturbance there the sensors "
+                "cannot tell; treat them and their buses as live"
+            )
+            warnings.append(Caveat(code="restoration_unseen", message=message, branches=branches))
         placed = self.last.topology if self.last else self._topology
         rows = np.flatnonzero(self.channels.ends_in(placed) == UNKNOWN_BRANCH).tolist()
         if unknown := sorted({self.channels.describe(row)[1] or "" for row in rows}):

@@ -1,5 +1,6 @@
 """Changes of topology, each as a group of the options that the data cannot tell apart."""
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -37,6 +38,14 @@ class Group(NamedTuple):
     def scaled(self, factor: float) -> "Group":
         options = tuple(option._replace(probability=option.probability * factor) for option in self.options)
         return self._replace(options=options, probability=self.probability * factor)
+
+    def tempered(self) -> "Group":
+        """With the square root of its odds. A fit takes the model's errors for Gaussian, and the rivals that
+        were tried for all there are, so by itself it is too sure of what no reading shows directly.
+        """
+        if not BELIEVED < self.probability < 1:
+            return self
+        return self.scaled(1 / (1 + math.sqrt(1 / self.probability - 1)) / self.probability)
 
 
 def claim(element: Element, state: State) -> Hashable:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from topowatch.grid.hypotheses.comparison import Baseline
-from topowatch.grid.hypotheses.hypothesis import Support
+from topowatch.grid.hypotheses.search import Progress
 from topowatch.grid.measurements.channels import Channels
 from topowatch.grid.measurements.new_circuits import metered_circuits
 from topowatch.grid.measurements.summary import ScanSpan, Summary, summarise
@@ -39,8 +39,8 @@ _GROWTH, _LAST_GROWTH = np.array([2.7, 1.0, 1.8, 1.25]), np.array([1.3, 1.0, 1.5
 
 _FEW_MORE, _DECIDED = 1.05, 0.99
 _EARLY_FRAMES = 12  # until then, the first swing may look like another circuit
+_PLAIN, _LIKELY = 12.0, 4.6  # the log odds that a claim needs until then, and until the RTUs have reported
 _SWING_S = 2.0  # readings this soon after a step are no standard to judge a sensor by
-_CLOSE = 20.0  # in log odds: such a claim is challenged again on more readings
 
 
 class Survey(NamedTuple):
@@ -69,6 +69,7 @@ class History:
         self.settled_at = -math.inf
         self.looks: list[Look] = []
         self._channels = channels
+        self._folded: dict[Look, tuple[Belief, Belief]] = {}  # the beliefs before and after each look
         self._older: Look | None = None  # the last to be settled
 
     @property
@@ -106,12 +107,15 @@ class History:
     def _add(self, look: Look | None) -> None:
         if look:
             self.looks.append(look)
-            self.belief = self.belief.after(look.outcome)
+            if self._folded.get(look, (None,))[0] is not self.belief:
+                self._folded[look] = self.belief, self.belief.after(look.outcome)
+            self.belief = self._folded[look][1]
 
     def _settle(self, now: float) -> None:
         while len(self.looks) > 1 and (len(self.looks) > _MOST_LOOKS or self.looks[0].at < now - _OPEN_S):
             self._older = self.looks.pop(0)
-            self.settled, self.settled_at = self.settled.after(self._older.outcome), self._older.at
+            self.settled, self.settled_at = self._folded[self._older][1], self._older.at
+        self._folded = {look: self._folded[look] for look in self.looks}
 
     def _stands(self, old: Look | None, counts: np.ndarray, complete: bool) -> bool:
         """It must stand too if its readings have left the window."""
@@ -132,7 +136,10 @@ class History:
         old: Look | None,
     ) -> Look | None:
         after, scans = span_after(step, until, readings, period), readings.scans
-        by_frames = has_lasted(step, frames_between(readings, step.latest, until))
+        # Frames have nothing new to say of a step that only RTUs saw.
+        by_frames = (step.synchronised or not old) and has_lasted(
+            step, frames_between(readings, step.latest, until)
+        )
         by_scans = after.scans and (step.is_start or not step.synchronised or not len(after.frames))
         if not (by_frames or by_scans or (step.is_start and readings.final)):
             return old
@@ -148,24 +155,24 @@ class History:
         scanned = not after.scans or not scans or scans.newest >= after.scans.stop
         ended = readings.final or until < math.inf
         complete = ended or (scanned and len(after.frames) in (0, AFTER))
-        unscanned = scans.newest < step.scanned_from + period if scans else len(after.frames) < _EARLY_FRAMES
         current = old if old and old.at == step.latest else None
         # What has been announced is not held back again.
-        early = bool(unscanned and not ended and (current is None or current.early))
+        early = _is_early(step, after, readings, period, ended, counts[0]) and (not current or current.early)
         overdue = bool(current and current.early and not early)
         if current and current.last_frame > until and len(after.frames):
             old = current = None  # another step has been found among the readings after it
         if not counts[0].any() or (self._stands(current, counts, complete) and not overdue):
             return old
 
-        # With more readings of the same channels, the search goes on from where it was.
-        known: list[Support] = []
+        # With more readings, the search goes on from where it was.
+        known = None
         if current and current.began_from == self.belief.key and current.assessment.fits:
-            if (counts <= current.counts * _FEW_MORE)[:, 1::2].all():
-                close = any(group.evidence.get("log_odds", 0) < _CLOSE for group in current.outcome.groups)
-                known = current.assessment.notable[: 1 if close or overdue else None]
+            if same := (counts <= current.counts * _FEW_MORE)[:, 1::2].all():
+                known = current.assessment.progress
+            elif not (current.outcome.faults or current.outcome.unexplained):
+                known = Progress(current.assessment.progress.best)
             decided = all(group.probability > _DECIDED for group in current.outcome.groups)
-            if known and decided and not complete and not overdue:
+            if same and decided and not complete and not current.early:
                 return old
         was = self._summary(before, readings, None) if before else None
         if old and old.before and (was is None or 2 * was.read.sum() < old.before.read.sum()):
@@ -174,20 +181,27 @@ class History:
         if was and 2 * np.count_nonzero(was.widened(len(now.mean)).read & now.read) < now.read.sum():
             was = None  # too few channels have both
         if old is None or (old.before is None) != (was is None):
-            old, known = None, []
+            old = known = None
         model = old.model if old else self.newest.model if self.newest else None
 
         belief, channels = self.belief, self._channels
+        bar = (_PLAIN if len(after.frames) < _EARLY_FRAMES else _LIKELY) if early else None
         if was:
             baseline, model = self._baseline(was, model, after)
-            outcome, found = examination.examine_step(
-                belief, channels, baseline, now, step.since, known, early
-            )
+            outcome, found = examination.examine_step(belief, channels, baseline, now, step.since, known, bar)
 
         else:
             new = metered_circuits(belief.topology, channels, after.frames)
             outcome, found = examination.survey(
-                belief, channels, now, step.since, LOG_ODDS.at_start, model, new, [] if new else known
+                belief,
+                channels,
+                now,
+                step.since,
+                LOG_ODDS.at_start,
+                model,
+                new,
+                None if new else known,
+                bar,
             )
             model = found if found.fits or not model else model
         swinging = previous and not previous.is_start and step.earliest - previous.latest < _SWING_S
@@ -203,7 +217,7 @@ class History:
             model,
             was,
             steady_from,
-            early and bool(was),
+            early,
             max(after.frames.position[-1:], default=-math.inf),
         )
 
@@ -247,6 +261,7 @@ class History:
             newest
             and newest.assessment is model
             and not (newest.outcome.recovered or self.belief.unexplained)
+            and len(self.belief.confirmed_faults) == len(self.belief.faults)
             and model.topology.key == self.belief.topology.key
             and not examination.has_moved(now, model.everything)
         ):
@@ -270,3 +285,14 @@ class History:
     def _summary(self, span: Span, readings: Readings, wander: float | None) -> Summary:
         scans: ScanSpan | None = span.scans
         return summarise(self._channels, span.frames, readings.scans, scans, wander)
+
+
+def _is_early(
+    step: Step, after: Span, readings: Readings, period: float, ended: bool, counts: np.ndarray
+) -> bool:
+    """Whether only the first frames have come, or the RTUs have not had their turn."""
+    if (scans := readings.scans) is None:
+        return not ended and not step.is_start and len(after.frames) < _EARLY_FRAMES
+    if scans.newest > step.latest and not readings.final and 4 * counts[3] < len(scans.columns):
+        return True  # even if the next step has cut them short
+    return not ended and (not after.scans if step.is_start else scans.newest < step.scanned_from + period)

@@ -46,6 +46,10 @@ class Memory(msgspec.Struct, frozen=True):
     dead: list[int]
     blacked_out: list[int]
     unwell: list[tuple[int, str, float]]
+    surely_dead: list[int]
+    doubted: list[int]
+    checked_at: float
+    disturbed: list[tuple[int, float]]
 
     @classmethod
     def of(cls, belief: Belief, **rest: Any) -> "Memory":
@@ -66,6 +70,10 @@ class Memory(msgspec.Struct, frozen=True):
             quiet=belief.quiet,
             dead=sorted(belief.dead),
             blacked_out=sorted(belief.blacked_out),
+            surely_dead=sorted(belief.surely_dead),
+            disturbed=sorted(belief.disturbed.items()),
+            checked_at=belief.checked_at,
+            doubted=sorted(belief.doubted),
             **rest,
         )
 
@@ -86,6 +94,10 @@ class Memory(msgspec.Struct, frozen=True):
             quiet=self.quiet,
             dead=frozenset(self.dead),
             blacked_out=frozenset(self.blacked_out),
+            surely_dead=frozenset(self.surely_dead),
+            disturbed=dict(self.disturbed),
+            checked_at=self.checked_at,
+            doubted=frozenset(self.doubted),
         )
 
 

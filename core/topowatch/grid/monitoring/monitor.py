@@ -30,6 +30,7 @@ from topowatch.tracking.packing import typed
 
 _LOOKS = (timeline.LEAST_FRAMES, 12, timeline.AFTER)  # frames after a step
 _SURVEY_FRAMES, _SURVEY_S = 300, 10.0  # a change may also come slowly, or too faintly to be a step
+_SWING_S = 15.0  # after a step
 _RETRY_FRAMES = 32  # while a channel is left out
 _RESTLESS_SCANS = 8  # a grid that has not been steady for this long is surveyed as it is
 _STATE_FRAMES, _STATE_S = 8, 0.5  # the present state is of this many frames, and at most this old
@@ -54,7 +55,7 @@ class GridMonitor:
         self._failing: dict[int, str] = {}  # by the frames alone
         self._unwell: dict[int, tuple[str, float]] = {}
         self._published: object = None
-        self._gathering = False
+        self._gathering = self._final = False
         self._posterior = self._findings().posterior(np.zeros(self._grid.modelled_buses))
         self._preview = -math.inf, self._posterior, self._posterior
 
@@ -81,7 +82,7 @@ class GridMonitor:
         if survey := self._survey_due(self._newest, now):
             self._surveyed_at, self._surveyed_frames = now, self._frames
             history.update(steps, readings, self._period, survey)
-        self._gathering = self._phase is Phase.EXAMINING and not readings.final
+        self._gathering, self._final = self._phase is Phase.EXAMINING and not readings.final, readings.final
         first = max([step for step in steps if step.latest <= history.settled_at] or steps[:1])
         self._steps = [first, *(step for step in self._steps if step.latest > first.latest)]
         return self._publish(now + timeline.clock_offset(readings, readings.scans))
@@ -187,7 +188,7 @@ class GridMonitor:
         source = self._channels.source("frames", readings.columns)
         position, t = readings.position.item(frame), readings.t.item(frame)
         if self._detector is None or self._detector.source is not source:
-            self._detector = StepDetector(source, self._grid.scale)
+            self._detector, self._filter = StepDetector(source, self._grid.scale), None
             self._recent = deque(
                 ((at, when, _widened(old, len(source.bus))) for at, when, old in self._recent), KEPT
             )
@@ -224,19 +225,16 @@ class GridMonitor:
             due = (self._phase is Phase.EXAMINING and any(self._looked < at <= steady for at in _LOOKS)) or (
                 self._phase is Phase.STEADY and self._frames_are_due
             )
-        return due or failing != self._failing
+        return due or self._final or failing != self._failing
 
     def _faint_step(self, detector: StepDetector) -> Jump | None:
         newest = self._history.newest
         if newest is None or not newest.model.fits or not (baseline := newest.model.baseline):
             return None
-        if (
-            self._filter is None
-            or self._filter.baseline is not baseline
-            or len(self._filter.rows) != len(detector.source.rows)
-        ):
-            self._filter = MatchedFilter(self._channels, baseline, detector.source.rows)
-        if (age := self._filter.step_age(detector.steady_frames())) is None:
+        swinging = not self._steps[-1].is_start and self._taken < self._steps[-1].latest + _SWING_S
+        if self._filter is None or self._filter.swinging != swinging or self._filter.baseline is not baseline:
+            self._filter = MatchedFilter(self._channels, baseline, detector.source.rows, swinging)
+        if (age := self._filter.step_age(detector)) is None:
             return None
         detector.steady = age
         return Jump(age, age - 1, False)
@@ -267,6 +265,7 @@ class GridMonitor:
         """Test these frames again, since they have gained readings."""
         first, frames = int(readings.position.searchsorted(start)), self._frames
         self._detector, self._recent = self._detector and self._detector.rewound(), deque(maxlen=KEPT)
+        self._filter = None
         # The steps among them are found afresh, so that their times do not depend on the order of arrival.
         known = max(start, math.nextafter(self._history.settled_at, math.inf))
         kept, phase = self._steps[:1] + [step for step in self._steps[1:] if step.latest < known], self._phase
@@ -336,10 +335,10 @@ class GridMonitor:
         newest = self._history.newest
         poor_fit = bool(newest and not newest.assessment.fits)
         belief = self._history.belief
+        faults = belief.faults if self._final else belief.confirmed_faults
         if newest and self._gathering:  # a sensor is not blamed on the first few readings
-            belief = replace(
-                belief, faults=[fault for fault in belief.faults if fault not in newest.outcome.faults]
-            )
+            faults = [fault for fault in faults if fault not in newest.outcome.faults]
+        belief = replace(belief, faults=faults)
         return Findings(belief, self._channels, self._history.last_that_fitted, poor_fit, self._unwell)
 
     def _publish(self, t: float) -> Posterior:
@@ -355,7 +354,7 @@ class GridMonitor:
             row: (reason, self._unwell.get(row, (reason, t))[1]) for row, reason in failing.items()
         }
         if (
-            published := (list(looks), self._unwell, len(self._channels), self._gathering)
+            published := (list(looks), self._unwell, len(self._channels), self._gathering, self._final)
         ) != self._published:
             # Replies can still settle the last step that found anything, as well as the newest look.
             asking = {*looks[-1:], *[look for look in looks if look.outcome.groups][-1:]}

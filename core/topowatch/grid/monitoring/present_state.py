@@ -9,8 +9,10 @@ from topowatch.grid.estimation.grid_model import phasors
 from topowatch.grid.estimation.topology import Coupler
 from topowatch.grid.measurements.channels import Channels
 from topowatch.grid.measurements.summary import Summary
+from topowatch.grid.monitoring.base_case import fluctuation
 from topowatch.grid.monitoring.belief import Belief
 from topowatch.grid.monitoring.examination import Assessment, fit_model
+from topowatch.grid.priors import DRIFT
 from topowatch.operating_point import OperatingPoint, Section
 
 
@@ -23,6 +25,8 @@ def operating_point(
     view = fit_model(belief, channels, summary, last).view
     topology, live, problem = view.fit.topology, view.fit.energised, view.problem
     fitted, variance = view.fitted @ np.array([1, 1j]), view.sensitivities.fitted_variance
+    if (summary.read & ~summary.synchronised).any():  # the loads have moved on since the scans
+        variance = variance + DRIFT.within_scan**2 * fluctuation(grid)
     buses, branches = slice(grid.modelled_buses), slice(grid.modelled_branches)
 
     reference = int((2 * grid.slack * live + (live & (topology.islands.label == 0))).argmax())

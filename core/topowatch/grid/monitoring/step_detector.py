@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from topowatch.arrays import Floats, Ints
+from topowatch.arrays import Bools, Floats, Ints
 from topowatch.grid.measurements.channels import CLOSED, Source
 from topowatch.grid.measurements.frames import new_angles, read_frame
 from topowatch.inference.compiled import compiled
@@ -38,7 +38,7 @@ class StepDetector:
     def __init__(self, source: Source, scale: float) -> None:
         cells = 4 * len(source.bus)
         self.source, self.steady = source, 0  # frames since the last step
-        self._scale, self._frame, self._peak = scale, 0, 0.0
+        self._scale, self.frame, self._peak = scale, 0, 0.0
         self._rows, self._usual_angle = np.empty((cells // 2, 2)), new_angles(source)
         self._status = np.full(len(source.bus), np.nan)
         never = np.full((2, cells), -KEPT, np.int64)
@@ -60,22 +60,24 @@ class StepDetector:
             values[CLOSED],
             self._status,
             self._cells,
-            self._frame,
+            self.frame,
             self.steady,
             self._scale,
         )
-        self._frame, self.steady, self._peak = self._frame + 1, self.steady + 1, self._peak * _ECHO_DECAY
+        self.frame, self.steady, self._peak = self.frame + 1, self.steady + 1, self._peak * _ECHO_DECAY
         if gap and size > _ECHO * self._peak:
             self.steady, self._peak = 1, max(self._peak, size)
             return Jump(gap, 0, sags > 1)
         return None
 
-    def steady_frames(self) -> Floats:
-        """(frames, rows, 2): those since the last step. A channel with a long gap among them is left at 0."""
-        count, seen = min(self.steady, KEPT), self._cells.seen
-        whole = (seen[1] <= self._frame - count) & (self._frame - seen[0] <= _LONGEST_GAP)
-        frames = self._cells.history[np.arange(self._frame - count, self._frame) % KEPT] * whole
-        return frames.reshape(count, -1, 2)
+    def whole(self, frames: int) -> Bools:
+        """Per cell: it has had no long gap in so many of the newest frames."""
+        seen = self._cells.seen
+        return (seen[1] <= self.frame - frames) & (self.frame - seen[0] <= _LONGEST_GAP)
+
+    def mean(self, stop: int, frames: int) -> Floats:
+        """Per cell, over so many frames before this one."""
+        return self._cells.history[np.arange(stop - frames, stop) % KEPT].sum(axis=0, dtype=float) / frames
 
 
 @compiled

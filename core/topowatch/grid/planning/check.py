@@ -22,8 +22,9 @@ from topowatch.grid.measurements.channels import (
 )
 from topowatch.grid.measurements.new_circuits import metered_circuits
 from topowatch.grid.measurements.summary import ScanSpan, Summary, summarise
+from topowatch.grid.monitoring.base_case import power_flow
 from topowatch.grid.monitoring.belief import Belief
-from topowatch.grid.monitoring.examination import fit_model, power_flow, survey
+from topowatch.grid.monitoring.examination import fit_model, survey
 from topowatch.grid.monitoring.faults import Fault
 from topowatch.grid.monitoring.findings import Findings
 from topowatch.grid.monitoring.groups import BELIEVED

@@ -13,8 +13,9 @@ from topowatch.grid.estimation.measurement_model import unknowns
 from topowatch.grid.measurements.channels import I_ANG, I_MAG, V_ANG, V_MAG, Channels, P, Q
 from topowatch.grid.measurements.frames import read_frames
 from topowatch.grid.measurements.summary import Summary
+from topowatch.grid.monitoring.base_case import power_flow
 from topowatch.grid.monitoring.belief import Belief
-from topowatch.grid.monitoring.examination import fit_model, power_flow
+from topowatch.grid.monitoring.examination import fit_model
 from topowatch.phasors import DEAD_PU
 from topowatch.tracking.estimator import Readings
 

@@ -1,0 +1,102 @@
+"""What may be said during a blackout and its restoration. Crews act on "open" and "dead".
+
+With few sensors the blackout's extent is a guess, and circuits close unseen. The estimator goes on with its
+best guess, but says only what the readings still bear out.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from topowatch.grid.estimation.topology import normally_energised
+from topowatch.grid.hypotheses.branches import Closed
+from topowatch.grid.hypotheses.buses import AREA, Blackout, Unexplained
+from topowatch.grid.hypotheses.hypothesis import Hypothesis, Support
+from topowatch.grid.hypotheses.search import Search
+from topowatch.grid.monitoring.belief import Belief
+from topowatch.grid.monitoring.groups import BELIEVED, Group, differs
+from topowatch.grid.priors import LOG_ODDS
+
+_SURE = 0.99
+_RULED_OUT = -50.0  # in log evidence: the fit itself is in doubt, so the usual margin will not do
+_MOST_FITTED = 40  # the rest are doubted untested
+
+
+def disturbed(search: Search) -> frozenset[int]:
+    """The buses at which this examination has found a blackout, or what may be one."""
+    case, best, energised = search.case, search.best, search.view.fit.energised
+    died = (
+        ~energised
+        & (~case.earlier.dead | case.buses_where(case.summary.dead))
+        & normally_energised(case.grid)
+    )
+    suspects: set[Hypothesis] = {one for one in best if isinstance(one, Unexplained)}
+    if case.baseline and any(one.changes_topology for one in best) and any(one.is_gross for one in best):
+        suspects |= {one for one in best if one.is_gross or one.changes_topology}
+    return frozenset(np.flatnonzero(died).tolist()).union(*(one.buses(case) for one in suspects))
+
+
+def doubted(search: Search, belief: Belief, inferred: Sequence[Group]) -> frozenset[int]:
+    """The branches that may well be as the model has them. No reading shows the `inferred` changes.
+
+    A step puts a branch in doubt unless the readings rule out its closing, and a survey may end the doubt.
+    """
+    case = search.case
+    still_dead = np.flatnonzero(case.earlier.dead & normally_energised(case.grid)).tolist()
+    if not (near := case.topology.around([*disturbed(search), *belief.disturbed, *still_dead], AREA)):
+        return frozenset()
+    standing = {
+        branch: group
+        for group in belief.groups
+        if isinstance(branch := group.lead.element, int)
+        and not group.lead.state.share
+        and case.reported[branch] != 0
+        and (branch in belief.doubted or near.intersection(case.topology.ends[branch].tolist()))
+    }
+    at_step = case.log_odds != LOG_ODDS.without_step
+    tested = [branch for branch in standing if at_step != (branch in belief.doubted)]
+    metered, flowing = case.branches_where(case.reads_nothing), case.branches_where(case.reads_flow)
+    ruled_out = {
+        branch
+        for place, branch in enumerate(tested)
+        if standing[branch].probability >= BELIEVED
+        and not (flowing[branch] and standing[branch].lead.state.open_at < 0)
+        and (metered[branch] or (place < _MOST_FITTED and _closing_gain(search, branch) < _RULED_OUT))
+    }
+    guessed = {
+        one.element
+        for group in inferred
+        if isinstance((one := group.lead).element, int)
+        and (group.probability < _SURE or one.state.share not in (0, 1))
+        and differs(case.grid, one)
+    }
+    reported = set(np.flatnonzero(case.reported == 0).tolist())
+    return frozenset(belief.doubted.union(tested) - ruled_out - reported | guessed)
+
+
+def surely_dead(
+    search: Search, posterior: Mapping[Support, float], belief: Belief, doubted: frozenset[int]
+) -> frozenset[int]:
+    """An area that was dead before is no longer surely so once a circuit into it is in doubt."""
+    case, fits, topology = search.case, search.scorer.fits, search.view.fit.topology
+    live = sum(probability * fits[support].energised for support, probability in posterior.items())
+    sure = set(np.flatnonzero(np.asarray(live)[: case.grid.modelled_buses] < (1 - _SURE) ** 2).tolist())
+    entered = np.zeros(case.grid.buses, bool)
+    entered[topology.ends[sorted(doubted)].ravel()] = case.log_odds != LOG_ODDS.without_step
+    kept = belief.surely_dead - set(np.flatnonzero(topology.anywhere_in_island(entered)).tolist())
+    return frozenset(sure - belief.dead | kept - set(np.flatnonzero(search.view.fit.energised).tolist()))
+
+
+def _closing_gain(search: Search, branch: int) -> float:
+    """In log evidence. If it leads to a dead area, it may bring back only the first bus there."""
+    scorer, best, fit = search.scorer, search.best, search.view.fit
+    ends, label = fit.topology.ends[branch], fit.topology.islands.label[: search.case.grid.modelled_buses]
+    live = fit.energised[ends]
+    if fit.topology.closed[branch] or not live.any():
+        return 0.0
+    if live.all():
+        return float(search.view.switching_gain[branch])
+    first = int(ends[~live][0])
+    rest = np.flatnonzero(label == fit.topology.islands.label[first]).tolist()
+    closed = best.union([Closed(branch), *map(Blackout, rest)]) - {Blackout(first)}
+    return scorer.score(closed, best) - scorer.log_prior(closed) - fit.score + scorer.log_prior(best)
