@@ -23,6 +23,7 @@ from topowatch.grid.priors import CASE, LOG_ODDS, RATES
 
 _TRIED = 2  # of each family, and one more for each `_BUSES_PER_TRY`
 _BUSES_PER_TRY = 100
+_FINE = 300  # numbers: so many tell a level to half a step
 _WORTH_A_FIT = 2.0  # less gain could not pay any prior
 
 
@@ -380,8 +381,9 @@ class Level(Hypothesis, frozen=True):
             if view.of_family(UnitsOff):
                 least = max(least, UnitsOff.LEAST_LEVELS.get(kind, least))
             # The update falls short where other errors hide this class's.
-            wanted = int(np.clip(now + round(1.5 * math.log(rho, 4)), least, most))
-            for variant in {wanted, wanted - int(np.sign(wanted - now))} - {now}:
+            step = 0.5 if determined > _FINE else 1
+            wanted = min(max(now + step * round(1.5 * math.log(rho, 4) / step), least), most)
+            for variant in {wanted, wanted - step * int(np.sign(wanted - now))} - {now}:
                 factor = min(4.0 ** (variant - now), rho) if rho > 1 else max(4.0 ** (variant - now), rho)
                 gain = max(determined, 1) * (rho - rho / factor - math.log(factor)) / 2
                 added, dropped = (cls(kind, variant),) * bool(variant), (present[kind],) if now else ()

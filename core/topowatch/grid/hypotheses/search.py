@@ -41,7 +41,7 @@ FAMILIES: tuple[type[Hypothesis], ...] = (
 # The settings of effort.
 MARGIN = 5.0  # in log posterior: a change of topology this far below the best is still fitted
 _LONG_SHOT = 3.0  # the same, for one that only adds to the best
-_WORK, _LEAST_FITS, _MOST_FITS = 300_000, 150, 900  # buses times fits
+_WORK, _LEAST_FITS, _MOST_FITS = 400_000, 300, 900  # buses times fits
 _FITS_PER_STEP, _FITS_FAR_BEHIND = 20, 2
 _FITS_PER_RIVAL = 30
 _RUNNERS_UP = 2
@@ -85,6 +85,7 @@ class Progress(NamedTuple):
 
     best: Support = frozenset()
     summits: Mapping[Support, Support] = {}  # by each part that was challenged: the best without it
+    standing: Support = frozenset()  # nuisances that earlier searches have challenged
 
 
 class Search:
@@ -106,7 +107,9 @@ class Search:
             self._fit_look_alikes()
             if len(self.scorer.fits) >= self._budget:
                 break
-            if parts := [part for part in self._parts(self.best) if part not in self._summits]:
+            if parts := [
+                part for part in self._parts(self.best - start.standing) if part not in self._summits
+            ]:
                 self._challenge(parts[0])
             elif rivals := [one for one in self._runners_up() if _events(one) not in tuned]:
                 tuned.add(_events(rivals[0]))
@@ -117,6 +120,11 @@ class Search:
     @property
     def progress(self) -> Progress:
         return Progress(self.best, self._summits)
+
+    @property
+    def unchallenged(self) -> Support:
+        """The changes of topology that the budget left untested."""
+        return frozenset(one for one in self.best if one.changes_topology).difference(*self._summits)
 
     @property
     def view(self) -> View:
@@ -208,9 +216,8 @@ class Search:
         return frozenset(one for one in self.best if one.identity not in own) | (support - base)
 
     def _parts(self, support: Support) -> Iterator[Support]:
-        """Each group of neighbours, each change of topology, and each other that explains much."""
-        view = self.scorer.view(support)
-        losses = {one: one.gain_if_dropped(view) for one in in_order(self._placed(support))}
+        """Among these of the best: each group of neighbours, each claim, and each other that explains much."""
+        losses = {one: one.gain_if_dropped(self.view) for one in in_order(self._placed(support))}
         weighty = [
             one for one, gain in losses.items() if one.changes_topology or not -_SIGNIFICANT < gain < math.inf
         ]

@@ -64,6 +64,8 @@ class SensorFault(Hypothesis, frozen=True):
         return f"a faulty meter at bus {node}" + (f", on circuit {branch}" if branch else "")
 
     def gain_if_dropped(self, view: View) -> float:
+        if FalseDevice(int(view.case.device[self.subject])) in view.support:
+            return np.inf
         rows, table = view.case.meters[self.rows(view.case)], view.problem.table
         spread = view.case.table.variance[rows] + view.sensitivities.fitted_variance[table.quantity[rows]]
         squares = (table.value[rows] - view.fitted[table.quantity[rows]]) ** 2 / spread

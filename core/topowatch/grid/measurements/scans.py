@@ -57,18 +57,21 @@ def span_values(position: Floats, values: Floats, start: float, stop: float) -> 
     return found
 
 
-def jumps(scans: Scans, scale: float, after: float) -> Floats:
-    """(jumps, 2): the positions of the two scans between which a channel jumped."""
+def jumps(scans: Scans, scale: float, drift: Floats, after: float) -> Floats:
+    """(jumps, 2): the positions of the two scans between which a channel jumped.
+
+    `drift` is, for each column's P and Q, the variance that the loads' own movement gives it.
+    """
     usual = (
         SENSORS.dead_band
         / 2
         * np.array([SENSORS.rtu_voltage_noise, SENSORS.rtu_noise, SENSORS.rtu_floor * scale])
     )
-    return _jumps(scans.position, scans.values, usual, after)
+    return _jumps(scans.position, scans.values, usual, drift, after)
 
 
 @compiled
-def _jumps(position: Floats, values: Floats, usual: Floats, after: float) -> Floats:
+def _jumps(position: Floats, values: Floats, usual: Floats, drift: Floats, after: float) -> Floats:
     """A jump must stand out from the usual noise, and from how the channel has moved before."""
     found, count = np.empty((4 * len(position), 2)), 0
     for column in range(len(position)):
@@ -84,7 +87,7 @@ def _jumps(position: Floats, values: Floats, usual: Floats, after: float) -> Flo
                     if field in (P, Q) and not np.isnan(values[P + Q - field, column, scan]):
                         size += values[P + Q - field, column, scan] ** 2
                     least = usual[0] ** 2 if field == V_MAG else usual[1] ** 2 * size + usual[2] ** 2
-                    expected = max(least, typical)
+                    expected = max(least + (drift[column, field - P] if field in (P, Q) else 0.0), typical)
                     jumped = field == CLOSED or square > _JUMP**2 * expected
                     if jumped and position[column, scan] > after and count < len(found):
                         found[count, 0], found[count, 1] = position[column, last], position[column, scan]

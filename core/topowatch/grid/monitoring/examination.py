@@ -1,8 +1,8 @@
 """One steady state, set against the model (a survey) or against the state before it (a step)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -32,10 +32,18 @@ from topowatch.phasors import wrap
 _POOR_FIT = 4.0  # chi-squared for each number read
 _MOST_FAULTY = 0.3  # of the voltages
 _ANALOG = 4.6  # the log likelihood ratio at which the analogs speak for themselves: 100 to 1
+_UNTESTED = 0.75  # the most for a claim that no rival has been set against
 _LIKELY = 0.9
 _SURE = 0.99
 _MOST_WITNESSED = 40
 _MOVED, _DRIFT = 30.0, 0.01  # squared standard deviations, after allowing this share of a power
+
+
+class Early(NamedTuple):
+    """What may be said before most of the readings have come."""
+
+    least_log_odds: float  # for a claim that no reading shows
+    announced: Collection[Element]  # they are not held back again
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,13 +74,13 @@ def survey(
     last: Assessment | None,
     new: Sequence[NewCircuit] = (),
     known: Progress | None = None,
-    bar: float | None = None,
+    early: Early | None = None,
 ) -> tuple[Outcome, Assessment]:
     case = _against_model(belief, channels, everything, log_odds, last, new)
     search = Search(case, known or _carried(last))
     outcome, assessment = _judge(search, belief, everything, since, None)
-    if bar:
-        outcome = _plain(outcome, assessment, case, belief, bar)
+    if early:
+        outcome = _plain(outcome, assessment, case, belief, early)
     if assessment.fits:
         outcome = replace(
             outcome, recovered=recovered(belief.faults, search.view, everything), rechecked=True
@@ -109,23 +117,26 @@ def examine_step(
     everything: Summary,
     since: float,
     known: Progress | None,
-    bar: float | None,
+    early: Early | None,
 ) -> tuple[Outcome, Assessment]:
     summary = everything.without(left_out(belief.faults, channels, everything))
     earlier = belief.earlier(channels, baseline.topology)
     case = with_baseline(channels, baseline, summary, belief.log_odds_at_step, earlier)
     outcome, assessment = _judge(Search(case, known or Progress()), belief, everything, since, baseline)
-    return _plain(outcome, assessment, case, belief, bar) if bar else outcome, assessment
+    return _plain(outcome, assessment, case, belief, early) if early else outcome, assessment
 
 
-def _plain(outcome: Outcome, assessment: Assessment, case: Comparison, belief: Belief, bar: float) -> Outcome:
-    """More readings will soon say much more, so say only what is read, or has log odds above `bar`."""
+def _plain(
+    outcome: Outcome, assessment: Assessment, case: Comparison, belief: Belief, early: Early
+) -> Outcome:
+    """More readings will soon say much more, so only what is plain is said now."""
     strained = any(isinstance(one, BadChannel | Unexplained | Altered) for one in assessment.progress.best)
     plain = [
         group
         for group in outcome.groups
         if (_is_read(case, assessment.energised, group) and group.probability > _LIKELY)
-        or (not strained and group.evidence.get("log_odds", 0) > bar)
+        or (not strained and group.evidence.get("log_odds", 0) > early.least_log_odds)
+        or any(option.element in early.announced for option in group.options)
     ]
     doubted = outcome.doubted & belief.doubted.union(group.lead.element for group in plain)
     return replace(outcome, groups=plain, unexplained=frozenset(), doubted=doubted)
@@ -183,7 +194,8 @@ def _against_model(
 def _carried(last: Assessment | None) -> Progress:
     """Today's differences from the model outlast a change of topology."""
     best = last.progress.best if last and last.fits else frozenset()
-    return Progress(frozenset(one for one in best if not one.is_event() and not isinstance(one, Unexplained)))
+    kept = frozenset(one for one in best if not one.is_event() and not isinstance(one, Unexplained))
+    return Progress(kept, standing=kept)
 
 
 def _assess(search: Search, everything: Summary, baseline: Baseline | None) -> Assessment:
@@ -252,6 +264,13 @@ def _judge(
     }
     faint -= {one.subject for one in view.of_family(Opened, Closed)}
     inferred = [group for group in inferred if group.lead.element not in faint or group.probability > _SURE]
+    untested = {bus for one in search.unchallenged for bus in one.buses(case)}
+    inferred = [
+        group.scaled(min(_UNTESTED / group.probability, 1.0))
+        if untested & _buses(case, group.lead.element)
+        else group
+        for group in inferred
+    ]
     doubted = restoration.doubted(search, belief, inferred)
     rows = np.flatnonzero(~np.isnan(everything.closed) & (case.end > INJECTION))
     status = dict(zip(rows.tolist(), (everything.closed[rows] == 1).tolist(), strict=True))

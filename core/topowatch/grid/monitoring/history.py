@@ -17,7 +17,7 @@ from topowatch.grid.measurements.new_circuits import metered_circuits
 from topowatch.grid.measurements.summary import ScanSpan, Summary, summarise
 from topowatch.grid.monitoring import examination
 from topowatch.grid.monitoring.belief import Belief, Outcome
-from topowatch.grid.monitoring.examination import Assessment
+from topowatch.grid.monitoring.examination import Assessment, Early
 from topowatch.grid.monitoring.timeline import (
     AFTER,
     Span,
@@ -156,7 +156,7 @@ class History:
         ended = readings.final or until < math.inf
         complete = ended or (scanned and len(after.frames) in (0, AFTER))
         current = old if old and old.at == step.latest else None
-        # What has been announced is not held back again.
+        announced = {group.lead.element for group in old.outcome.groups} if old else set()
         early = _is_early(step, after, readings, period, ended, counts[0]) and (not current or current.early)
         overdue = bool(current and current.early and not early)
         if current and current.last_frame > until and len(after.frames):
@@ -185,10 +185,12 @@ class History:
         model = old.model if old else self.newest.model if self.newest else None
 
         belief, channels = self.belief, self._channels
-        bar = (_PLAIN if len(after.frames) < _EARLY_FRAMES else _LIKELY) if early else None
+        limits = Early(_PLAIN if len(after.frames) < _EARLY_FRAMES else _LIKELY, announced) if early else None
         if was:
             baseline, model = self._baseline(was, model, after)
-            outcome, found = examination.examine_step(belief, channels, baseline, now, step.since, known, bar)
+            outcome, found = examination.examine_step(
+                belief, channels, baseline, now, step.since, known, limits
+            )
 
         else:
             new = metered_circuits(belief.topology, channels, after.frames)
@@ -201,7 +203,7 @@ class History:
                 model,
                 new,
                 None if new else known,
-                bar,
+                limits,
             )
             model = found if found.fits or not model else model
         swinging = previous and not previous.is_start and step.earliest - previous.latest < _SWING_S

@@ -14,6 +14,7 @@ from topowatch.grid.measurements import health, scans
 from topowatch.grid.measurements.channels import Channels
 from topowatch.grid.measurements.summary import summarise
 from topowatch.grid.monitoring import faint_steps, timeline
+from topowatch.grid.monitoring.base_case import fluctuation
 from topowatch.grid.monitoring.belief import Belief
 from topowatch.grid.monitoring.faint_steps import MatchedFilter
 from topowatch.grid.monitoring.findings import Findings
@@ -23,6 +24,7 @@ from topowatch.grid.monitoring.present_state import operating_point
 from topowatch.grid.monitoring.rehearsal import small_outage
 from topowatch.grid.monitoring.step_detector import KEPT, Jump, StepDetector
 from topowatch.grid.monitoring.timeline import TRANSITIONS, Phase, Step, Trigger
+from topowatch.grid.priors import DRIFT
 from topowatch.options import Options
 from topowatch.posterior import Posterior
 from topowatch.tracking.estimator import Readings
@@ -30,6 +32,7 @@ from topowatch.tracking.packing import typed
 
 _LOOKS = (timeline.LEAST_FRAMES, 12, timeline.AFTER)  # frames after a step
 _SURVEY_FRAMES, _SURVEY_S = 300, 10.0  # a change may also come slowly, or too faintly to be a step
+_SURVEYED_BUSES = 1000  # a larger grid is surveyed less often, in proportion
 _SWING_S = 15.0  # after a step
 _RETRY_FRAMES = 32  # while a channel is left out
 _RESTLESS_SCANS = 8  # a grid that has not been steady for this long is surveyed as it is
@@ -49,7 +52,8 @@ class GridMonitor:
         self._steps: list[Step] = []  # those that PMUs show, and the one that the settled belief began at
         self._newest: Step | None = None  # with those that it has merged with
         self._phase, self._period = Phase.SETTLING, math.inf
-        self._frames = self._surveyed_frames = 0
+        self._frames, self._surveyed_frames = 0, 0.0
+        self._patience = max(1.0, self._grid.modelled_buses / _SURVEYED_BUSES)
         self._looked = 0  # the frames since the last step, at the last solve
         self._surveyed_at = -math.inf
         self._failing: dict[int, str] = {}  # by the frames alone
@@ -179,7 +183,7 @@ class GridMonitor:
         if trigger is Trigger.GATHERED and self._phase is Phase.EXAMINING:
             self._surveyed_at, self._surveyed_frames = (
                 -math.inf,
-                -_SURVEY_FRAMES,
+                -math.inf,
             )  # check the outcome against the model
         self._phase = TRANSITIONS.get((self._phase, trigger), self._phase)
 
@@ -282,12 +286,15 @@ class GridMonitor:
         steps = self._steps
         if readings.scans:
             self._period = scans.period(readings.scans)
-            self._channels.source("scans", readings.scans.columns)
+            rows = self._channels.source("scans", readings.scans.columns).rows[1::2]
+            at, end = self._grid.at, self._channels.end[rows]
+            quantity = np.where(end < 0, at.injection[self._channels.bus[rows]], at.flow[end])
+            drift = DRIFT.within_scan**2 * fluctuation(self._grid)[quantity]
             if not steps:
                 first = float(readings.scans.position[np.isfinite(readings.scans.position)].min())
                 steps = self._steps = [Step(-math.inf, first, first + readings.scans.t_offset)]
             jumps = scans.jumps(
-                readings.scans, self._grid.scale, max(steps[0].latest, self._history.settled_at)
+                readings.scans, self._grid.scale, drift, max(steps[0].latest, self._history.settled_at)
             )
             steps = steps + timeline.steps_of_scans(jumps, steps, self._period, readings.scans.t_offset)
         return timeline.merged(steps, readings, self._period)
@@ -313,12 +320,14 @@ class GridMonitor:
         retrying = self._history.belief.faults or (
             self._history.newest and self._history.newest.outcome.recovered
         )
-        return self._frames - self._surveyed_frames >= (_RETRY_FRAMES if retrying else _SURVEY_FRAMES)
+        return self._frames - self._surveyed_frames >= self._patience * (
+            _RETRY_FRAMES if retrying else _SURVEY_FRAMES
+        )
 
     def _survey_due(self, step: Step, now: float) -> Survey | None:
         if self._phase is Phase.STEADY:
             scanned = (
-                now - self._surveyed_at >= max(_SURVEY_S, self._period)
+                now - self._surveyed_at >= max(self._patience * _SURVEY_S, self._period)
                 if self._period < math.inf
                 else self._surveyed_at == -math.inf
             )
