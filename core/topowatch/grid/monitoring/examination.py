@@ -298,6 +298,9 @@ def _fits(view: View) -> bool:
     faulty = np.count_nonzero(case.reads_live & view.ignored)
     misread = np.count_nonzero(case.summary.dead & view.fit.energised[case.bus])
     few_faults = faulty + misread <= _MOST_FAULTY * np.count_nonzero(case.reads_live) + 1
+    # Batches of wiring mistakes are common, but then the other channels make sense.
+    patched = np.count_nonzero(view.ignored) > _MOST_FAULTY / 2 * np.count_nonzero(case.cells) + 10
+    few_faults &= not (patched and view.of_family(Unexplained, Altered))
     alive = case.reads_live.any() or not case.summary.dead.any()
     return bool(
         solution.converged and solution.misfit < _POOR_FIT * (case.cells.sum() + 10) and few_faults and alive
