@@ -181,12 +181,10 @@ class Tracker:
         if self._preview[0] != self._intake.accepted:
             with _one_blas_thread():
                 posterior = self._estimator.preview(self._readings(), self._rng())
-            # Until it has solved again, a restored estimator may not know what is worth measuring.
+            # Until it has solved again, what was worth measuring before a restart still is.
             remembered = self._posterior.improvement
             if not self._solves and remembered.any() and remembered.shape == posterior.improvement.shape:
-                posterior = (
-                    posterior if posterior.improvement.any() else replace(posterior, improvement=remembered)
-                )
+                posterior = replace(posterior, improvement=remembered)
             self._preview = self._intake.accepted, posterior
         return Estimate(
             model=self.options.model.name,

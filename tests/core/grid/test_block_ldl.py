@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from topowatch.grid.estimation.block_ldl import Pattern, factorise, selected_inverse, solve
+from topowatch.grid.estimation.blocks import invert
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -25,3 +26,12 @@ def test_factor_solution_and_inverse_match_dense_algebra(seed):
     solve(pattern, factor, vector)
     assert vector.ravel() == pytest.approx(expected)
     assert selected_inverse(pattern, factor) == pytest.approx(on_pattern(np.linalg.inv(dense)), abs=1e-12)
+
+
+@pytest.mark.parametrize("ridge", [1e-6, 1.0, 1e8])
+def test_a_block_with_nearly_exact_constraints_is_inverted(ridge):
+    coupling = np.array([[0.03, 0.1], [-0.1, 0.03]])
+    block = np.block([[ridge * np.eye(2), coupling.T], [coupling, -4e-12 * np.eye(2)]])
+    inverse = np.empty((4, 4))
+    assert invert(block, inverse) == pytest.approx(np.linalg.slogdet(block)[1])
+    assert inverse == pytest.approx(np.linalg.inv(block), rel=1e-9, abs=1e-14 * np.abs(inverse).max())

@@ -9,11 +9,14 @@ import topowatch
 from topowatch_sim import ac
 from topowatch_sim.ac.control_room import ControlRoom, draws
 from topowatch_sim.experiments import grid
+from topowatch_sim.experiments.grid.counts import count, run_scene
 
 ROWS = [
     ("start", "ieee118", {"wrong": 0, "blamed": 0}),
     ("trip", "ieee57", {"wrong": 0}),
     ("transfer", "feeder33", {"all_found": 1, "wrong": 0}),
+    ("infeeds", "feeder33-2", {"all_found": 1, "wrong": 0}),
+    ("faked_pmus", "ieee118", {"fake_rejected": 1, "wrong": 0}),
     ("rtus", "ieee39", {"out_found": 1, "found": 1, "wrong": 0}),
     ("status", "ieee39", {"disputed": 1, "true_disputed": 0}),
     ("hidden_rtus", "ieee39", {"found": 1, "wrong": 0}),
@@ -60,10 +63,37 @@ def test_an_event_that_no_family_describes_is_unexplained():
 
 
 @pytest.mark.slow
-def test_a_doubtful_opening_cuts_no_bus_off():
-    room = ControlRoom("ieee118", seed=5003, rtus=False)
-    room.schedule(events := draws.blackout(room, room.at(2), 8, every=room.at(2)))
-    telemetry = room.run(2 * (len(events) + 1))
-    estimate = topowatch.infer(telemetry.table(), **telemetry.keywords).to_dict()
-    assert not telemetry.truth().dead
-    assert estimate["de_energised"] == estimate["islands"] == []
+@pytest.mark.parametrize("seed", [5002, 5003])
+def test_circuits_that_may_have_closed_unseen_are_not_called_open(seed):
+    run = run_scene(grid.scene("restoration", "ieee118", seed))
+    assert run.answers[1].cut_off
+    assert count(run)["hazard"] == (0, 1)
+    assert "restoration_unseen" in [warning["code"] for warning in run.estimate.warnings]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("row", "seed"),
+    [
+        ("hidden_before", 5008),
+        ("hidden_before", 5012),
+        ("faked_rtus", 5016),
+        ("dark", 5005),
+        ("split_rtus", 5009),
+    ],
+)
+def test_a_likely_looking_wrong_answer_gives_way_to_the_right_one(row, seed):
+    counts = count(run_scene(grid.scene(row, "ieee118", seed)))
+    assert counts["wrong"][0] == counts["blamed"][0] == 0
+    assert counts["out_found"][0] == counts["out_found"][1]
+
+
+@pytest.mark.slow
+def test_redispatch_between_scans_blames_nobody():
+    result = grid.measure("day", [5000], "ieee39", seconds=900)
+    assert result["false_changes"] == result["false_suspects"] == 0
+
+
+@pytest.mark.slow
+def test_the_intervals_of_the_present_state_allow_for_loads_that_have_moved_on():
+    assert 0.85 < grid.measure("state", range(3), "ieee118")["covered"] < 0.95

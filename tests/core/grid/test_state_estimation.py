@@ -142,3 +142,16 @@ def test_islands_and_bridges_agree_with_networkx(seed):
     parts = {frozenset(np.flatnonzero(label == one).tolist()) for one in set(label)}
     assert parts == set(map(frozenset, nx.connected_components(graph)))
     assert np.bincount(label).argmax() == 0
+
+
+def test_a_load_fluctuates_by_its_own_size_and_a_radial_line_with_it():
+    grid = Grid.of(read_network("ieee118"))
+    bus, branch = grid.network.node_index["117"], grid.network.branch_index["184"]
+    sd = np.sqrt(fluctuation(grid)[[grid.at.injection[bus], grid.at.flow[2 * branch + 1]]])
+    assert sd == pytest.approx(np.array([[0.2, 0.08]] * 2), rel=0.02)
+
+
+def test_the_evidence_does_not_depend_on_where_the_fit_began(scorer):
+    problem = scorer.problem(frozenset([Opened(0)]))[0]
+    cold = estimate_state(problem, scorer.case.start)
+    assert estimate_state(problem, cold.x).log_evidence == pytest.approx(cold.log_evidence, abs=0.3)

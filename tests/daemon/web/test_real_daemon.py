@@ -39,10 +39,11 @@ def test_an_operator_follows_an_attack_to_its_report(browser, serve, topowatch, 
     when = f"{datetime.fromtimestamp(round(event['at'], 2), UTC):%H:%M:%S}"
     expect(page.locator("#events li", has_text="Acknowledged")).to_contain_text(when)
 
+    (asking,) = re.findall(r"Measure next: \d.*", page.locator("#asking").inner_text())
     daemon.process.terminate()
     daemon.process.wait()
     daemon = start()
-    expect(page.locator("#asking")).to_contain_text(re.compile(r"Measure next: \d"))
+    expect(page.locator("#asking")).to_contain_text(asking, use_inner_text=True)
     result = topowatch("report", "--state-dir", tmp_path / "state", "--output", tmp_path / "incident.html")
     assert result.returncode == 0, result.stderr
     html = (tmp_path / "incident.html").read_text()
