@@ -5,7 +5,6 @@ fixed cost, since a false reading can be anything that a true one could be.
 """
 
 from collections.abc import Iterator
-from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -279,40 +278,54 @@ class FalseDevice(SensorFault, frozen=True):
     @classmethod
     def joint_moves(cls, view: View) -> Iterator[Move]:
         """A circuit is open and the devices at one or both of its ends hide it; or they fake its opening."""
-        case, topology, gains = view.case, view.fit.topology, cls.gains(view)
+        case, topology, hope = view.case, view.fit.topology, view.fit.solution.misfit / 2
         # What chance would not give to any channel.
         excess = (view.squared_residuals / 2 - np.log(np.count_nonzero(case.cells) + 1)).clip(0)
-        gains = np.maximum(gains, np.bincount(case.device, excess, len(gains)))
-        suspicion, hope = np.zeros(case.grid.buses), view.fit.solution.misfit / 2
-        np.maximum.at(suspicion, case.bus, np.where(case.cells > 0, gains[case.device], 0))
-
-        if case.baseline:  # one that has not moved, amid others that have, is the likelier liar
-            still = cls.log_likelihoods(case) > -np.bincount(case.device, case.cells, len(gains)) / 2 - 1
-            suspicion *= np.where(case.buses_where(still[case.device] & (case.cells > 0)), 1.0, 0.3)
-
-        liars = partial(cls._at, case)
-        closed = view.problem.model.closed & case.topology.closed
+        suspicion, closed = cls._suspicion(view, excess), view.problem.model.closed & case.topology.closed
         both = np.sqrt(suspicion[topology.ends].prod(axis=1)) * closed
         suspected = [branch for branch, _ in largest(both, _SUSPECTED, 2.0)]
         for branch in suspected[:2]:
-            yield Move(hope, liars(*topology.ends[branch].tolist()))
+            yield Move(hope, cls._at(case, *topology.ends[branch].tolist()))
         # A liar with few readings strains little, but the one at the other end of its circuit does.
         beside = np.isin(np.arange(len(both)), topology.ends_at(int(suspicion.argmax())) // 2) * both
-        # Liars who agree with each other leave their honest neighbours with the residuals.
-        ends, flows = topology.ends.ravel(), case.end >= 0
-        at_ends = np.bincount(case.end[flows], excess[flows], len(ends)).reshape(-1, 2).sum(axis=1)
-        at_bus = np.bincount(case.bus[~flows], excess[~flows], case.grid.buses)
-        around = at_bus + np.bincount(
-            ends, np.repeat(at_ends, 2) + at_bus[topology.ends[:, ::-1].ravel()] / 2, len(at_bus)
-        )
-        ringed = (np.sqrt(around[topology.ends].prod(axis=1)) - at_ends / 2) * closed
-        others = chain(largest(ringed, 4 * _SUSPECTED, STRAINED), largest(beside, 2 * _SUSPECTED, 2.0))
-        for branch in dict.fromkeys([*suspected, *(branch for branch, _ in others)]):
-            yield Move(hope, (Opened(branch), *liars(*topology.ends[branch].tolist())))
+        ringed = largest(_strain_around(view, excess) * closed, 4 * _SUSPECTED, STRAINED)
+        others = (branch for branch, _ in chain(ringed, largest(beside, 2 * _SUSPECTED, 2.0)))
+        for branch in dict.fromkeys([*suspected, *others]):
+            added = Opened(branch), *cls._at(case, *topology.ends[branch].tolist())
+            yield Move(hope, added, _blamed_beside(view, branch))
         for bus, _ in largest(suspicion, _SUSPECTED, 2.0):
-            without = view.of(view.support.union(devices := liars(bus)))
+            without = view.of(view.support.union(devices := cls._at(case, bus)))
             gained = without.fit.solution.log_evidence - view.fit.solution.log_evidence
             branches = topology.ends_at(bus) // 2
             branches = branches[closed[branches]]
             for place, gain in largest(without.switching_gain[branches], 2, 0.0):
                 yield Move(gained + gain, (Opened(int(branches[place])), *devices))
+
+    @classmethod
+    def _suspicion(cls, view: View, excess: Floats) -> Floats:
+        """Per bus: about what leaving out its devices would gain."""
+        case, suspicion = view.case, np.zeros(view.case.grid.buses)
+        gains = np.maximum(cls.gains(view), np.bincount(case.device, excess, len(case.channels.devices)))
+        np.maximum.at(suspicion, case.bus, np.where(case.cells > 0, gains[case.device], 0))
+        if case.baseline:  # one that has not moved, amid others that have, is the likelier liar
+            still = cls.log_likelihoods(case) > -np.bincount(case.device, case.cells, len(gains)) / 2 - 1
+            suspicion *= np.where(case.buses_where(still[case.device] & (case.cells > 0)), 1.0, 0.3)
+        return suspicion
+
+
+def _strain_around(view: View, excess: Floats) -> Floats:
+    """Per branch. Liars at its ends who agree with each other leave their neighbours with the residuals."""
+    case, ends, flows = view.case, view.fit.topology.ends, view.case.end >= 0
+    on_branch = np.bincount(case.end[flows] // 2, excess[flows], len(ends))
+    at_bus = np.bincount(case.bus[~flows], excess[~flows], case.grid.buses)
+    beyond = on_branch[:, None] + at_bus[ends[:, ::-1]] / 2
+    around = at_bus + np.bincount(ends.ravel(), beyond.ravel(), len(at_bus))
+    return np.sqrt(around[ends].prod(axis=1)) - on_branch / 2
+
+
+def _blamed_beside(view: View, branch: int) -> tuple[Hypothesis, ...]:
+    """The faults that hiding this branch would make needless, since they hide nothing themselves."""
+    case = view.case
+    near = case.topology.around(case.topology.ends[branch].tolist())
+    near -= {bus for one in view.of_family(Opened) for bus in one.buses(case)}
+    return tuple(one for one in view.of_family(SensorFault) if near.intersection(one.buses(case)))
