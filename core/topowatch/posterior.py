@@ -1,6 +1,6 @@
 """What an estimator believes. Nodes are indices here; the estimate gives them their ids."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NotRequired, Protocol, TypedDict
 
@@ -15,6 +15,11 @@ class Caveat(TypedDict):
     message: str
     nodes: NotRequired[list[str]]
     branches: NotRequired[list[str]]
+
+
+def cannot_tell(warnings: Iterable[Mapping[str, Any]]) -> bool:
+    """Whether finding no change is no all-clear."""
+    return any(warning["code"] in ("poor_fit", "unexplained", "restoration_unseen") for warning in warnings)
 
 
 class Candidate(NamedTuple):

@@ -54,6 +54,16 @@ groups:
             The live page shows the dead buses and the load that is lost. Before reclosing, read the angle and
             voltage across each open circuit there.
 
+      - alert: TopowatchCannotTell
+        expr: topowatch_cannot_tell == 1
+        for: 30s
+        labels:
+          severity: warning
+        annotations:
+          summary: "Something has happened that the readings do not pin down, so no change is no all-clear."
+          action: >-
+            The warning on the live page names the buses or circuits. Treat them as live, and have them checked.
+
       - alert: TopowatchOutageOverrun
         expr: topowatch_overrun_outages > 0
         labels:

@@ -228,6 +228,20 @@ tests:
           - {labels: '{alertname="TopowatchDeviceForged"}', value: 1}
           - {labels: '{alertname="TopowatchStatusDisputed"}', value: 1}
 
+  - name: an event that cannot be named fires unless it is soon explained
+    interval: 30s
+    input_series:
+      - {series: 'up{job="topowatch"}', values: 1x20}
+      - {series: 'topowatch_cannot_tell', values: 0 1 0 0 1x16}
+    promql_expr_test:
+      - eval_time: 1m
+        expr: *firing
+        exp_samples: []
+      - eval_time: 3m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="TopowatchCannotTell"}', value: 1}
+
   - name: an overload fires unless it passes at once
     interval: 30s
     input_series:

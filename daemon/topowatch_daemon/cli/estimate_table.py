@@ -9,6 +9,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from topowatch.posterior import cannot_tell
+
 _NAMED = 12  # ids in one line
 _ENDS = {"source": "s", "target": "s"}
 _EDGE_FORMATS = _ENDS | {"probability": ".3f", "weight": ".4g", "weight_sd": ".2g", "sign": "+d"}
@@ -88,10 +90,9 @@ def print_estimate(document: Mapping[str, Any], title: str | None = None) -> Non
 
 def _without_changes(document: Mapping[str, Any]) -> str:
     """Only sound and complete readings can show that nothing has changed."""
-    codes = {warning["code"] for warning in document["warnings"]}
-    if codes & {"poor_fit", "unexplained"}:
+    if cannot_tell(document["warnings"]):
         return "Cannot tell whether anything has changed."
-    if "left_out" in codes:
+    if any(warning["code"] == "left_out" for warning in document["warnings"]):
         return "The readings that were used agree with the model, but others were left out; see the warning."
     if document.get("suspect_devices"):
         return "The devices that can be trusted agree with the model, but others are suspect."

@@ -8,6 +8,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info
 
 from topowatch.estimate import Estimate
 from topowatch.events import Event
+from topowatch.posterior import cannot_tell
 from topowatch.tracking.intake import REJECTIONS
 from topowatch_daemon.mqtt.rejections import REASONS
 
@@ -74,6 +75,9 @@ class Metrics:
         self._suspect_devices = self._gauge("suspect_devices", "Whole devices in doubt.", "reason")
         for reason in _DEVICE_REASONS:
             self._suspect_devices.labels(reason)
+        self._cannot_tell = self._gauge(
+            "cannot_tell", "1 when a change may have happened that cannot be named."
+        )
         self._overloaded = self._gauge("overloaded_circuits", "Circuits that carry more than their rating.")
         self._highest_loading = self._gauge(
             "highest_loading_ratio", "The largest flow, as a share of its rating."
@@ -109,6 +113,7 @@ class Metrics:
         for key, gauge in self._lists.items():
             gauge.set(len(document[key]))
         self._uncertain_edges.set(uncertain_edges)
+        self._cannot_tell.set(cannot_tell(document["warnings"]))
         reasons = [device["reason"] for device in document["suspect_devices"]]
         for reason in _DEVICE_REASONS:
             self._suspect_devices.labels(reason).set(reasons.count(reason))

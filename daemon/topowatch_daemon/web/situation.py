@@ -10,6 +10,7 @@ from typing import Any
 from topowatch.events import Change, Event
 from topowatch.incidents import Incident, find_incidents
 from topowatch.network import Network
+from topowatch.posterior import cannot_tell
 
 Entry = Mapping[str, Any]
 
@@ -124,7 +125,7 @@ class Situation:
     @property
     def unexplained(self) -> bool:
         """Whether the readings fit nothing known, so that finding no change is no all-clear."""
-        return any(warning["code"] in ("poor_fit", "unexplained") for warning in self.estimate["warnings"])
+        return cannot_tell(self.estimate["warnings"])
 
     def circuit(self, entry: Entry) -> dict[str, Any]:
         """`entry`, with the ends and the name of its branch. An old event's may have left the model."""

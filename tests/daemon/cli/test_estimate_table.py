@@ -29,7 +29,7 @@ def shown(capsys):
     return show
 
 
-@pytest.mark.parametrize("code", ["left_out", "poor_fit", "unexplained"])
+@pytest.mark.parametrize("code", ["left_out", "poor_fit", "unexplained", "restoration_unseen"])
 def test_no_change_is_claimed_only_from_whole_readings_that_fit(shown, code):
     assert "No change" in shown()
     assert "no change" not in shown(warnings=[{"code": code, "message": "why"}]).lower()

@@ -216,7 +216,7 @@ class Search:
         return frozenset(one for one in self.best if one.identity not in own) | (support - base)
 
     def _parts(self, support: Support) -> Iterator[Support]:
-        """Among these of the best: each group of neighbours, each claim, and each other that explains much."""
+        """Among these of the best: each group of neighbours, each claim, and whatever explains much."""
         losses = {one: one.gain_if_dropped(self.view) for one in in_order(self._placed(support))}
         weighty = [
             one for one, gain in losses.items() if one.changes_topology or not -_SIGNIFICANT < gain < math.inf
