@@ -179,6 +179,10 @@ class Closed(Switched, frozen=True):
         case = view.case
         ties = case.topology.present & ~view.fit.topology.closed & ~case.topology.closed
         ties &= view.fit.energised[case.topology.ends].all(axis=1) & (view.freeing_gain.max() > STRAINED)
+        radial = np.bincount(
+            case.topology.ends[case.topology.islands.far_end >= 0].ravel(), minlength=case.grid.buses
+        )
+        ties &= radial[case.topology.ends].any(axis=1)
         for tie, _ in largest(np.where(ties, view.switching_gain, -np.inf), _TIES):
             looped = view.of(view.support | {cls(tie)})
             gained = looped.fit.solution.log_evidence - view.fit.solution.log_evidence
