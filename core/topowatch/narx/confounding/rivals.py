@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.fft import next_fast_len
-from scipy.ndimage import median_filter
 
 from topowatch.arrays import Floats, Ints
+from topowatch.narx.model.outliers import running_median
 from topowatch.narx.model.record import Record
 
 _MOST_COLUMNS = 200  # of one rival
@@ -134,7 +134,7 @@ def _periods(record: Record, spans: list[tuple[int, int]], nodes: list[int]) -> 
         values, on_grid = record.filled[nodes, start:stop], np.zeros((len(nodes), place[-1] + 1))
         on_grid[:, place] = values - values.mean(axis=1, keepdims=True)
         power += np.abs(np.fft.rfft(on_grid * np.hanning(place[-1] + 1), size)) ** 2
-    around = median_filter(power[:, ::_PADDING], (1, 15), mode="mirror").repeat(_PADDING, axis=1)
+    around = running_median(power[:, ::_PADDING], 15).repeat(_PADDING, axis=1)
     height = np.log1p(power / (around[:, : power.shape[1]] + 1e-300) / 4).sum(axis=0)
     height[: int(_FEWEST_TURNS * size / length)] = 0
     periods = []

@@ -4,6 +4,7 @@ import numpy as np
 
 from topowatch.arrays import Floats, Ints
 from topowatch.inference.compiled import compiled, compiled_step
+from topowatch.narx.engines.projection import dot, remove, rescale
 
 _COLLINEAR = 1e-8
 _ROUNDING = 1e-11
@@ -22,13 +23,13 @@ def by_blocks(columns: Floats, response: Floats, blocks: Ints, cost: Floats, fir
     while block >= 0:
         grown = _extend(columns, blocks[block], basis, chosen, size)
         for place in range(size, grown):
-            _remove(residual, basis[place])
-        size, block, best, left = grown, -1, 0.0, _dot(residual, residual) + _ROUNDING
+            remove(residual, basis[place])
+        size, block, best, left = grown, -1, 0.0, dot(residual, residual) + _ROUNDING
         for other in range(len(blocks)):
             if cost[other] < np.inf:
                 end, explained = _extend(columns, blocks[other], basis, chosen, size), 0.0
                 for place in range(size, end):
-                    explained += _dot(basis[place], residual) ** 2
+                    explained += dot(basis[place], residual) ** 2
                 gain = -0.5 * (rows - end) * np.log(max(1 - explained / left, _ROUNDING)) - (end - size)
                 if end <= most and gain - cost[other] > best:
                     block, best = other, gain - cost[other]
@@ -36,8 +37,8 @@ def by_blocks(columns: Floats, response: Floats, blocks: Ints, cost: Floats, fir
     table = np.empty((size + 1, size + 1))
     for one in range(size):
         for other in range(size):
-            table[one, other] = _dot(columns[chosen[one]], columns[chosen[other]])
-        table[one, size] = table[size, one] = _dot(columns[chosen[one]], response)
+            table[one, other] = dot(columns[chosen[one]], columns[chosen[other]])
+        table[one, size] = table[size, one] = dot(columns[chosen[one]], response)
     table[size, size] = 1.0
     for place in range(size):
         _sweep(table, place)
@@ -55,21 +56,6 @@ def by_blocks(columns: Floats, response: Floats, blocks: Ints, cost: Floats, fir
 
 
 @compiled_step
-def _dot(one: Floats, other: Floats) -> float:
-    total = 0.0
-    for k in range(len(one)):
-        total += one[k] * other[k]
-    return total
-
-
-@compiled_step
-def _remove(vector: Floats, unit: Floats) -> None:
-    share = _dot(vector, unit)
-    for k in range(len(vector)):
-        vector[k] -= share * unit[k]
-
-
-@compiled_step
 def _extend(columns: Floats, block: Ints, basis: Floats, chosen: Ints, size: int) -> int:
     """Go on with the orthonormal basis from `size`, and return its new size."""
     for column in block:
@@ -79,12 +65,10 @@ def _extend(columns: Floats, block: Ints, basis: Floats, chosen: Ints, size: int
         for k in range(len(vector)):
             vector[k] = columns[column, k]
         for place in range(size):
-            _remove(vector, basis[place])
-        norm = _dot(vector, vector)
+            remove(vector, basis[place])
+        norm = dot(vector, vector)
         if norm > _COLLINEAR:
-            scale = 1 / np.sqrt(norm)
-            for k in range(len(vector)):
-                vector[k] *= scale
+            rescale(vector, 1 / np.sqrt(norm))
             chosen[size] = column
             size += 1
     return size

@@ -9,6 +9,7 @@ import numpy as np
 
 from topowatch.arrays import Floats, Ints
 from topowatch.inference.compiled import compiled, compiled_step
+from topowatch.narx.engines.projection import dot
 
 # Rows of `numbers`: a column's product with the response, its mean, and the log prior odds against it.
 PRODUCT, MEAN, COST, SAVING = range(4)
@@ -52,10 +53,7 @@ def _load(columns: Floats, gram: Floats, cached: Ints, support: Ints) -> None:
 @compiled_step
 def _fill(columns: Floats, gram: Floats, cached: Ints, column: int, row: int) -> None:
     for other in range(len(columns)):
-        total = 0.0
-        for k in range(columns.shape[1]):
-            total += columns[other, k] * columns[column, k]
-        gram[row, other] = total
+        gram[row, other] = dot(columns[other], columns[column])
     cached[column] = row
 
 

@@ -25,6 +25,11 @@ def wild_cells(record: Record) -> Bools:
     return apart | _unanswered(rest, _spikes(rest))
 
 
+def running_median(values: Floats, width: int) -> Floats:
+    """Along each row. scipy is several times faster on one dimension than on two."""
+    return np.array([median_filter(row, width, mode="mirror") for row in values])
+
+
 def _apart(record: Record) -> Bools:
     """Values beyond a wide gap in a node's distribution, if they are brief or all the same."""
     found = np.zeros(record.values.shape, bool)
@@ -52,7 +57,7 @@ def _spikes(record: Record) -> Bools:
     if inner.any():
         step = _typical(np.diff(values)[:, record.depth[1:] > 0])
         # In a loud spell, large steps are the rule.
-        step = np.maximum(step, median_filter(np.abs(np.diff(values)), (1, _SPELL), mode="mirror") / 0.675)
+        step = np.maximum(step, running_median(np.abs(np.diff(values)), _SPELL) / 0.675)
         around = np.sort(sliding_window_view(values, width, axis=1))[:, :, _BRIEF]
         far = np.abs(values[:, _BRIEF:-_BRIEF] - around) > _SPIKE * step[:, _BRIEF - 1 : -_BRIEF]
         # The crest of a smooth wave is far from the median too, but is reached by ordinary steps.

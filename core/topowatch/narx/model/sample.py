@@ -6,10 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from topowatch.arrays import Bools, Floats
+from topowatch.arrays import Bools, Floats, Ints
+from topowatch.narx.engines.projection import project
 
-_CONSTANT = 1e-12  # a column that varies by less than this share of its size
-_EXPLAINED = 1e-7  # a column of which the rivals leave less than this share
 _RANK = 1e-10  # an eigenvalue below this share of the largest is rounding
 
 
@@ -54,19 +53,12 @@ class Sample:
 
     def apart(self, values: Floats) -> Floats:
         """What the intercept and the rivals leave of (..., frames) values, weighted, on the rows."""
-        return self._unexplained(self._centred(values)[0])
+        apart = self._projected(values.reshape(-1, len(self.rows)), self._basis)[0]
+        return apart.reshape(*values.shape[:-1], len(self.root))
 
     def standardised(self, values: Floats) -> tuple[Floats, Floats, Floats]:
         """Columns that are apart and of unit norm, with their means and norms. A constant's is infinite."""
-        centred, mean = self._centred(values)
-        least = _CONSTANT * np.abs(mean) * np.sqrt(len(self.root))
-        if len(self._basis):
-            least += _EXPLAINED * _norm(centred)
-        apart = self._unexplained(centred)
-        norm = _norm(apart)
-        norm[norm <= least] = np.inf
-        apart /= norm[:, None]
-        return apart, mean, norm
+        return self._projected(values, self._basis, unit=True)
 
     def leverage(self) -> Floats:
         """Each row's share in its own fit by the intercept and the rivals."""
@@ -81,23 +73,20 @@ class Sample:
 
     @cached_property
     def _basis(self) -> Floats:
+        nothing = np.empty((0, len(self.root)))
         if self.rivals is None:
-            return np.empty((0, len(self.root)))
-        columns = self._centred(self.rivals)[0]
+            return nothing
+        columns = self._projected(self.rivals, nothing)[0]
         return orthonormalising(columns @ columns.T) @ columns
 
-    def _centred(self, values: Floats) -> tuple[Floats, Floats]:
-        centred = values.compress(self.rows, axis=-1)
-        mean = centred @ (self.root**2 / len(self.root))
-        centred -= mean[..., None]
-        if self.weight is not None:
-            centred *= self.root
-        return centred, mean
+    @cached_property
+    def _runs(self) -> Ints:
+        return np.flatnonzero(np.diff(self.rows, prepend=False, append=False)).reshape(-1, 2)
 
-    def _unexplained(self, centred: Floats) -> Floats:
-        if len(self._basis):
-            centred -= centred @ self._basis.T @ self._basis
-        return centred
+    def _projected(self, values: Floats, basis: Floats, unit: bool = False) -> tuple[Floats, Floats, Floats]:
+        apart, sums = np.empty((len(values), len(self.root))), np.empty((2, len(values)))
+        project(np.ascontiguousarray(values, float), self._runs, self.root, basis, unit, apart, sums)
+        return apart, sums[0], sums[1]
 
 
 def orthonormalising(gram: Floats) -> Floats:
@@ -111,8 +100,3 @@ def orthonormalising(gram: Floats) -> Floats:
 def standardised(values: Floats) -> Floats:
     """Centred and of unit norm, or zero where constant."""
     return Sample(values[0], np.ones(values.shape[1], bool)).standardised(values)[0]
-
-
-def _norm(values: Floats) -> Floats:
-    found: Floats = np.sqrt(np.einsum("ij,ij->i", values, values))
-    return found

@@ -1,13 +1,17 @@
 """A dictionary on a sample, in the form that the compiled screens take."""
 
+from functools import cached_property
+
 import numpy as np
 
+from topowatch.arrays import Floats, Ints
 from topowatch.narx.engines.subsets import CACHED
 from topowatch.narx.model.dictionary import Dictionary
-from topowatch.narx.model.sample import Sample
+from topowatch.narx.model.sample import Sample, standardised
 
 MOST_TERMS = 60  # in one equation
 _GRAM_CELLS = 4_000_000
+_START_ROWS = 600  # are enough to find a start
 
 
 class Design:
@@ -22,6 +26,17 @@ class Design:
         self.links = np.full((5, count), -1)
         self.links[:CACHED] = dictionary.links
         self.cost = np.where(self.varies, dictionary.cost, np.inf)
+
+    @cached_property
+    def linear(self) -> Floats:
+        """The columns of the dictionary's `filters`, in that order and `thinned`."""
+        return self.thinned(self.columns, self.dictionary.filters.ravel())
+
+    @staticmethod
+    def thinned(columns: Floats, which: Ints | list[int]) -> Floats:
+        """Some standardised columns, on as few rows as a start needs."""
+        step = -(-columns.shape[1] // _START_ROWS)
+        return standardised(columns[which, ::step]) if step > 1 else columns[which]
 
     def fill_gram(self) -> None:
         """One matrix product is many times faster than its rows one by one, where most will be needed."""

@@ -12,7 +12,7 @@ from topowatch.narx.engines.blocks import by_blocks
 from topowatch.narx.engines.subset_sampler import SPARE_SLOTS, sample
 from topowatch.narx.model.dictionary import FEW
 from topowatch.narx.model.prior import DEGREES, FLAT, least_slab
-from topowatch.narx.model.sample import Sample, standardised
+from topowatch.narx.model.sample import Sample
 from topowatch.narx.model.terms import HILL, Term
 from topowatch.narx.selection.design import MOST_TERMS, Design
 
@@ -20,7 +20,6 @@ Support = frozenset[int]
 _MARGIN, _BUDGET = 3.0, 1500
 _SMALL = 10  # terms: in a larger equation, two are dropped at once only if they have one source
 _FAR = 1e9  # an intercept that cannot pass for zero
-_START_ROWS = 600  # are enough to find a start
 
 
 class Scorer:
@@ -146,18 +145,14 @@ class Scorer:
         filters, most = self.design.dictionary.filters, self._most
         deepest = min(filters.shape[1], most // 3)
         depths = {(deepest + 2) // 2, *[deepest] * (len(filters) <= FEW)}
-        columns, response = self.design.columns, self._centred
-        if len(response) > _START_ROWS:
-            some = slice(None, None, -(-len(response) // _START_ROWS))
-            columns, response = standardised(columns[:, some]), standardised(response[None, some])[0]
+        places = np.where(filters < 0, -1, np.arange(filters.size).reshape(filters.shape))
+        response, cost = self.design.thinned(self._centred[None], [0])[0], self.group_cost.clip(0)
         starts = (
-            by_blocks(
-                columns, response, filters[:, :depth].copy(), self.group_cost.clip(0), self.target, most
-            )
+            by_blocks(self.design.linear, response, places[:, :depth].copy(), cost, self.target, most)
             for depth in sorted(depths)
             if 1 < depth <= deepest
         )
-        return [frozenset(start.tolist()).difference([-1, *self.fixed]) for start in starts]
+        return [frozenset(filters.flat[start[start >= 0]].tolist()).difference(self.fixed) for start in starts]
 
     def best(self, starts: Iterable[Support]) -> Support:
         group = self.design.links[subsets.GROUP]

@@ -1,0 +1,64 @@
+"""Preparing columns for a weighted regression, one at a time, so that each passes through memory once."""
+
+import numpy as np
+
+from topowatch.arrays import Floats, Ints
+from topowatch.inference.compiled import compiled, compiled_step
+
+_CONSTANT = 1e-12  # a column that varies by less than this share of its size
+_EXPLAINED = 1e-7  # a column of which the rivals leave less than this share
+
+
+@compiled
+def project(
+    values: Floats, runs: Ints, root: Floats, basis: Floats, unit: bool, apart: Floats, sums: Floats
+) -> None:
+    """Fill `apart` with each column, centred, weighted, less its part in `basis`, and maybe of `unit` norm.
+
+    `runs` has the start and stop of each stretch of rows. `sums` gets the means, and then the norms.
+    """
+    for column in range(len(values)):
+        vector, place = apart[column], 0
+        for run in range(len(runs)):
+            source, target = values[column, runs[run, 0] : runs[run, 1]], vector[place:]
+            for k in range(len(source)):
+                target[k] = source[k]
+            place += len(source)
+        total = square = 0.0
+        for k in range(len(vector)):
+            total += vector[k] * root[k] ** 2
+        mean = total / len(vector)
+        for k in range(len(vector)):
+            vector[k] = (vector[k] - mean) * root[k]
+            square += vector[k] ** 2
+        least = _CONSTANT * abs(mean) * np.sqrt(len(vector))
+        if len(basis):
+            least += _EXPLAINED * np.sqrt(square)
+            for place in range(len(basis)):
+                remove(vector, basis[place])
+            square = dot(vector, vector)
+        norm = np.inf if np.sqrt(square) <= least else np.sqrt(square)
+        sums[0, column], sums[1, column] = mean, norm
+        if unit:
+            rescale(vector, 1 / norm)
+
+
+@compiled_step
+def dot(one: Floats, other: Floats) -> float:
+    total = 0.0
+    for k in range(len(one)):
+        total += one[k] * other[k]
+    return total
+
+
+@compiled_step
+def remove(vector: Floats, unit: Floats) -> None:
+    share = dot(vector, unit)
+    for k in range(len(vector)):
+        vector[k] -= share * unit[k]
+
+
+@compiled_step
+def rescale(vector: Floats, factor: float) -> None:
+    for k in range(len(vector)):
+        vector[k] *= factor
