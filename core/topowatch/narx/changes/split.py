@@ -6,6 +6,7 @@ import numpy as np
 
 from topowatch.arrays import Bools, Floats
 from topowatch.narx.engines.subsets import EARLIER, RESOLUTION
+from topowatch.narx.model.dictionary import Dictionary
 from topowatch.narx.model.equation import least_squares
 from topowatch.narx.model.terms import Term, offset
 from topowatch.narx.selection.draft import Draft
@@ -34,17 +35,19 @@ class Split:
             for place, term in enumerate(dictionary.terms)
             if term.current and term.start < position and not set(suspects).isdisjoint(term.sources)
         ]
-        terms, columns = [dictionary.terms[place] for place in whole], dictionary.columns[whole]
+        cut = dictionary.only(np.array(whole, int))
+        terms, columns = cut.terms, cut.columns()
         begun = record.position[record.series.searchsorted(record.series[frame])]
         pushes = [offset(-math.inf, position), offset(begun, position), own._replace(stop=position)]
         self._sided = [t._replace(stop=position) for t in terms] + [t._replace(start=position) for t in terms]
         self._sided += pushes
         self._first = len(dictionary.terms)
-        dictionary = dictionary.plus(
+        sided = Dictionary.of(
             self._sided,
             np.r_[columns * ~after, columns * after, record.columns(pushes)],
-            np.r_[dictionary.cost[whole], dictionary.cost[whole], 0.0, 1.0, 2.0] + _SIDED_COST,
+            np.r_[cut.cost, cut.cost, 0.0, 1.0, 2.0],
         )
+        dictionary = dictionary.plus(sided, _SIDED_COST)
         # A term that has stopped is in no source's group. Here it must pay for its source all the same.
         dictionary.links[:EARLIER, self._first : self._first + len(whole)] = dictionary.links[:EARLIER, whole]
         self._scorer = scorer = draft.scorer(problem, dictionary)

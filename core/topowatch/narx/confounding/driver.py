@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.linalg.lapack import dpttrf, dpttrs
 from scipy.optimize import minimize
 from scipy.special import expit
@@ -345,7 +346,7 @@ class _Driver:
     def _gains(self, node: int, one: _Columns, residuals: Floats, roots: Floats) -> Floats:
         """Per delay: the log likelihood that a node gains from the driver, as the other nodes show it."""
         mean = self._smoothed(residuals, roots * (np.arange(len(roots)) != node)[:, None])[0]
-        shifted = np.lib.stride_tricks.sliding_window_view(mean, len(one.root))[::-1] * one.root
+        shifted = sliding_window_view(mean, len(one.root))[::-1] * one.root
         shifted -= np.linalg.lstsq(one.columns @ one.columns.T, one.columns @ shifted.T)[0].T @ one.columns
         left = one.residual()
         share = (shifted @ left) ** 2 / ((shifted**2).sum(axis=1) * (left @ left) + 1e-300)
@@ -369,11 +370,12 @@ class _Driver:
     def _placed(self, values: Floats, owner: Ints | slice = slice(None)) -> Floats:
         """Rows of values in the driver's frames, each times its node's loading over its noise."""
         found = np.zeros((len(values), values.shape[1] + _DELAYS[-1]))
-        places = (_DELAYS[-1] - self.delay)[owner, None] + np.arange(values.shape[1])
-        found[np.arange(len(values))[:, None], places] = values * (self.loading / self.noise)[owner, None]
+        firsts, scales = (_DELAYS[-1] - self.delay)[owner], (self.loading / self.noise)[owner, None]
+        windows = sliding_window_view(found, values.shape[1], axis=1, writeable=True)
+        windows[np.arange(len(values)), firsts] = values * scales
         return found
 
     def _seen(self, values: Floats) -> Floats:
         """The driver's values in each node's frames."""
-        found: Floats = values[(_DELAYS[-1] - self.delay)[:, None] + np.arange(len(values) - _DELAYS[-1])]
+        found: Floats = sliding_window_view(values, len(values) - _DELAYS[-1])[_DELAYS[-1] - self.delay]
         return found

@@ -11,16 +11,16 @@ _EXPLAINED = 1e-7  # a column of which the rivals leave less than this share
 
 @compiled
 def project(
-    values: Floats, runs: Ints, root: Floats, basis: Floats, unit: bool, apart: Floats, sums: Floats
+    values: Floats, picks: Ints, runs: Ints, root: Floats, basis: Floats, unit: bool, apart: Floats, sums: Floats
 ) -> None:
-    """Fill `apart` with each column, centred, weighted, less its part in `basis`, and maybe of `unit` norm.
+    """Fill `apart` with `values[picks]`, centred, weighted, less their part in `basis`, and maybe of norm 1.
 
-    `runs` has the start and stop of each stretch of rows. `sums` gets the means, and then the norms.
+    `runs` has the start and stop of each stretch of rows. `sums` gets each column's mean and norm.
     """
-    for column in range(len(values)):
+    for column in range(len(picks)):
         vector, place = apart[column], 0
         for run in range(len(runs)):
-            source, target = values[column, runs[run, 0] : runs[run, 1]], vector[place:]
+            source, target = values[picks[column], runs[run, 0] : runs[run, 1]], vector[place:]
             for k in range(len(source)):
                 target[k] = source[k]
             place += len(source)
@@ -38,7 +38,7 @@ def project(
                 remove(vector, basis[place])
             square = dot(vector, vector)
         norm = np.inf if np.sqrt(square) <= least else np.sqrt(square)
-        sums[0, column], sums[1, column] = mean, norm
+        sums[column, 0], sums[column, 1] = mean, norm
         if unit:
             rescale(vector, 1 / norm)
 

@@ -14,6 +14,7 @@ from topowatch.narx.engines.subsets import EARLIER, GROUP, LATER, PARTNER
 from topowatch.narx.model.prior import lag_cost, lag_saving
 from topowatch.narx.model.pushes import pushes
 from topowatch.narx.model.record import Record
+from topowatch.narx.model.sample import Picked
 from topowatch.narx.model.terms import HILL, LINEAR, Shape, Term
 
 _HILL_COST = 1.0
@@ -30,8 +31,17 @@ _RETAINED = (0.45, 0.75)  # the share of a smoothed value that is carried over t
 @dataclass(frozen=True, eq=False)
 class Dictionary:
     terms: list[Term]
-    columns: Floats  # (terms, frames)
+    parts: tuple[Picked, ...]  # of the columns, which each node's dictionary shares with the whole one
+    least: Floats  # of each column
     cost: Floats  # the log prior odds against each, once its source is in
+
+    @classmethod
+    def of(cls, terms: Sequence[Term], columns: Floats, cost: Floats | float) -> "Dictionary":
+        return cls(list(terms), (Picked.all_of(columns),), columns.min(axis=1), np.full(len(terms), cost))
+
+    def columns(self) -> Floats:
+        """A (terms, frames) copy."""
+        return np.concatenate([values[picks] for values, picks in self.parts])
 
     @cached_property
     def index(self) -> dict[Term, int]:
@@ -59,7 +69,7 @@ class Dictionary:
     def floors(self) -> Floats:
         """Each column where its source is at its least. A curve has a zero of its own."""
         plain = np.array([term.linear or term.shape.kind == "smoothed" for term in self.terms])
-        found: Floats = plain * self.columns.min(axis=1)
+        found: Floats = plain * self.least
         return found
 
     @cached_property
@@ -71,12 +81,18 @@ class Dictionary:
         filters[source, lag] = place
         return filters
 
-    def plus(self, terms: Sequence[Term], columns: Floats, cost: Floats | float) -> "Dictionary":
-        costs = np.concatenate([self.cost, np.broadcast_to(cost, len(terms))])
-        return Dictionary([*self.terms, *terms], np.concatenate([self.columns, columns]), costs)
+    def plus(self, other: "Dictionary", surcharge: float = 0.0) -> "Dictionary":
+        least, cost = np.append(self.least, other.least), np.append(self.cost, other.cost + surcharge)
+        return Dictionary(self.terms + other.terms, self.parts + other.parts, least, cost)
 
     def only(self, kept: Ints) -> "Dictionary":
-        return Dictionary([self.terms[k] for k in kept.tolist()], self.columns[kept], self.cost[kept])
+        """`kept` is in rising order."""
+        firsts = np.cumsum([0, *(len(part.picks) for part in self.parts)])
+        parts = tuple(
+            Picked(values, picks[kept[(first <= kept) & (kept < first + len(picks))] - first])
+            for (values, picks), first in zip(self.parts, firsts, strict=False)
+        )
+        return Dictionary([self.terms[k] for k in kept.tolist()], parts, self.least[kept], self.cost[kept])
 
 
 class _Family(NamedTuple):
@@ -112,7 +128,7 @@ def build(record: Record, basis: str, lags: int | None, inputs: Ints) -> Diction
             terms += [Term(node, lag, shape, k, origin=zero) for node, k, zero in places]
             columns.append(values.take(earlier[lag], axis=1))
             cost.append(np.full(len(sources), price + lag_cost(lag)))
-    found = Dictionary(terms, np.concatenate(columns), np.concatenate(cost))
+    found = Dictionary.of(terms, np.concatenate(columns), np.concatenate(cost))
     if basis in ("auto", "polynomial") and 1 < len(nodes) <= FEW:
         one, other = np.array(list(combinations(nodes.tolist(), 2))).T
         mean = record.filled.mean(axis=1)
@@ -122,10 +138,11 @@ def build(record: Record, basis: str, lags: int | None, inputs: Ints) -> Diction
         ]
         centred = record.filled.take(earlier[1], axis=1) - mean[:, None]
         values = centred[one] * centred[other]
-        found = found.plus(products, values, math.log(len(nodes)) + _UNASKED * (basis == "auto"))
+        found = found.plus(Dictionary.of(products, values, math.log(len(nodes)) + _UNASKED * (basis == "auto")))
     if offsets := pushes(record):
-        found = found.plus(list(offsets), record.columns(offsets), np.array(list(offsets.values())))
-    usable = (found.columns.max(axis=1) < 1e150) & (found.columns.min(axis=1) > -1e150)
+        found = found.plus(Dictionary.of([*offsets], record.columns(offsets), np.array([*offsets.values()])))
+    highest = np.concatenate([part.values.max(axis=1) for part in found.parts])
+    usable = (highest < 1e150) & (found.least > -1e150)
     return found if usable.all() else found.only(np.flatnonzero(usable))
 
 
@@ -141,7 +158,7 @@ def smoothed(record: Record) -> Dictionary:
         sum(share**lag * record.filled.take(record.earlier(lag), axis=1) for lag in lags.tolist())
         for share in _RETAINED
     ]
-    return Dictionary(terms, np.concatenate(columns), np.full(len(terms), lag_cost(1)))
+    return Dictionary.of(terms, np.concatenate(columns), lag_cost(1))
 
 
 def _families(record: Record, basis: str, nodes: Ints, inputs: Ints) -> Iterator[_Family]:

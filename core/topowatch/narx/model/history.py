@@ -30,10 +30,10 @@ class History:
     def applied(self, dictionary: Dictionary, record: Record) -> Dictionary:
         if not (self.breaks or self.terms):
             return dictionary
-        breaks, terms, columns = dict(self.breaks), list(dictionary.terms), dictionary.columns.copy()
+        breaks, terms, columns = dict(self.breaks), list(dictionary.terms), dictionary.columns()
         for place, term in enumerate(terms):
             if starts := [breaks[source] for source in term.sources if source in breaks]:
                 terms[place] = term._replace(start=max(starts))
                 columns[place] *= record.acts(terms[place])
         old = np.nan_to_num(record.columns(self.terms), posinf=0, neginf=0)
-        return Dictionary(terms, columns, dictionary.cost).plus(self.terms, old, 0.0)
+        return Dictionary.of(terms, columns, dictionary.cost).plus(Dictionary.of(self.terms, old, 0.0))

@@ -99,8 +99,12 @@ class Record:
 
     def columns(self, terms: Iterable[Term]) -> Floats:
         """(terms, frames)."""
-        found = [term.of(self.filled, self.own)[self.earlier(term.lag)] * self.acts(term) for term in terms]
-        return np.array(found).reshape(-1, len(self))
+        return np.array(list(map(self._column, terms))).reshape(-1, len(self))
+
+    def _column(self, term: Term) -> Floats:
+        values = self.filled[term.source] if term.linear else term.of(self.filled, self.own)
+        values = values.take(self.earlier(term.lag))
+        return values if term.current and term.start == -np.inf else values * self.acts(term)
 
     def acts(self, term: Term) -> Bools:
         return (term.start <= self.position) & (self.position < term.stop)

@@ -1,8 +1,9 @@
 """The frames that one node's equation is fitted to, their weights, and what is taken out of them first."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,17 @@ from topowatch.arrays import Bools, Floats, Ints
 from topowatch.narx.engines.projection import project
 
 _RANK = 1e-10  # an eigenvalue below this share of the largest is rounding
+
+
+class Picked(NamedTuple):
+    """Some of an array's columns, which are not copied until they are needed."""
+
+    values: Floats  # (columns, frames)
+    picks: Ints
+
+    @classmethod
+    def all_of(cls, values: Floats) -> "Picked":
+        return cls(np.ascontiguousarray(values, float), np.arange(len(values)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +68,7 @@ class Sample:
         apart = self._projected(values.reshape(-1, len(self.rows)), self._basis)[0]
         return apart.reshape(*values.shape[:-1], len(self.root))
 
-    def standardised(self, values: Floats) -> tuple[Floats, Floats, Floats]:
+    def standardised(self, values: Floats | Sequence[Picked]) -> tuple[Floats, Floats, Floats]:
         """Columns that are apart and of unit norm, with their means and norms. A constant's is infinite."""
         return self._projected(values, self._basis, unit=True)
 
@@ -83,10 +95,16 @@ class Sample:
     def _runs(self) -> Ints:
         return np.flatnonzero(np.diff(self.rows, prepend=False, append=False)).reshape(-1, 2)
 
-    def _projected(self, values: Floats, basis: Floats, unit: bool = False) -> tuple[Floats, Floats, Floats]:
-        apart, sums = np.empty((len(values), len(self.root))), np.empty((2, len(values)))
-        project(np.ascontiguousarray(values, float), self._runs, self.root, basis, unit, apart, sums)
-        return apart, sums[0], sums[1]
+    def _projected(
+        self, values: Floats | Sequence[Picked], basis: Floats, unit: bool = False
+    ) -> tuple[Floats, Floats, Floats]:
+        parts = [Picked.all_of(values)] if isinstance(values, np.ndarray) else values
+        count, first = sum(len(part.picks) for part in parts), 0
+        apart, sums = np.empty((count, len(self.root))), np.empty((count, 2))
+        for part in parts:
+            project(*part, self._runs, self.root, basis, unit, apart[first:], sums[first:])
+            first += len(part.picks)
+        return apart, sums[:, 0], sums[:, 1]
 
 
 def orthonormalising(gram: Floats) -> Floats:

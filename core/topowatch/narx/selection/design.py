@@ -19,7 +19,7 @@ class Design:
 
     def __init__(self, dictionary: Dictionary, sample: Sample) -> None:
         self.dictionary = dictionary
-        self.columns, self.mean, self.norm = sample.standardised(dictionary.columns)
+        self.columns, self.mean, self.norm = sample.standardised(dictionary.parts)
         self.varies = np.isfinite(self.norm)
         count = len(self.columns)
         self.gram = np.empty((min(count, max(_GRAM_CELLS // count, 2 * MOST_TERMS)), count))

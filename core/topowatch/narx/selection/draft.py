@@ -48,13 +48,13 @@ class Draft:
         if not self.hills:
             return dictionary
         columns = np.nan_to_num(problem.record.columns(self.hills), posinf=0)
-        return dictionary.plus(self.hills, columns, np.array(list(map(_tuned_cost, self.hills))))
+        return dictionary.plus(Dictionary.of(self.hills, columns, np.array([*map(_tuned_cost, self.hills)])))
 
     def own_dictionary(self, problem: Identification) -> Dictionary:
         """Of just its last value and its terms."""
         known, terms = problem.dictionary, [Term(self.target), *self.terms]
         cost = [known.cost[known.index[term]] if term in known.index else _tuned_cost(term) for term in terms]
-        return Dictionary(terms, self.columns(problem), np.array(cost))
+        return Dictionary.of(terms, self.columns(problem), np.array(cost))
 
     def group_cost(self, problem: Identification) -> Floats:
         cost = problem.group_cost(self.target)

@@ -25,10 +25,14 @@ class Effects(NamedTuple):
 def effects(
     record: Record, design: Design, sample: Sample, target: int, equation: Equation, scores: Floats
 ) -> Effects:
-    """A source that is not in the equation is described by its column of highest score, were that added."""
+    """A source that is not in the equation is described by its column of highest score, were that added.
+
+    `scores` are those of the design's first columns, and the others are not used.
+    """
+    group, varies = design.links[GROUP, : len(scores)], design.varies[: len(scores)]
     nodes, used = len(record.values), record.columns(equation.terms)
-    order = np.lexsort((-np.where(design.varies, np.maximum(scores, -1e300), -np.inf), design.links[GROUP]))
-    groups, first = np.unique(design.links[GROUP, order], return_index=True)
+    order = np.lexsort((-np.where(varies, np.maximum(scores, -1e300), -np.inf), group))
+    groups, first = np.unique(group[order], return_index=True)
     groups, best = groups[groups >= 0], order[first][groups >= 0]
     centred, _, norm = sample.standardised(used)
     columns, terms = design.columns[best], [design.dictionary.terms[column] for column in best.tolist()]
@@ -44,7 +48,7 @@ def effects(
     for term, weight in zip(terms, (added / design.norm[best]).tolist(), strict=True):
         found.terms[term.source] = [(term, weight)]
 
-    found.sign[np.setdiff1d(np.arange(nodes), design.links[GROUP, design.varies])] = 0  # they never move
+    found.sign[np.setdiff1d(np.arange(nodes), group[varies])] = 0  # they never move
 
     norm[np.isinf(norm)] = 0
     for source in {node for term in equation.terms if term.current for node in term.sources} - {target}:

@@ -39,10 +39,11 @@ def by_sampling(
 ) -> NodePosterior:
     record, target, rng = problem.record, draft.target, np.random.default_rng(problem.seed)
     costs = draft.group_cost(problem) + reach_cost, count_cost
-    scorer = wider = draft.scorer(problem).with_costs(*costs)
-    if (more := problem.smoothed) and smoothing_cost < np.inf:
-        dictionary = scorer.design.dictionary.plus(more.terms, more.columns, more.cost + smoothing_cost)
-        wider = draft.scorer(problem, dictionary).with_costs(*costs)
+    offered = dictionary = draft.dictionary(problem)
+    if problem.smoothed and smoothing_cost < np.inf:
+        offered = dictionary.plus(problem.smoothed, smoothing_cost)
+    wider = draft.scorer(problem, offered).with_costs(*costs)
+    scorer = wider.without(np.arange(len(dictionary.terms), len(offered.terms)))
     start = wider.support(draft.terms)
     probability, support = wider.sample(start, _SWEEPS, rng)
     if not wider.score(support) > wider.score(start):
@@ -52,15 +53,16 @@ def by_sampling(
         probability, _ = wider.sample(support, _SWEEPS, rng)
     probability, support = _over_modes(wider, support, probability, rng)
     # An equation writes a smoothed past out as lags.
-    if len(plain := scorer.support(wider.terms(support))) < len(support):
+    if len(plain := frozenset(k for k in support if k < len(dictionary.terms))) < len(support):
         support = scorer.best([plain, scorer.support(draft.terms)])
     likely = scorer.terms(_agreeing(scorer, support, probability) | support)
     probability = _tempered(problem, replace(draft, terms=likely), scorer, probability)
     support = _agreeing(scorer, support, probability)
     terms = [Term(target)] * len(scorer.fixed) + list(scorer.terms(support))
     equation = simplest(record, draft.sample, target, terms)
+    scores = scorer.screen(support)[: len(dictionary.terms)]
     found, full = (
-        effects(record, scorer.design, draft.sample, target, one, scorer.screen(support))
+        effects(record, scorer.design, draft.sample, target, one, scores)
         for one in (equation, least_squares(terms, record.columns(terms), draft.sample)[0])
     )
     # The simplest form depends on where the nodes' zeros are, and the links must not.
@@ -92,7 +94,7 @@ def prefers_smoothed(problem: Identification, draft: Draft) -> bool:
     """Whether a smoothed past betters the equation, if it costs what a last value does."""
     if not (more := problem.smoothed):
         return False
-    scorer = draft.scorer(problem, draft.own_dictionary(problem).plus(more.terms, more.columns, more.cost))
+    scorer = draft.scorer(problem, draft.own_dictionary(problem).plus(more))
     return any(term in more.index for term in scorer.terms(scorer.best([scorer.support(draft.terms)])))
 
 
@@ -113,12 +115,12 @@ def by_em(problem: Identification, draft: Draft) -> NodePosterior:
     record, target, dictionary = problem.record, draft.target, draft.dictionary(problem)
     costs = draft.group_cost(problem)[dictionary.links[GROUP : PARTNER + 1]]
     (allowed,) = np.nonzero(np.isfinite(costs).all(axis=0))
-    group = dictionary.links[GROUP, allowed] + 1
+    group, values = dictionary.links[GROUP, allowed] + 1, dictionary.only(allowed).columns()
     fewer = by_step_length(problem, draft).on(record.depth >= dictionary.filters.shape[1])
     while True:
         sample = fewer.sample
         y, columns = (
-            v[..., sample.rows] * sample.root for v in (sample.response, dictionary.columns[allowed])
+            v[..., sample.rows] * sample.root for v in (sample.response, values)
         )
         # One scale for each group, so that units do not matter and a group's prior is still the paper's.
         scale = np.sqrt(np.bincount(group, (columns**2).mean(axis=1))[group] / np.bincount(group)[group])
@@ -130,7 +132,7 @@ def by_em(problem: Identification, draft: Draft) -> NodePosterior:
         draft = replace(fewer, terms=tuple(term for term in terms if term != Term(target)))
         if (fewer := draft.measured(problem)) is draft:
             break
-    plain = least_squares(terms, dictionary.columns[allowed[kept]], sample, intercept=False)[0]
+    plain = least_squares(terms, values[kept], sample, intercept=False)[0]
     noise_sd = float(np.sqrt(((y - weights @ columns) ** 2).mean()))
     equation = replace(
         plain, coefficients=weights[kept], noise_sd=noise_sd, rate=sample.rate, period=record.period

@@ -58,7 +58,7 @@ class Identification:
         if dictionary is not self.dictionary or (key := sample.key) is None:
             return Design(dictionary, sample)
         if key not in self._designs:
-            if len(self._designs) >= min(_KEPT_CELLS // dictionary.columns.size, 8):
+            if len(self._designs) >= min(_KEPT_CELLS // (len(dictionary.terms) * len(self.record)), 8):
                 self._designs.clear()
             self._designs[key] = Design(dictionary, sample)
         else:

@@ -71,7 +71,7 @@ class Scorer:
         return self.with_costs(cost, self._count_cost)
 
     def without(self, columns: list[int] | Ints) -> "Scorer":
-        scorer = self.with_costs(self.group_cost)
+        scorer = self.with_costs(self.group_cost, self._count_cost)
         scorer._numbers[subsets.COST, columns] = np.inf
         return scorer
 
