@@ -371,8 +371,8 @@ class _Driver:
         """Rows of values in the driver's frames, each times its node's loading over its noise."""
         found = np.zeros((len(values), values.shape[1] + _DELAYS[-1]))
         firsts, scales = (_DELAYS[-1] - self.delay)[owner], (self.loading / self.noise)[owner, None]
-        windows = sliding_window_view(found, values.shape[1], axis=1, writeable=True)
-        windows[np.arange(len(values)), firsts] = values * scales
+        for row, first, scaled in zip(found, firsts.tolist(), values * scales, strict=True):
+            row[first : first + len(scaled)] = scaled
         return found
 
     def _seen(self, values: Floats) -> Floats:

@@ -119,16 +119,21 @@ def build(record: Record, basis: str, lags: int | None, inputs: Ints) -> Diction
     bound = lags or lag_bound(record)
     nonlinear = lags or min(bound, 2 if len(nodes) <= FEW else 1)
     terms: list[Term] = []
-    columns, cost = [], []
-    earlier = [record.earlier(lag) for lag in range(bound + 1)]
-    for shape, sources, scale, origin, price in _families(record, basis, nodes, inputs):
+    cost: list[float] = []
+    families = [
+        (family, bound if family.shape == LINEAR else nonlinear)
+        for family in _families(record, basis, nodes, inputs)
+    ]
+    # Filled in place, as touching fresh memory costs more than computing the columns.
+    columns = np.empty((sum(len(family.sources) * deepest for family, deepest in families), len(record)))
+    for (shape, sources, scale, origin, price), deepest in families:
         values = shape(record.filled[sources], scale[:, None], origin[:, None], record.own)
-        for lag in range(1, (bound if shape == LINEAR else nonlinear) + 1):
+        for lag in range(1, deepest + 1):
+            columns[len(terms) :][: len(sources)] = values.take(record.earlier(lag), axis=1)
             places = zip(sources.tolist(), scale.tolist(), origin.tolist(), strict=True)
             terms += [Term(node, lag, shape, k, origin=zero) for node, k, zero in places]
-            columns.append(values.take(earlier[lag], axis=1))
-            cost.append(np.full(len(sources), price + lag_cost(lag)))
-    found = Dictionary.of(terms, np.concatenate(columns), np.concatenate(cost))
+            cost += [price + lag_cost(lag)] * len(sources)
+    found = Dictionary.of(terms, columns, np.array(cost))
     if basis in ("auto", "polynomial") and 1 < len(nodes) <= FEW:
         one, other = np.array(list(combinations(nodes.tolist(), 2))).T
         mean = record.filled.mean(axis=1)
@@ -136,7 +141,7 @@ def build(record: Record, basis: str, lags: int | None, inputs: Ints) -> Diction
             Term(source, partner=partner, origin=float(mean[source]), partner_origin=float(mean[partner]))
             for source, partner in zip(one.tolist(), other.tolist(), strict=True)
         ]
-        centred = record.filled.take(earlier[1], axis=1) - mean[:, None]
+        centred = record.filled.take(record.earlier(1), axis=1) - mean[:, None]
         values = centred[one] * centred[other]
         found = found.plus(Dictionary.of(products, values, math.log(len(nodes)) + _UNASKED * (basis == "auto")))
     if offsets := pushes(record):

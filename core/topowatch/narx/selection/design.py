@@ -30,7 +30,8 @@ class Design:
     @cached_property
     def linear(self) -> Floats:
         """The columns of the dictionary's `filters`, in that order and `thinned`."""
-        return self.thinned(self.columns, self.dictionary.filters.ravel())
+        filters = self.dictionary.filters
+        return self.thinned(self.columns, filters[filters >= 0])
 
     @staticmethod
     def thinned(columns: Floats, which: Ints | list[int]) -> Floats:

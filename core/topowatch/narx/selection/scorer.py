@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from copy import copy
+from weakref import proxy
 
 import numpy as np
 
@@ -145,22 +146,24 @@ class Scorer:
         filters, most = self.design.dictionary.filters, self._most
         deepest = min(filters.shape[1], most // 3)
         depths = {(deepest + 2) // 2, *[deepest] * (len(filters) <= FEW)}
-        places = np.where(filters < 0, -1, np.arange(filters.size).reshape(filters.shape))
+        linear = filters[filters >= 0]
+        places = np.where(filters < 0, -1, (filters >= 0).cumsum().reshape(filters.shape) - 1)
         response, cost = self.design.thinned(self._centred[None], [0])[0], self.group_cost.clip(0)
         starts = (
             by_blocks(self.design.linear, response, places[:, :depth].copy(), cost, self.target, most)
             for depth in sorted(depths)
             if 1 < depth <= deepest
         )
-        return [frozenset(filters.flat[start[start >= 0]].tolist()).difference(self.fixed) for start in starts]
+        return [frozenset(linear[start[start >= 0]].tolist()).difference(self.fixed) for start in starts]
 
     def best(self, starts: Iterable[Support]) -> Support:
         group = self.design.links[subsets.GROUP]
 
         def related(one: int, other: int) -> bool:
-            return len(search.best) <= _SMALL or bool(group[one] == group[other])
+            return len(running.best) <= _SMALL or bool(group[one] == group[other])
 
         search: SupportSearch[int] = SupportSearch(self, margin=_MARGIN, budget=_BUDGET, related=related)
+        running = proxy(search)  # a cycle would keep the design in memory until the next collection
         for start in sorted(dict.fromkeys(starts), key=self.score, reverse=True):
             if self.score(start) > -np.inf:
                 search.climb(start)
