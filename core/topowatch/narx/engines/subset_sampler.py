@@ -4,7 +4,7 @@ import numpy as np
 
 from topowatch.arrays import Floats, Ints
 from topowatch.inference.compiled import compiled, compiled_step
-from topowatch.narx.engines.subsets import FIXED, GROUP, PARTNER, screen
+from topowatch.narx.engines.subsets import FIXED, GROUP, PARTNER, Problem, screen
 
 SPARE_SLOTS = 6
 _IMPOSSIBLE = -1e300  # a nearly collinear support can be so in one order and not in another
@@ -12,23 +12,14 @@ _REMEMBERED = 127  # conditional distributions: a chain keeps coming back to the
 
 
 @compiled
-def sample(
-    columns: Floats,
-    gram: Floats,
-    links: Ints,
-    numbers: Floats,
-    group_cost: Floats,
-    count_cost: Floats,
-    settings: Floats,
-    start: Ints,
-    draws: Floats,
-) -> tuple[Floats, Ints]:
+def sample(problem: Problem, start: Ints, draws: Floats) -> tuple[Floats, Ints]:
     """Each group's probability, and the best support met.
 
     A support fills some of a row of slots. A step draws one slot's column, or none, from all columns at once.
     `draws` are uniform, (sweeps, len(start) + SPARE_SLOTS). Averaging the steps' conditional probabilities,
     and not their outcomes, ranks even the groups that are never drawn.
     """
+    columns, _, links, _, group_cost, _, settings = problem
     count, fixed, groups = len(columns), int(settings[FIXED]), len(group_cost)
     slots = np.full(len(start) + SPARE_SLOTS, -1)
     for slot in range(len(start)):
@@ -47,9 +38,7 @@ def sample(
             chance, drawn, held = kept[:count], kept[count : count + groups], kept[count + groups :]
             if keys[key % _REMEMBERED] != key:
                 keys[key % _REMEMBERED] = key
-                own = screen(
-                    columns, gram, links, numbers, group_cost, count_cost, settings, rest[:size], chance
-                )
+                own = screen(problem, rest[:size], chance)
                 for column in range(count):
                     if chance[column] > best_score:
                         rest[size] = column

@@ -11,6 +11,8 @@ from topowatch.arrays import Floats, Ints
 from topowatch.inference.compiled import compiled, compiled_step
 from topowatch.narx.engines.projection import dot
 
+# `columns`, `gram`, `links`, `numbers`, `group_cost`, `count_cost` and `settings`.
+Problem = tuple[Floats, Floats, Ints, Floats, Floats, Floats, Floats]
 # Rows of `numbers`: a column's product with the response, its mean, and the log prior odds against it.
 PRODUCT, MEAN, COST, SAVING = range(4)
 # Rows of `links`. A column belongs to one or two groups, and costs SAVING less while EARLIER is in.
@@ -103,21 +105,12 @@ def _eliminate(work: Floats, place: int, chosen: int, known: Floats) -> None:
 
 
 @compiled
-def screen(
-    columns: Floats,
-    gram: Floats,
-    links: Ints,
-    numbers: Floats,
-    group_cost: Floats,
-    count_cost: Floats,
-    settings: Floats,
-    support: Ints,
-    scores: Floats,
-) -> float:
+def screen(problem: Problem, support: Ints, scores: Floats) -> float:
     """The log posterior of `support`. Each column's entry in `scores` gets that of the two together.
 
     `count_cost` goes by the number of groups in the support, leaving out the free ones, which cost nothing.
     """
+    columns, gram, links, numbers, group_cost, count_cost, settings = problem
     count, size, fixed = len(columns), len(support), int(settings[FIXED])
     work = np.empty((_FACTOR + size, count))
     product, mean, cost = work[PRODUCT], work[MEAN], work[COST]

@@ -138,7 +138,7 @@ class Scorer:
         """The score of `support` with each further column."""
         if support not in self._screens:
             scores = self._screens[support] = np.empty(len(self.design.columns))
-            self._scores.setdefault(support, subsets.screen(*self._problem, self._listed(support), scores))
+            self._scores.setdefault(support, subsets.screen(self._problem, self._listed(support), scores))
         return self._screens[support]
 
     def by_filters(self) -> list[Support]:
@@ -174,7 +174,7 @@ class Scorer:
     def sample(self, start: Support, sweeps: int, rng: np.random.Generator) -> tuple[Floats, Support]:
         """Each source's probability, and the best support met."""
         draws = rng.random((sweeps, len(self.fixed) + len(start) + SPARE_SLOTS))
-        probability, best = sample(*self._problem, self._listed(start), draws)
+        probability, best = sample(self._problem, self._listed(start), draws)
         return probability[:-1], frozenset(best[len(self.fixed) :].tolist())
 
     def _listed(self, support: Support) -> Ints:
