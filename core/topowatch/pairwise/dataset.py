@@ -37,8 +37,15 @@ class Dataset:
 
     @classmethod
     def of(
-        cls, observed: Observed, archive: Archive, prior: LinkPrior, executor: Executor | None = None
+        cls,
+        observed: Observed,
+        archive: Archive,
+        prior: LinkPrior,
+        executor: Executor | None = None,
+        *,
+        varied: bool = False,
     ) -> "Dataset":
+        """With `varied`, the states are already known to vary enough."""
         kernel, (nodes, frames), needed = observed.kernel, observed.seen.shape, frames_needed(observed.nodes)
         sizes = np.abs(observed.response[observed.response != 0])
         scale = float(np.partition(sizes, len(sizes) * 3 // 4)[len(sizes) * 3 // 4]) if len(sizes) else 1.0
@@ -48,7 +55,7 @@ class Dataset:
         )
         variety, moving = _variety(kernel)
         # With collinear designs, the least error in the model would pick false links with great confidence.
-        monotonous = frames > 1 and variety < min(0.1 * needed, 0.25 * frames, 0.25 * nodes)
+        monotonous = not varied and frames > 1 and variety < min(0.1 * needed, 0.25 * frames, 0.25 * nodes)
         if monotonous:
             observed = replace(observed, response=0 * observed.response, seen=np.zeros_like(observed.seen))
         counts = observed.seen.sum(axis=1).astype(float)

@@ -5,6 +5,7 @@ import pytest
 
 import topowatch
 from topowatch_sim import networks
+from topowatch_sim.experiments.oscillators import without_hub
 
 WEIGHTS = networks.barabasi_albert(30, 2, seed=2).matrix()
 HUB = int((WEIGHTS > 0).sum(axis=1).argmax())
@@ -33,6 +34,13 @@ def test_an_absent_hub_is_named_and_leaves_no_false_links(kind, frames):
     [warning] = estimate.warnings
     assert warning["code"] == "hidden_node" and not estimate.events
     assert set(map(int, warning["nodes"])) == set(np.flatnonzero(WEIGHTS[HUB]))
+
+
+@pytest.mark.parametrize("seed", [106, 163, 385])
+def test_an_absent_hub_is_found_among_angles_that_drift_slowly(seed):
+    found, _ = without_hub(("drifting", 60), seed)
+    assert found.wrong <= 1 and found.real[found.probability >= 0.9].all()
+    assert "hidden_node" in found.warnings
 
 
 def test_a_hub_with_no_injection_is_not_taken_for_a_clique():

@@ -25,6 +25,7 @@ _ROUNDS = 4  # of estimating the angle and sampling the links in turn
 _LOG_PRIOR = -5.0  # of one more node
 _LOUDEST = 48  # nodes whose residuals are compared, and the most in a clique
 _SHARED_Z = 4.0  # standard errors, at which two residuals have a common cause
+_PULLED_Z = 2.0  # the same, at which one node has a part in a cause that is known to exist
 _DOUBTED = 0.85
 _BLOCK = 16  # frames
 _CLOSE = 0.7  # the phase-locking value at which a star can pass for a clique
@@ -37,7 +38,7 @@ def with_hidden_nodes(found: GraphFit, rng: np.random.Generator) -> GraphFit:
         return found
     tried: list[set[int]] = []
     while len(tried) < _MAX_TRIES:
-        suspects = chain(_correlated(found, kernel), _cliques(found, kernel))
+        suspects = chain(_pulled(found), _correlated(found, kernel), _cliques(found, kernel))
         fresh = (g for g in suspects if all(2 * len(old.intersection(g.tolist())) <= len(g) for old in tried))
         if (group := next(fresh, None)) is None:
             break
@@ -71,6 +72,29 @@ def shadows(found: GraphFit) -> Bools:
     z = 0.5 if len(in_triangle) > len(residual) and np.mean(in_triangle) > 0.6 else 5.0
     outside = slow > (1 + z * np.sqrt(2 / blocks)) * (precision > 0).mean(axis=1).sum()
     return np.asarray(outside & (np.abs(found.weight) < usual / 2))
+
+
+def _pulled(found: GraphFit) -> Iterator[Ints]:
+    """The nodes that share in a slow pull from outside, if there is one.
+
+    False links can take such a pull out of each node's residual, but not out of the sum of all, in which
+    links cancel. Nor can they follow its steps from frame to frame, which show whom it reaches.
+    """
+    residual, precision = found.residual
+    residual = residual * (precision > 0)
+    total = residual.sum(axis=0)
+    if found.dataset.observed.from_phases or _correlation_z(total[1:], total[:-1]) < _SHARED_Z:
+        return
+    steps = np.diff(residual)
+    z = _correlation_z(steps, steps.sum(axis=0) - steps)
+    if 2 < len(group := np.flatnonzero(z > _PULLED_Z)) <= _LOUDEST:
+        yield group
+
+
+def _correlation_z(one: Floats, other: Floats) -> Floats:
+    """Along the last axis, in standard errors."""
+    scale = np.sqrt((one**2).mean(axis=-1) * (other**2).sum(axis=-1))
+    return np.asarray((one * other).sum(axis=-1) / np.maximum(scale, 1e-300))
 
 
 def _correlated(found: GraphFit, kernel: SineKernel) -> Iterator[Ints]:
@@ -135,7 +159,10 @@ def _likelier(plain: GraphFit, kernel: SineKernel, group: Ints, rng: np.random.G
             seen=np.pad(observed.seen, ((0, 1), (0, 0))),
         )
         start = star.centred_on(nodes)
-        rival = fit(Dataset.of(wider, dataset.archive, dataset.prior), rng, thorough=False, start=start)
+        # Judged afresh, states that only just vary enough could be set aside, and the rival with them.
+        rival = fit(
+            Dataset.of(wider, dataset.archive, dataset.prior, varied=True), rng, thorough=False, start=start
+        )
         keys, weight = rival.links[0].incidence.keys, rival.links[1]
         source, target = pair_ends(keys)
         if np.count_nonzero(own := (target == nodes) & (weight > 0)) < 2:
