@@ -11,7 +11,14 @@ _EXPLAINED = 1e-7  # a column of which the rivals leave less than this share
 
 @compiled
 def project(
-    values: Floats, picks: Ints, runs: Ints, root: Floats, basis: Floats, unit: bool, apart: Floats, sums: Floats
+    values: Floats,
+    picks: Ints,
+    runs: Ints,
+    root: Floats,
+    basis: Floats,
+    unit: bool,
+    apart: Floats,
+    sums: Floats,
 ) -> None:
     """Fill `apart` with `values[picks]`, centred, weighted, less their part in `basis`, and maybe of norm 1.
 

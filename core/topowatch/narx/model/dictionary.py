@@ -143,7 +143,9 @@ def build(record: Record, basis: str, lags: int | None, inputs: Ints) -> Diction
         ]
         centred = record.filled.take(record.earlier(1), axis=1) - mean[:, None]
         values = centred[one] * centred[other]
-        found = found.plus(Dictionary.of(products, values, math.log(len(nodes)) + _UNASKED * (basis == "auto")))
+        found = found.plus(
+            Dictionary.of(products, values, math.log(len(nodes)) + _UNASKED * (basis == "auto"))
+        )
     if offsets := pushes(record):
         found = found.plus(Dictionary.of([*offsets], record.columns(offsets), np.array([*offsets.values()])))
     highest = np.concatenate([part.values.max(axis=1) for part in found.parts])

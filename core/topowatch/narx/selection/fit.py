@@ -119,9 +119,7 @@ def by_em(problem: Identification, draft: Draft) -> NodePosterior:
     fewer = by_step_length(problem, draft).on(record.depth >= dictionary.filters.shape[1])
     while True:
         sample = fewer.sample
-        y, columns = (
-            v[..., sample.rows] * sample.root for v in (sample.response, values)
-        )
+        y, columns = (v[..., sample.rows] * sample.root for v in (sample.response, values))
         # One scale for each group, so that units do not matter and a group's prior is still the paper's.
         scale = np.sqrt(np.bincount(group, (columns**2).mean(axis=1))[group] / np.bincount(group)[group])
         size, scale = np.sqrt((y**2).mean()) or 1.0, np.where(scale, scale, np.inf)
