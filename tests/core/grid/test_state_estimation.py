@@ -14,9 +14,10 @@ from topowatch.grid.estimation.measurement_model import dependence, evaluate, un
 from topowatch.grid.estimation.sensitivities import Sensitivities
 from topowatch.grid.estimation.topology import OPEN, Topology
 from topowatch.grid.hypotheses.branches import Opened
-from topowatch.grid.hypotheses.comparison import Earlier, with_model
+from topowatch.grid.hypotheses.comparison import Earlier
 from topowatch.grid.hypotheses.operation import LoadChange
 from topowatch.grid.hypotheses.scorer import Scorer
+from topowatch.grid.hypotheses.tables import with_model
 from topowatch.grid.measurements.channels import Channels
 from topowatch.grid.measurements.summary import Summary
 from topowatch.grid.monitoring.base_case import fluctuation, power_flow

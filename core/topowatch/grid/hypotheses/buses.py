@@ -11,8 +11,9 @@ from topowatch.grid.estimation.measurement_model import unknowns
 from topowatch.grid.estimation.sensitivities import bordered
 from topowatch.grid.estimation.topology import OPEN, Coupler
 from topowatch.grid.hypotheses.branches import Closed, Opened, first_change
-from topowatch.grid.hypotheses.comparison import Comparison, share_injection
+from topowatch.grid.hypotheses.comparison import Comparison
 from topowatch.grid.hypotheses.hypothesis import STRAINED, Draft, Hypothesis, Move, View, bus_name, largest
+from topowatch.grid.hypotheses.tables import share_injection
 from topowatch.grid.priors import LOG_ODDS, RATES
 
 _SPLIT_BUSES, _PARTITIONS, _BEAM = 4, 2, 128

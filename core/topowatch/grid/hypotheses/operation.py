@@ -8,7 +8,7 @@ import numpy as np
 
 from topowatch.arrays import Floats, Ints
 from topowatch.grid.estimation.grid_model import padded, pairs
-from topowatch.grid.hypotheses.comparison import Comparison, Scatter, power_size
+from topowatch.grid.hypotheses.comparison import Comparison, Scatter
 from topowatch.grid.hypotheses.hypothesis import (
     Draft,
     Hypothesis,
@@ -19,6 +19,7 @@ from topowatch.grid.hypotheses.hypothesis import (
     bus_name,
     largest,
 )
+from topowatch.grid.hypotheses.tables import power_size
 from topowatch.grid.priors import CASE, LOG_ODDS, RATES
 
 _TRIED = 2  # of each family, and one more for each `_BUSES_PER_TRY`

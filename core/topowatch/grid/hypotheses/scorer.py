@@ -18,8 +18,9 @@ from topowatch.grid.estimation.least_squares import (
 from topowatch.grid.estimation.measurement_model import Model, unknowns
 from topowatch.grid.estimation.sensitivities import Sensitivities
 from topowatch.grid.estimation.topology import OPEN, NewCircuit, Topology
-from topowatch.grid.hypotheses.comparison import Comparison, power_size, referred
+from topowatch.grid.hypotheses.comparison import FLOWING, Comparison
 from topowatch.grid.hypotheses.hypothesis import Draft, Fit, Support, View, in_order
+from topowatch.grid.hypotheses.tables import power_size, referred
 from topowatch.grid.priors import CASE, DRIFT, LOG_ODDS
 
 _NEW_CIRCUIT_ERROR = 0.3  # of its impedance, which was read from the same data
@@ -27,7 +28,6 @@ _ISLAND_VOLTAGE = 0.05
 _BENT = 0.25  # in log voltage: a fit that a wild reading has moved this far hides that reading
 _BEHIND = 1.5  # the reactance behind a bus, over that of its own branches in parallel
 _FAR = 50.0  # in chi-squared
-_RUNNING = 0.05  # typical injections
 _KEPT_VIEWS = 4
 
 
@@ -172,7 +172,7 @@ class Scorer:
         # Generators that are cut off with no load or sensor look like idle ones, unless they were running.
         shown = reads_live | reads_dead | (grid.load != 0)
         if case.baseline:
-            shown |= np.hypot(*case.baseline.fitted[grid.at.injection].T) > _RUNNING * grid.scale
+            shown |= np.hypot(*case.baseline.fitted[grid.at.injection].T) > FLOWING * grid.scale
         shown[topology.ends[case.reported == 0]] = True
         unshown = (
             (topology.islands.label > 0)

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
-from topowatch.grid.hypotheses import branches, buses, operation, sensors
+from topowatch.grid.hypotheses import branches, buses, devices, operation, sensors
 from topowatch.grid.hypotheses.comparison import Comparison
 from topowatch.grid.hypotheses.hypothesis import Hypothesis, Move, Support, View, in_order
 from topowatch.grid.hypotheses.scorer import Scorer
@@ -35,7 +35,7 @@ FAMILIES: tuple[type[Hypothesis], ...] = (
     sensors.BadChannel,
     sensors.ZeroChannel,
     sensors.ClockFault,
-    sensors.FalseDevice,
+    devices.FalseDevice,
 )
 
 # The settings of effort.

@@ -10,8 +10,9 @@ from topowatch.grid.estimation.grid_model import Grid
 from topowatch.grid.estimation.least_squares import EstimationProblem, estimate_state
 from topowatch.grid.estimation.sensitivities import Sensitivities
 from topowatch.grid.estimation.topology import Topology
-from topowatch.grid.hypotheses.comparison import Earlier, power_size, with_model
+from topowatch.grid.hypotheses.comparison import Earlier
 from topowatch.grid.hypotheses.scorer import Scorer
+from topowatch.grid.hypotheses.tables import power_size, with_model
 from topowatch.grid.measurements.channels import Channels
 from topowatch.grid.measurements.summary import Summary
 

@@ -8,9 +8,9 @@ import numpy as np
 from topowatch.arrays import Floats
 from topowatch.grid.estimation.least_squares import NOTHING_REFERRED, Table, estimate_state
 from topowatch.grid.estimation.measurement_model import evaluate
+from topowatch.grid.hypotheses.devices import FalseDevice
 from topowatch.grid.hypotheses.hypothesis import Support, in_order
 from topowatch.grid.hypotheses.scorer import Scorer
-from topowatch.grid.hypotheses.sensors import FalseDevice
 
 _READINGS, _DEVICES = 6, 2
 _TELLING = 1.0  # squared standard deviations

@@ -11,11 +11,13 @@ from topowatch.arrays import Bools, Floats, Ints
 from topowatch.grid.estimation.topology import OPEN, Coupler, Element, NewCircuit, State, Topology
 from topowatch.grid.hypotheses.branches import Altered, Closed, OpenAllAlong, Opened
 from topowatch.grid.hypotheses.buses import AREA, Unexplained
-from topowatch.grid.hypotheses.comparison import Baseline, Comparison, with_baseline, with_model
+from topowatch.grid.hypotheses.comparison import Baseline, Comparison
+from topowatch.grid.hypotheses.devices import FalseDevice
 from topowatch.grid.hypotheses.hypothesis import Hypothesis, Support, View
 from topowatch.grid.hypotheses.operation import UnitsOff
 from topowatch.grid.hypotheses.search import Progress, Search
-from topowatch.grid.hypotheses.sensors import BadChannel, FalseDevice
+from topowatch.grid.hypotheses.sensors import BadChannel
+from topowatch.grid.hypotheses.tables import with_baseline, with_model
 from topowatch.grid.measurements.channels import INJECTION, Channels
 from topowatch.grid.measurements.summary import Summary
 from topowatch.grid.monitoring import restoration

@@ -7,9 +7,10 @@ import numpy as np
 
 from topowatch.arrays import Floats, Ints
 from topowatch.grid.estimation.sensitivities import Sensitivities
-from topowatch.grid.hypotheses.comparison import Baseline, Earlier, Scatter, with_baseline
+from topowatch.grid.hypotheses.comparison import Baseline, Earlier, Scatter
 from topowatch.grid.hypotheses.operation import Level
 from topowatch.grid.hypotheses.scorer import Scorer
+from topowatch.grid.hypotheses.tables import with_baseline
 from topowatch.grid.measurements.channels import Channels
 from topowatch.grid.measurements.summary import share_of_jitter
 from topowatch.grid.monitoring.step_detector import KEPT, StepDetector

@@ -8,9 +8,10 @@ import numpy as np
 
 from topowatch.arrays import Floats, Ints
 from topowatch.grid.estimation.grid_model import Grid
-from topowatch.grid.hypotheses.comparison import bias
+from topowatch.grid.hypotheses.devices import FalseDevice
 from topowatch.grid.hypotheses.hypothesis import Support, View
-from topowatch.grid.hypotheses.sensors import ClockFault, FalseDevice, SensorFault
+from topowatch.grid.hypotheses.sensors import ClockFault, SensorFault
+from topowatch.grid.hypotheses.tables import bias
 from topowatch.grid.measurements.channels import Channels
 from topowatch.grid.measurements.frames import common_turn
 from topowatch.grid.measurements.summary import Summary

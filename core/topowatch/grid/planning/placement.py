@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from topowatch.arrays import Bools, Floats, Ints
+from topowatch.grid.hypotheses.devices import FalseDevice
 from topowatch.grid.hypotheses.hypothesis import View
-from topowatch.grid.hypotheses.sensors import FalseDevice
 from topowatch.grid.monitoring.observability import NewSensors, observed, told_apart
 from topowatch.grid.priors import LOG_ODDS
 
