@@ -35,3 +35,6 @@ class OperatingPoint:
     flow: Complexes  # (branches, 2): into the circuit, at its source and at its target
     flow_sd: Floats  # (branches, 2): of P and Q at the source
     sections: tuple[Section, ...] = ()
+    # Where the numbers are only a best guess.
+    unsure_buses: frozenset[int] = frozenset()
+    unsure_branches: frozenset[int] = frozenset()

@@ -98,6 +98,9 @@ class Posterior:
     suspects: list[Suspect] = field(default_factory=list)
     suspect_devices: list[SuspectDevice] = field(default_factory=list)
     disputed: list[Dispute] = field(default_factory=list)
+    doubted: frozenset[tuple[str, str, int]] = (
+        frozenset()
+    )  # those whose changes are withheld, though not undone
     # The circuits that were seen to change back. Any other finding that has gone was mistaken.
     restored: frozenset[tuple[str, str, int]] = frozenset()
     de_energised: list[str] = field(default_factory=list)

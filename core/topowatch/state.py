@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from topowatch.arrays import Bools
 from topowatch.operating_point import OperatingPoint
 
 
@@ -24,7 +25,7 @@ def state_document(point: OperatingPoint) -> dict[str, Any]:
         "buses": _rows(
             id=nodes,
             name=network.node_names,
-            energised=live.tolist(),
+            energised=_known(live, point.unsure_buses),
             v_mag_pu=magnitude,
             v_mag_sd_pu=point.voltage_sd[:, 0],
             v_mag_kv=magnitude * grid.base_kv,
@@ -39,7 +40,7 @@ def state_document(point: OperatingPoint) -> dict[str, Any]:
             name=network.branch_names,
             source=[nodes[bus] for bus in network.source.tolist()],
             target=[nodes[bus] for bus in network.target.tolist()],
-            closed=(point.status != 0).tolist(),
+            closed=_known(point.status != 0, point.unsure_branches),
             p_mw=flow.real * mva,
             p_sd_mw=point.flow_sd[:, 0] * mva,
             q_mvar=flow.imag * mva,
@@ -58,6 +59,10 @@ def state_document(point: OperatingPoint) -> dict[str, Any]:
             for section in point.sections
         ],
     }
+
+
+def _known(flags: Bools, unsure: frozenset[int]) -> list[bool | None]:
+    return [None if place in unsure else flag for place, flag in enumerate(flags.tolist())]
 
 
 def _rows(**columns: Any) -> list[dict[str, Any]]:

@@ -367,7 +367,11 @@ class Tracker:
         revised = readings.revised < math.inf
         self._announce(
             self._ledger.update(
-                posterior.findings or [], posterior.restored, intake.newest or 0.0, revised=revised
+                posterior.findings or [],
+                posterior.restored,
+                intake.newest or 0.0,
+                revised=revised,
+                doubted=posterior.doubted,
             )
         )
         self._report_faults(final)

@@ -416,6 +416,8 @@ class Intake:
                     self.channels.latest[reported] = t
                 if framed and step == math.inf and lag > 0:
                     self.clock.joined = self.clock.newest
+                if framed and step < 0 and self.by_device:  # how far behind it is says nothing of the period
+                    step = min(-step, self.window.spacing_at(t))
                 if paces:
                     self.clock.learn(step, framed)
         if not stored:

@@ -59,11 +59,18 @@ class Ledger:
         return tuple(entry.finding for entry in self._open)
 
     def update(
-        self, findings: Sequence[Finding], restored: Collection[object], t: float, *, revised: bool = False
+        self,
+        findings: Sequence[Finding],
+        restored: Collection[object],
+        t: float,
+        *,
+        revised: bool = False,
+        doubted: Collection[object] = (),
     ) -> list[News]:
         """Open and clear changes, given every difference from normal and the circuits that changed back.
 
         Once late readings have `revised` the past, a change may turn out to have begun at another time.
+        An accepted change stays accepted while its circuit is `doubted`.
         """
         left, news = [finding for finding in findings if finding.probability >= CLEARS_BELOW], list[News]()
         accepted = [(entry, _continued(entry, left, restored, same_weight=True)) for entry in self._accepted]
@@ -81,7 +88,9 @@ class Ledger:
                 news.append(self._close(reversal, restored=True))
                 self._accepted.remove(entry)
                 fresh.append(Entry("", now))
-            elif reversal or now or entry.finding.candidates[0].circuit in moving:
+            elif (
+                reversal or now or entry.finding.candidates[0].circuit in moving or _is_among(entry, doubted)
+            ):
                 continue
             elif _is_among(entry, restored):
                 fresh.append(Entry("", _inverse(entry.finding, t), undoes=entry.id))

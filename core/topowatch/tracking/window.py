@@ -175,6 +175,12 @@ class Window(Columns):
         self._values[:, columns, added] = values
         self._size, self.newest = self._size + len(t), float(t[-1])
 
+    def spacing_at(self, t: float) -> float:
+        """From the open frame nearest this time to the one nearest that."""
+        known = self.t[self.first_open :]
+        at = int(known.searchsorted(t))
+        return float(np.diff(known[max(at - 2, 0) : at + 2]).min(initial=np.inf))
+
     def match(self, t: Floats, tolerance: float) -> Ints:
         """The open frame at each time, or -1."""
         if not len(known := self.t[self.first_open :]):

@@ -305,3 +305,19 @@ def test_asking_at_random_spends_the_budget_and_ends():
         for strategy in ("random", "ei")
     )
     assert len(by_chance) == 3 and by_chance != chosen
+
+
+@pytest.mark.parametrize("dark", [[], ["21"]])
+def test_a_dead_bus_outlasts_a_step_elsewhere_with_its_acknowledgement(dark):
+    events = [ac.Open(60, "27"), ac.Open(60, "28"), ac.LoadStep(150, "90", 1.3)]
+    scenario = ac.simulate(seed=0, frames=210, events=events, islands="dead")
+    for cells in scenario.fields.values():
+        cells[:, np.isin(scenario.nodes, dark)] = np.nan
+    tracker = topowatch.Tracker("ac", network="ieee118", ask="none")
+    stream(tracker, scenario, slice(140))
+    tracker.acknowledge(["c1"])
+    stream(tracker, scenario, slice(140, None))
+    estimate = tracker.estimate()
+    assert [event["type"] for event in estimate.events] == ["change", "change", "acknowledged"]
+    assert sorted(change["branch"] for change in estimate.accepted + estimate.changes) == ["27", "28"]
+    assert estimate.de_energised == ["21"]

@@ -104,3 +104,10 @@ def test_each_disputed_circuit_is_one_event_and_so_is_its_end():
     assert not list(faults.update(replace(blank, disputed=ends[1:]), 2, final=False))
     [event] = faults.update(replace(blank, disputed=ends[2:]), 3, final=False)
     assert (event["type"], event["of"], event["disputes"]) == ("recovered", "disputed", ends[:2])
+
+
+def test_an_acknowledgement_stands_while_its_circuit_is_in_doubt(ledger):
+    ledger.update([opened("3")], (), 6)
+    ledger.acknowledge(["c1"])
+    assert ledger.update([], (), 7, doubted=[GRID.circuits[2]]) == ledger.update([opened("3")], (), 8) == []
+    assert [one["id"] for one in ledger.accepted] == ["c1"]

@@ -119,10 +119,13 @@ class Split(Hypothesis, frozen=True):
             scores = np.where(allowed, gains(sets, injection * shares), -np.inf)
             for place, gain in largest(scores, _PARTITIONS, STRAINED):
                 moved = ends[sets[place]]
-                if shares or len(set(case.topology.ends.ravel()[moved ^ 1].tolist())) > 1:
+                parallel = not shares and len(set(case.topology.ends.ravel()[moved ^ 1].tolist())) == 1
+                if not parallel:
                     yield Move(gain, (cls(bus, Coupler(bus, tuple(moved.tolist()), shares)),))
-                else:  # parallel circuits that lead nowhere else
-                    yield Move(gain, tuple(map(Opened, (moved // 2).tolist())))
+                # A section that passes little power looks as if its circuits were open.
+                for side in (moved, ends[~sets[place]]):
+                    if len(side) == 2 or (parallel and side is moved):
+                        yield Move(gain, tuple(map(Opened, (side // 2).tolist())))
 
 
 class _EitherSection(Hypothesis, frozen=True):

@@ -7,7 +7,7 @@ import numpy as np
 
 from topowatch.arrays import Bools, Floats, Ints
 from topowatch.grid.measurements import scans as rtu
-from topowatch.grid.measurements.channels import ABSURD_PU, CLOSED, I_MAG, Channels, P, Source
+from topowatch.grid.measurements.channels import ABSURD_PU, CLOSED, I_MAG, V_MAG, Channels, P, Source
 from topowatch.grid.measurements.frames import read_frames
 from topowatch.grid.measurements.health import unwell
 from topowatch.grid.priors import SENSORS
@@ -17,6 +17,7 @@ from topowatch.tracking.estimator import Readings, Scans
 
 _WANDER_LAG, _USUAL_WANDER = 8, 2.0  # frames that show it; its variance, in jitters, until they do
 _LEAST_NOISE = 2e-5
+_LOPSIDED = 0.2  # of the span
 _POOLED = 6  # frames: how far a channel's noise is drawn toward that of its kind
 
 
@@ -85,13 +86,27 @@ def summarise(
     if scans and scan_source and span:
         _add_scans(summary, channels, scan_source, scans, span)
     if len(frames):
-        summary = _add_frames(summary, channels, source, frames.values)
+        summary = _add_frames(summary, channels, source, frames)
     summary.dead[::2] = summary.mean[::2, 1] < DEAD_PU
     summary.mean[summary.dead] = np.nan
     summary.mean[::2, 1] = np.log(summary.mean[::2, 1])
     for row in summary.unwell:
         summary.mean[summary.depending_on(row, channels)] = np.nan
     return summary
+
+
+def is_lopsided(frames: Readings) -> Bools:
+    """Per column: its readings lie to one side of the others', so its mean would catch a swing elsewhere.
+
+    That happens while a device's frames are late. A reply covers what was asked for, and always counts.
+    """
+    read = ~np.isnan(frames.values[V_MAG]) | ~np.isnan(frames.values[I_MAG]) | ~np.isnan(frames.values[P])
+    count = read.sum(axis=1)
+    if not (streams := (count > 0) & ~frames.requested.any(axis=1)).any():
+        return streams
+    middle = read @ np.arange(len(frames)) / np.maximum(count, 1)
+    usual = np.median(middle[streams & (count == count[streams].max())])
+    return streams & (np.abs(middle - usual) > _LOPSIDED * len(frames))
 
 
 def share_of_jitter(count: Floats, wander: float) -> Floats:
@@ -101,7 +116,10 @@ def share_of_jitter(count: Floats, wander: float) -> Floats:
     return (max(1 - (1 - rho) * wander, 0) + wander * slow) / count
 
 
-def _add_frames(summary: Summary, channels: Channels, source: Source, values: Floats) -> Summary:
+def _add_frames(summary: Summary, channels: Channels, source: Source, readings: Readings) -> Summary:
+    values = readings.values
+    if (lopsided := is_lopsided(readings)).any():
+        values = np.where(lopsided[:, None], np.nan, values)
     frames = read_frames(source, values)
     mean, count, jitter, pairs, slow = _statistics(frames.reshape(len(frames), -1)).reshape(5, -1, 2)
     kept = np.flatnonzero(count.any(axis=1))
@@ -134,7 +152,7 @@ def _add_frames(summary: Summary, channels: Channels, source: Source, values: Fl
     summary.closed[2 * source.column[columns] + 1] = values[
         CLOSED, columns, -1 - reported[columns, ::-1].argmax(axis=1)
     ]
-    summary.unwell.update(unwell(source, values))
+    summary.unwell.update(unwell(source, readings.values))
     return summary
 
 

@@ -98,6 +98,9 @@ class Belief:
         """The more steps that have passed with no change of topology, the less likely is one at the next."""
         return max(min(0.0, float(np.log(_UNTRIED / (self.quiet + 1)))), LOG_ODDS.least_at_step)
 
+    def disturbed_at(self, t: float) -> dict[int, float]:
+        return _recent(self.disturbed, frozenset(), t, _DISTURBED_S)
+
     def earlier(self, channels: Channels, topology: Topology) -> Earlier:
         ends, reported = channels.ends_in(topology), np.full(self.grid.branches, np.nan)
         rows = np.fromiter(self.status, int, len(self.status))
@@ -116,9 +119,11 @@ class Belief:
         kept = [
             g for g in self.groups if g.probability >= BELIEVED or 0 <= outcome.since - g.since < _DOUBT_S
         ]
-        disturbed = _recent(self.disturbed, outcome.disturbed, outcome.since, _DISTURBED_S)
+        doubts = [branch for branch in outcome.doubted - self.doubted if branch < self.grid.modelled_branches]
+        stirred = outcome.disturbed.union(self.topology.ends[doubts].ravel().tolist())
+        disturbed = _recent(self.disturbed, stirred, outcome.since, _DISTURBED_S)
         if not disturbed:  # what is still in doubt must be found afresh
-            kept = [group for group in kept if group.lead.element not in self.doubted]
+            kept = [group for group in kept if group.lead.element not in outcome.doubted]
         groups = folded(self.grid, kept, outcome.groups)
         sure = {
             option.element for group in self.groups if group.probability >= _SURE for option in group.options
@@ -155,4 +160,4 @@ class Belief:
 def _recent(
     times: Mapping[int, float], new: frozenset[int], now: float, lasting_s: float
 ) -> dict[int, float]:
-    return {bus: t for bus, t in times.items() if 0 <= now - t < lasting_s} | dict.fromkeys(new, now)
+    return {bus: t for bus, t in times.items() if abs(now - t) < lasting_s} | dict.fromkeys(new, now)

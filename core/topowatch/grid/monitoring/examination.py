@@ -265,7 +265,9 @@ def _judge(
         one.subject for support in posterior for one in support if isinstance(one, Altered | OpenAllAlong)
     }
     faint -= {one.subject for one in view.of_family(Opened, Closed)}
-    inferred = [group for group in inferred if group.lead.element not in faint or group.probability > _SURE]
+    inferred = [
+        group for group in inferred if group.lead.element not in faint or group.lead.probability > _SURE
+    ]
     untested = {bus for one in search.unchallenged for bus in one.buses(case)}
     inferred = [
         group.scaled(min(_UNTESTED / group.probability, 1.0))
@@ -273,7 +275,7 @@ def _judge(
         else group
         for group in inferred
     ]
-    doubted = restoration.doubted(search, belief, inferred)
+    doubted = restoration.doubted(search, belief, inferred, since)
     rows = np.flatnonzero(~np.isnan(everything.closed) & (case.end > INJECTION))
     status = dict(zip(rows.tolist(), (everything.closed[rows] == 1).tolist(), strict=True))
     contradicted = _contradicted(

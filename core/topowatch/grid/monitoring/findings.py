@@ -127,6 +127,7 @@ class Findings:
             suspects=suspects,
             suspect_devices=devices,
             disputed=self._disputes(),
+            doubted=frozenset(map(self._circuit, self.belief.doubted)),
             restored=frozenset(map(self._circuit, self.belief.restored)),
             de_energised=[network.nodes[bus] for bus in np.flatnonzero(self._de_energised).tolist()],
             unobservable=[

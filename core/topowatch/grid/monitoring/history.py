@@ -263,6 +263,7 @@ class History:
             newest
             and newest.assessment is model
             and not (newest.outcome.recovered or self.belief.unexplained)
+            and self.belief.disturbed_at(t) == self.belief.disturbed
             and len(self.belief.confirmed_faults) == len(self.belief.faults)
             and model.topology.key == self.belief.topology.key
             and not examination.has_moved(now, model.everything)

@@ -6,7 +6,9 @@ import numpy as np
 
 from topowatch.frames import Column
 from topowatch.grid.estimation.grid_model import phasors
-from topowatch.grid.estimation.topology import Coupler
+from topowatch.grid.estimation.topology import Coupler, normally_energised
+from topowatch.grid.hypotheses.comparison import Scatter
+from topowatch.grid.hypotheses.operation import Level
 from topowatch.grid.measurements.channels import Channels
 from topowatch.grid.measurements.summary import Summary
 from topowatch.grid.monitoring.base_case import fluctuation
@@ -26,7 +28,8 @@ def operating_point(
     topology, live, problem = view.fit.topology, view.fit.energised, view.problem
     fitted, variance = view.fitted @ np.array([1, 1j]), view.sensitivities.fitted_variance
     if (summary.read & ~summary.synchronised).any():  # the loads have moved on since the scans
-        variance = variance + DRIFT.within_scan**2 * fluctuation(grid)
+        level = sum(one.variant for one in view.of_family(Level) if one.subject == Scatter.SCAN_TIME)
+        variance = variance + (2.0**level * DRIFT.within_scan) ** 2 * fluctuation(grid)
     buses, branches = slice(grid.modelled_buses), slice(grid.modelled_branches)
 
     reference = int((2 * grid.slack * live + (live & (topology.islands.label == 0))).argmax())
@@ -50,6 +53,7 @@ def operating_point(
         grid.electrical.transformer & problem.model.closed[branches], view.fitted[at.drop[branches], 1], 0
     )
 
+    read_dead = view.case.buses_where(summary.dead) | ~normally_energised(grid)
     injection, generates = fitted[at.injection] * live, grid.regulated | (grid.generation != 0)
     load = np.where(generates | ~live, grid.load * (1 + view.fitted[at.levels[0], 0]), -injection)
     sections = [
@@ -76,4 +80,6 @@ def operating_point(
         flow[branches],
         (np.sqrt(variance[at.flow[::2]]) * problem.model.closed[:, None])[branches],
         tuple(sections),
+        belief.dead - belief.surely_dead - {*np.flatnonzero(read_dead).tolist()},
+        belief.doubted,
     )

@@ -18,7 +18,7 @@ from topowatch.grid.monitoring.groups import BELIEVED, Group, differs
 from topowatch.grid.priors import LOG_ODDS
 
 _SURE = 0.99
-_RULED_OUT = -50.0  # in log evidence: the fit itself is in doubt, so the usual margin will not do
+_UNLIKELY, _RULED_OUT = -4.6, -50.0  # in log evidence; the second is for a fit that is itself in doubt
 _MOST_FITTED = 40  # the rest are doubted untested
 
 
@@ -36,15 +36,17 @@ def disturbed(search: Search) -> frozenset[int]:
     return frozenset(np.flatnonzero(died).tolist()).union(*(one.buses(case) for one in suspects))
 
 
-def doubted(search: Search, belief: Belief, inferred: Sequence[Group]) -> frozenset[int]:
+def doubted(search: Search, belief: Belief, inferred: Sequence[Group], since: float) -> frozenset[int]:
     """The branches that may well be as the model has them. No reading shows the `inferred` changes.
 
     A step puts a branch in doubt unless the readings rule out its closing, and a survey may end the doubt.
     """
     case = search.case
     still_dead = np.flatnonzero(case.earlier.dead & normally_energised(case.grid)).tolist()
-    if not (near := case.topology.around([*disturbed(search), *belief.disturbed, *still_dead], AREA)):
-        return frozenset()
+    if not (
+        near := case.topology.around([*disturbed(search), *belief.disturbed_at(since), *still_dead], AREA)
+    ):
+        return belief.doubted
     standing = {
         branch: group
         for group in belief.groups
@@ -56,18 +58,25 @@ def doubted(search: Search, belief: Belief, inferred: Sequence[Group]) -> frozen
     at_step = case.log_odds != LOG_ODDS.without_step
     tested = [branch for branch in standing if at_step != (branch in belief.doubted)]
     metered, flowing = case.branches_where(case.reads_nothing), case.branches_where(case.reads_flow)
-    ruled_out = {
+    reads_dead = (case.buses_where(case.summary.dead) & ~search.view.fit.energised)[case.topology.ends]
+    possible = [
         branch
-        for place, branch in enumerate(tested)
+        for branch in tested
         if standing[branch].probability >= BELIEVED
         and not (flowing[branch] and standing[branch].lead.state.open_at < 0)
-        and (metered[branch] or (place < _MOST_FITTED and _closing_gain(search, branch) < _RULED_OUT))
-    }
+    ]
+    ruled_out = {branch for branch in possible if metered[branch] or reads_dead[branch].any()}
+    # A step that is put down to something elsewhere leans less on what is guessed here.
+    causes = {bus for one in search.best if one.mimics_topology for bus in one.buses(case)}
+    bar = _UNLIKELY if case.baseline and causes and not causes & near else _RULED_OUT
+    unread = [branch for branch in possible if branch not in ruled_out][:_MOST_FITTED]
+    ruled_out.update(branch for branch in unread if _closing_gain(search, branch) < bar)
     guessed = {
         one.element
         for group in inferred
         if isinstance((one := group.lead).element, int)
-        and (group.probability < _SURE or one.state.share not in (0, 1))
+        and group.probability < _SURE
+        and not one.state.share
         and differs(case.grid, one)
     }
     reported = set(np.flatnonzero(case.reported == 0).tolist())

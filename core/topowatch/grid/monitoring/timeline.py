@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from topowatch.arrays import Floats
-from topowatch.grid.measurements.summary import ScanSpan
+from topowatch.grid.measurements.channels import I_MAG, V_MAG, P
+from topowatch.grid.measurements.summary import ScanSpan, is_lopsided
 from topowatch.grid.priors import SENSORS
 from topowatch.tracking.estimator import Readings, Scans
 
@@ -179,7 +180,7 @@ def _is_transient(first: Step, second: Step, readings: Readings, period: float) 
 
 def count_readings(span: Span, scans: Scans | None) -> np.ndarray:
     """How many PMU readings and channels, and RTU readings and channels, it holds."""
-    read = ~np.isnan(span.frames.values[[0, 2, 4]])
+    read = ~np.isnan(span.frames.values[[V_MAG, I_MAG, P]]) & ~is_lopsided(span.frames)[:, None]
     counts = [np.count_nonzero(read), np.count_nonzero(read.any(axis=2)), 0, 0]
     if span.scans and scans:
         scanned = (scans.position > max(span.scans.start, -1e300)) & (scans.position <= span.scans.stop)
