@@ -72,11 +72,24 @@ class Belief:
     surely_dead: frozenset[int] = frozenset()
     doubted: frozenset[int] = frozenset()  # the open branches that may have been restored unseen
     disturbed: Mapping[int, float] = field(default_factory=dict)  # by bus: when a blackout may have begun
+    disturbed_since: float = math.inf
     checked_at: float = -math.inf  # when the faults last were
 
     @property
     def confirmed_faults(self) -> list[Fault]:
         return [one for one in self.faults if one.confirmed or self.checked_at > one.since + _PERSISTS_S]
+
+    @cached_property
+    def withheld(self) -> frozenset[int]:
+        """The doubted branches, and the lesser claims that have been made since a disturbance."""
+        lesser = (
+            group.lead
+            for group in self.groups
+            if group.probability < _SURE and group.since >= self.disturbed_since
+        )
+        return self.doubted | {
+            one.element for one in lesser if isinstance(one.element, int) and not one.state.share
+        }
 
     @cached_property
     def topology(self) -> Topology:
@@ -142,6 +155,7 @@ class Belief:
             faults=[*(fault for fault in self.faults if fault not in outcome.recovered), *outcome.faults],
             unexplained=_recent(self.unexplained, outcome.unexplained, outcome.since, _UNEXPLAINED_S),
             disturbed=disturbed,
+            disturbed_since=min(self.disturbed_since, outcome.since) if disturbed else math.inf,
             status={
                 **self.status,
                 **{row: Status(closed, outcome.since) for row, closed in outcome.status.items()},

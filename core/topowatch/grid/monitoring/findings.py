@@ -57,7 +57,7 @@ class Findings:
         return [
             group
             for group in self.belief.groups
-            if group.lead.element not in self.belief.doubted
+            if group.lead.element not in self.belief.withheld
             and (group.lead.state.share or group.lead.element not in carrying)
         ]
 
@@ -127,7 +127,7 @@ class Findings:
             suspects=suspects,
             suspect_devices=devices,
             disputed=self._disputes(),
-            doubted=frozenset(map(self._circuit, self.belief.doubted)),
+            doubted=frozenset(map(self._circuit, self.belief.withheld)),
             restored=frozenset(map(self._circuit, self.belief.restored)),
             de_energised=[network.nodes[bus] for bus in np.flatnonzero(self._de_energised).tolist()],
             unobservable=[
@@ -377,7 +377,7 @@ class Findings:
                 "look at that substation"
             )
             warnings.append(Caveat(code="unexplained", message=message, nodes=buses))
-        if branches := [self.grid.network.branches[branch] for branch in sorted(self.belief.doubted)]:
+        if branches := [self.grid.network.branches[branch] for branch in sorted(self.belief.withheld)]:
             message = (
                 f"circuits {', '.join(branches)} may be open, but after the disturbance there the sensors "
                 "cannot tell; treat them and their buses as live"

@@ -18,6 +18,7 @@ from topowatch.grid.measurements.summary import ScanSpan, Summary, summarise
 from topowatch.grid.monitoring import examination
 from topowatch.grid.monitoring.belief import Belief, Outcome
 from topowatch.grid.monitoring.examination import Assessment, Early
+from topowatch.grid.monitoring.groups import differs
 from topowatch.grid.monitoring.timeline import (
     AFTER,
     Span,
@@ -40,6 +41,7 @@ _GROWTH, _LAST_GROWTH = np.array([2.7, 1.0, 1.8, 1.25]), np.array([1.3, 1.0, 1.5
 _FEW_MORE, _DECIDED = 1.05, 0.99
 _EARLY_FRAMES = 12  # until then, the first swing may look like another circuit
 _PLAIN, _LIKELY = 12.0, 4.6  # the log odds that a claim needs until then, and until the RTUs have reported
+_SETTLING_S, _SURE = 10.0, 0.9  # for so long after a change, its swing can pass for a lesser one
 _SWING_S = 2.0  # readings this soon after a step are no standard to judge a sensor by
 
 
@@ -206,6 +208,12 @@ class History:
                 limits,
             )
             model = found if found.fits or not model else model
+        if was and any(
+            0 < step.since - group.since < _SETTLING_S and group.probability > _SURE
+            for group in belief.groups
+        ):
+            lesser = [g for g in outcome.groups if g.probability < _SURE and differs(belief.grid, g.lead)]
+            outcome = replace(outcome, groups=[group for group in outcome.groups if group not in lesser])
         swinging = previous and not previous.is_start and step.earliest - previous.latest < _SWING_S
         if swinging and not outcome.groups:  # a fault that lasts is left to the next survey
             outcome = replace(outcome, faults=[])

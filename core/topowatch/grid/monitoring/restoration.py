@@ -24,12 +24,18 @@ _MOST_FITTED = 40  # the rest are doubted untested
 
 def disturbed(search: Search) -> frozenset[int]:
     """The buses at which this examination has found a blackout, or what may be one."""
-    case, best, energised = search.case, search.best, search.view.fit.energised
+    case, best, energised = search.case, search.best, np.ones(search.case.grid.buses, bool)
+    for support, probability in search.posterior().items():
+        if probability > 1 - _SURE:
+            energised &= search.scorer.fits[support].energised
     died = (
         ~energised
         & (~case.earlier.dead | case.buses_where(case.summary.dead))
         & normally_energised(case.grid)
     )
+    topology = search.view.fit.topology  # an island that no sensor shows to be live may as well be dead
+    parted = (topology.islands.label > 0) & (case.topology.islands.label == 0)
+    died |= parted & ~topology.anywhere_in_island(case.buses_where(case.reads_live) | case.grid.slack)
     suspects: set[Hypothesis] = {one for one in best if isinstance(one, Unexplained)}
     if case.baseline and any(one.changes_topology for one in best) and any(one.is_gross for one in best):
         suspects |= {one for one in best if one.is_gross or one.changes_topology}
@@ -69,8 +75,13 @@ def doubted(search: Search, belief: Belief, inferred: Sequence[Group], since: fl
     # A step that is put down to something elsewhere leans less on what is guessed here.
     causes = {bus for one in search.best if one.mimics_topology for bus in one.buses(case)}
     bar = _UNLIKELY if case.baseline and causes and not causes & near else _RULED_OUT
-    unread = [branch for branch in possible if branch not in ruled_out][:_MOST_FITTED]
-    ruled_out.update(branch for branch in unread if _closing_gain(search, branch) < bar)
+    beside = case.topology.around(causes) if case.baseline else set()  # its closing may be what was seen
+    unread = [
+        branch
+        for branch in possible
+        if branch not in ruled_out and beside.isdisjoint(case.topology.ends[branch].tolist())
+    ]
+    ruled_out.update(branch for branch in unread[:_MOST_FITTED] if _closing_gain(search, branch) < bar)
     guessed = {
         one.element
         for group in inferred
