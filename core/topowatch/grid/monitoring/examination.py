@@ -138,7 +138,7 @@ def _plain(
         for group in outcome.groups
         if (_is_read(case, assessment.energised, group) and group.probability > _LIKELY)
         or (not strained and group.evidence.get("log_odds", 0) > early.least_log_odds)
-        or any(option.element in early.announced for option in group.options)
+        or any(option.element in early.announced and differs(case.grid, option) for option in group.options)
     ]
     doubted = outcome.doubted & belief.doubted.union(group.lead.element for group in plain)
     return replace(outcome, groups=plain, unexplained=frozenset(), doubted=doubted)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from topowatch.grid.estimation.topology import Element
 from topowatch.grid.hypotheses.comparison import Baseline
 from topowatch.grid.hypotheses.search import Progress
 from topowatch.grid.measurements.channels import Channels
@@ -18,7 +19,7 @@ from topowatch.grid.measurements.summary import ScanSpan, Summary, summarise
 from topowatch.grid.monitoring import examination
 from topowatch.grid.monitoring.belief import Belief, Outcome
 from topowatch.grid.monitoring.examination import Assessment, Early
-from topowatch.grid.monitoring.groups import differs
+from topowatch.grid.monitoring.groups import BELIEVED, differs
 from topowatch.grid.monitoring.timeline import (
     AFTER,
     Span,
@@ -72,6 +73,7 @@ class History:
         self.looks: list[Look] = []
         self._channels = channels
         self._folded: dict[Look, tuple[Belief, Belief]] = {}  # the beliefs before and after each look
+        self._announced: set[Element] = set()  # before the present update
         self._older: Look | None = None  # the last to be settled
 
     @property
@@ -86,6 +88,9 @@ class History:
     def update(self, steps: list[Step], readings: Readings, period: float, survey: Survey | None) -> None:
         """`steps` begins with the one that the settled belief's steady state began at, if that is known."""
         surveys = [look.survey for look in self.looks if look.survey] + ([survey] if survey else [])
+        self._announced = {
+            group.lead.element for group in self.belief.groups if group.probability >= BELIEVED
+        }
         known, self.looks, self.belief = self.looks, [], self.settled
         for previous, step, following in zip([None, *steps[:-1]], steps, [*steps[1:], None], strict=True):
             until = following.earliest if following else math.inf
@@ -158,7 +163,6 @@ class History:
         ended = readings.final or until < math.inf
         complete = ended or (scanned and len(after.frames) in (0, AFTER))
         current = old if old and old.at == step.latest else None
-        announced = {group.lead.element for group in old.outcome.groups} if old else set()
         early = _is_early(step, after, readings, period, ended, counts[0]) and (not current or current.early)
         overdue = bool(current and current.early and not early)
         if current and current.last_frame > until and len(after.frames):
@@ -187,7 +191,11 @@ class History:
         model = old.model if old else self.newest.model if self.newest else None
 
         belief, channels = self.belief, self._channels
-        limits = Early(_PLAIN if len(after.frames) < _EARLY_FRAMES else _LIKELY, announced) if early else None
+        limits = (
+            Early(_PLAIN if len(after.frames) < _EARLY_FRAMES else _LIKELY, self._announced)
+            if early
+            else None
+        )
         if was:
             baseline, model = self._baseline(was, model, after)
             outcome, found = examination.examine_step(

@@ -118,6 +118,7 @@ class GridMonitor:
         if not summary.read.any():
             summary = newest.assessment.everything
         model = replace(newest.model, x=newest.assessment.x) if newest.assessment.fits else newest.model
+        scanned = float(np.median(readings.scans.position[:, -1])) if readings.scans else stop
         solved = cache(
             partial(
                 operating_point,
@@ -126,6 +127,7 @@ class GridMonitor:
                 summary,
                 stop + timeline.clock_offset(span.frames, readings.scans),
                 model,
+                min(max(stop - scanned, 0.0), _SURVEY_S),
             )
         )
         self._preview = now, self._posterior, replace(self._posterior, operating_point=solved)

@@ -19,17 +19,25 @@ from topowatch.operating_point import OperatingPoint, Section
 
 
 def operating_point(
-    belief: Belief, columns: Sequence[Column], summary: Summary, t: float, last: Assessment | None
+    belief: Belief,
+    columns: Sequence[Column],
+    summary: Summary,
+    t: float,
+    last: Assessment | None,
+    age_s: float,
 ) -> OperatingPoint:
-    """It changes nothing that it is given, so it may run beside the estimator."""
+    """It changes nothing that it is given, so it may run beside the estimator.
+
+    `age_s` is how old the RTUs' newest scans typically are.
+    """
     grid, at, channels = belief.grid, belief.grid.at, Channels(belief.grid)
     channels.add(columns)
     view = fit_model(belief, channels, summary, last).view
     topology, live, problem = view.fit.topology, view.fit.energised, view.problem
     fitted, variance = view.fitted @ np.array([1, 1j]), view.sensitivities.fitted_variance
-    if (summary.read & ~summary.synchronised).any():  # the loads have moved on since the scans
+    if (summary.read & ~summary.synchronised).any():  # the loads have walked on since the scans
         level = sum(one.variant for one in view.of_family(Level) if one.subject == Scatter.SCAN_TIME)
-        variance = variance + (2.0**level * DRIFT.within_scan) ** 2 * fluctuation(grid)
+        variance = variance + age_s * 4.0**level * DRIFT.within_scan**2 * fluctuation(grid)
     buses, branches = slice(grid.modelled_buses), slice(grid.modelled_branches)
 
     reference = int((2 * grid.slack * live + (live & (topology.islands.label == 0))).argmax())

@@ -17,7 +17,7 @@ from topowatch.grid.monitoring.belief import Belief
 from topowatch.grid.monitoring.groups import BELIEVED, Group, differs
 from topowatch.grid.priors import LOG_ODDS
 
-_SURE = 0.99
+_SURE, _PLAUSIBLE = 0.99, 0.1
 _UNLIKELY, _RULED_OUT = -4.6, -50.0  # in log evidence; the second is for a fit that is itself in doubt
 _MOST_FITTED = 40  # the rest are doubted untested
 
@@ -26,7 +26,7 @@ def disturbed(search: Search) -> frozenset[int]:
     """The buses at which this examination has found a blackout, or what may be one."""
     case, best, energised = search.case, search.best, np.ones(search.case.grid.buses, bool)
     for support, probability in search.posterior().items():
-        if probability > 1 - _SURE:
+        if support == best or (case.baseline and probability > _PLAUSIBLE):
             energised &= search.scorer.fits[support].energised
     died = (
         ~energised
