@@ -104,6 +104,7 @@ def test_a_click_or_the_keyboard_opens_a_posterior_and_names_stay_text(page, sit
     assert drawn(page, ".lowers") == [f"{odd},__proto__"] and len(drawn(page, "edge.directed")) == 3
     assert drawn(page, ".raises") == [] and len(drawn(page, ".unsigned")) == 2
 
+    page.evaluate("new Promise((done) => setTimeout(done, 500))")  # the map fits itself after it is drawn
     page.locator("#map").click(position=places(page)[odd])
     panel = page.locator("#panel")
     for text in (f"<b>North</b> ({odd})", "x < y", "lowers", "__proto__ no clear sign", "not an edge", "30%"):
