@@ -121,6 +121,7 @@ class LogOdds(NamedTuple):
     level: float = -1.6  # a class of errors is larger or smaller than usual
     fresher: float = -4.0  # the case is nearer to today's grid than usual, in one class
     flawless: float = -7.0  # sensors or impedances are better than real ones
+    analog: float = 4.6  # the evidence at which the analogs speak for themselves, beside a status
     observed: float = -9.0  # the evidence against a status, for the other to count as seen
 
 

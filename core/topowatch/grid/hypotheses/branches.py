@@ -240,7 +240,10 @@ class OpenAllAlong(Switched, frozen=True):
         case, at, branch = draft.case, draft.case.grid.at, self.subject
         assert case.baseline
         draft.switch(branch, OPEN)
-        # The baseline has it carrying power, which stays as it was.
+        # The baseline has it carrying power, which stays as it was, and which its neighbours really had.
+        near = np.isin(case.topology.ends, list(case.topology.around(self.buses(case), 2))).any(axis=1)
+        carried = case.baseline.fitted[at.series[branch]]
+        draft.table.variance[at.series[near & draft.topology.closed]] += carried**2
         draft.table.value[at.series[branch]] = 0.0
         draft.table.variance[at.series[branch]] = case.table.variance[at.balance].min()
         draft.table.value[at.balance[case.topology.ends[branch]]] -= case.baseline.fitted[

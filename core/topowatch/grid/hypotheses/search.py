@@ -184,7 +184,7 @@ class Search:
                 found[events] = max(found.get(events, support), support, key=self._score)
         found.pop(_events(self.best), None)
         ranked = sorted(found.values(), key=self._score, reverse=True)
-        rivals = [one for one in ranked if not one >= self.best]
+        rivals = [one for one in ranked if not one >= self.best or self._score(one) > best - MARGIN]
         return rivals[:_RUNNERS_UP] + [one for one in ranked if not one >= levels][:_RUNNERS_UP]
 
     def _tune(self, support: Support) -> None:
@@ -223,7 +223,7 @@ class Search:
         ]
         rivals = [one for one in weighty if not one.changes_topology]
         yield from (
-            frozenset(group) for group in self._neighbourhoods(weighty) if 1 < len(group) <= 3 * _MOST_PARTS
+            frozenset(group) for group in self.neighbourhoods(weighty) if 1 < len(group) <= 3 * _MOST_PARTS
         )
         if len(rivals) > 2:  # they may all be standing in for one thing
             yield frozenset(rivals)
@@ -232,7 +232,7 @@ class Search:
             yield frozenset([claim, *(one for one in rivals if reach.intersection(one.buses(self.case)))])
         yield from (frozenset([one]) for one in weighty if one.changes_topology or len(rivals) <= _MOST_PARTS)
 
-    def _neighbourhoods(self, hypotheses: list[Hypothesis]) -> list[list[Hypothesis]]:
+    def neighbourhoods(self, hypotheses: list[Hypothesis]) -> list[list[Hypothesis]]:
         groups: list[tuple[set[int], list[Hypothesis]]] = []
         for one in hypotheses:
             reach, members = self._reach(one), [one]
@@ -276,6 +276,9 @@ class Search:
                 looked_at.add(placed)
                 for depth in (Depth.RIVALS,) if lone_claim else (Depth.RIVALS, Depth.ALL):
                     found = self._best_of(support, self._ranked(support, depth), banned, found)
+            if found == support:  # false hopes may have crowded the levels out
+                levels = [move for move in moves if self._placed(move.support) == placed]
+                found = self._best_of(support, levels, banned)
             if found == support or len(self._placed(support)) > 2 * _MOST_PARTS:
                 found = self._best_of(support, self._drops(support), banned, found)
             margin = 2 * MARGIN if lone_claim else _DECIDED

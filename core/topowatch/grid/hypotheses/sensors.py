@@ -78,6 +78,11 @@ class BadChannel(SensorFault, frozen=True):
     def channel(self) -> int:
         return self.subject
 
+    def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
+        """A meter on an open circuit has no current to misread."""
+        idle = case.reads_flow[self.subject] and not case.topology.closed[case.end[self.subject] // 2]
+        return super().log_prior(case, earlier) + LOG_ODDS.coincidence * bool(idle)
+
     def apply(self, draft: Draft) -> None:
         super().apply(draft)
         if self.subject % 2 == 0:  # the powers that were worked out from it have the same error

@@ -14,14 +14,13 @@ from topowatch.grid.estimation.topology import Element, Topology
 from topowatch.grid.hypotheses.comparison import Earlier
 from topowatch.grid.measurements.channels import Channels
 from topowatch.grid.monitoring.faults import Fault
-from topowatch.grid.monitoring.groups import BELIEVED, Group, folded
+from topowatch.grid.monitoring.groups import BELIEVED, LIKELY, Group, folded
 from topowatch.grid.priors import LOG_ODDS
 
 _UNEXPLAINED_S = 300.0  # how long a place stays in doubt, if nothing more is seen there
 _DISTURBED_S = 3600.0
 _PERSISTS_S = 10.0  # longer than a swing
 _DOUBT_S = 60.0  # how long a change that is not believed is still spoken of
-_SURE = 0.9  # a lesser claim that ends was mistaken, and not put right
 _UNTRIED = 3  # the steps in which a change is as likely as the priors have it
 
 
@@ -72,24 +71,11 @@ class Belief:
     surely_dead: frozenset[int] = frozenset()
     doubted: frozenset[int] = frozenset()  # the open branches that may have been restored unseen
     disturbed: Mapping[int, float] = field(default_factory=dict)  # by bus: when a blackout may have begun
-    disturbed_since: float = math.inf
     checked_at: float = -math.inf  # when the faults last were
 
     @property
     def confirmed_faults(self) -> list[Fault]:
         return [one for one in self.faults if one.confirmed or self.checked_at > one.since + _PERSISTS_S]
-
-    @cached_property
-    def withheld(self) -> frozenset[int]:
-        """The doubted branches, and the lesser claims that have been made since a disturbance."""
-        lesser = (
-            group.lead
-            for group in self.groups
-            if group.probability < _SURE and group.since >= self.disturbed_since
-        )
-        return self.doubted | {
-            one.element for one in lesser if isinstance(one.element, int) and not one.state.share
-        }
 
     @cached_property
     def topology(self) -> Topology:
@@ -138,8 +124,8 @@ class Belief:
         if not disturbed:  # what is still in doubt must be found afresh
             kept = [group for group in kept if group.lead.element not in outcome.doubted]
         groups = folded(self.grid, kept, outcome.groups)
-        sure = {
-            option.element for group in self.groups if group.probability >= _SURE for option in group.options
+        sure = {  # a lesser claim that ends was mistaken, and not put right
+            option.element for group in self.groups if group.probability >= LIKELY for option in group.options
         }
         now = {
             option.element for group in groups if group.probability >= BELIEVED for option in group.options
@@ -155,7 +141,6 @@ class Belief:
             faults=[*(fault for fault in self.faults if fault not in outcome.recovered), *outcome.faults],
             unexplained=_recent(self.unexplained, outcome.unexplained, outcome.since, _UNEXPLAINED_S),
             disturbed=disturbed,
-            disturbed_since=min(self.disturbed_since, outcome.since) if disturbed else math.inf,
             status={
                 **self.status,
                 **{row: Status(closed, outcome.since) for row, closed in outcome.status.items()},

@@ -23,7 +23,7 @@ from topowatch.grid.estimation.topology import (
 from topowatch.grid.measurements.channels import INJECTION, UNKNOWN_BRANCH, Channels
 from topowatch.grid.monitoring.belief import Belief
 from topowatch.grid.monitoring.examination import Assessment
-from topowatch.grid.monitoring.groups import BELIEVED, Group, Option
+from topowatch.grid.monitoring.groups import BELIEVED, LIKELY, Group, Option
 from topowatch.grid.priors import CASE
 from topowatch.phasors import wrap
 from topowatch.posterior import Candidate, Caveat, Dispute, Finding, Posterior, Suspect, SuspectDevice
@@ -31,7 +31,6 @@ from topowatch.posterior import Candidate, Caveat, Dispute, Finding, Posterior, 
 _UNSEEN, _SEEN = 0.99, 0.9999  # how far the model alone is trusted, and with the data
 _SMALL_GROUP = 3  # the options of a larger one have hardly been seen
 _DISPUTED = 0.75
-_CUT = 0.9  # crews act on "cut off", so a lesser claim makes no island
 _KNOWN_ANGLE_RAD = 0.2
 _STALE = 0.1  # of the model's load
 
@@ -57,7 +56,7 @@ class Findings:
         return [
             group
             for group in self.belief.groups
-            if group.lead.element not in self.belief.withheld
+            if group.lead.element not in self.belief.doubted
             and (group.lead.state.share or group.lead.element not in carrying)
         ]
 
@@ -127,7 +126,7 @@ class Findings:
             suspects=suspects,
             suspect_devices=devices,
             disputed=self._disputes(),
-            doubted=frozenset(map(self._circuit, self.belief.withheld)),
+            doubted=frozenset(map(self._circuit, self.belief.doubted)),
             restored=frozenset(map(self._circuit, self.belief.restored)),
             de_energised=[network.nodes[bus] for bus in np.flatnonzero(self._de_energised).tolist()],
             unobservable=[
@@ -340,7 +339,8 @@ class Findings:
         grid, dead = self.grid, padded(self._de_energised)
         ends = Topology(grid).ends[: grid.modelled_branches]
         around_dead = [(branch, OPEN) for branch in np.flatnonzero(dead[ends].sum(axis=1) == 1).tolist()]
-        sure = [g.lead[:2] for g in self._believed if g.probability >= _CUT or g.lead.state.share]
+        # Crews act on "cut off", so a lesser claim makes no island.
+        sure = [g.lead[:2] for g in self._believed if g.probability >= LIKELY or g.lead.state.share]
         topology = Topology(grid).changed([*sure, *around_dead])
         # An area that is believed dead has been judged bus by bus.
         unsure = np.isin(np.arange(grid.modelled_buses), list(self.belief.dead)) & ~self._de_energised
@@ -377,7 +377,7 @@ class Findings:
                 "look at that substation"
             )
             warnings.append(Caveat(code="unexplained", message=message, nodes=buses))
-        if branches := [self.grid.network.branches[branch] for branch in sorted(self.belief.withheld)]:
+        if branches := [self.grid.network.branches[branch] for branch in sorted(self.belief.doubted)]:
             message = (
                 f"circuits {', '.join(branches)} may be open, but after the disturbance there the sensors "
                 "cannot tell; treat them and their buses as live"

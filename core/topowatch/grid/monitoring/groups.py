@@ -9,10 +9,10 @@ from topowatch.grid.estimation.grid_model import Grid
 from topowatch.grid.estimation.topology import Coupler, Element, State, normal_state
 from topowatch.grid.hypotheses.branches import SAME_ADMITTANCE
 
-BELIEVED = 0.5
-WORTH_KEEPING = 0.1
+WORTH_KEEPING, BELIEVED, LIKELY, SURE = 0.1, 0.5, 0.9, 0.99
 _LEAST_OPTION, _LEAST_SHARE = 0.015, 0.025
-_MOST_OPTIONS = 6  # a longer list of long shots names nothing
+_USEFUL_OPTIONS, _MOST_OPTIONS = 3, 6  # a longer list of long shots names nothing
+_MOST_OF_GROUP = 0.8  # if the useful options have this much, the group is only they
 _EXCLUSIVE = 0.2  # an alternative holds together with the rest of its group less often than this
 
 Changes = Mapping[Element, State]
@@ -81,6 +81,9 @@ def grouped(explanations: Sequence[tuple[float, Changes]], since: float) -> list
                 members.append(key)
                 left.remove(key)
                 covered |= holds[key]
+        leading = set[int]().union(*(holds[key] for key in members[:_USEFUL_OPTIONS]))
+        if mass(leading) >= _MOST_OF_GROUP * mass(covered):
+            members, covered = members[:_USEFUL_OPTIONS], leading
         if mass(covered) >= WORTH_KEEPING:
             groups.append(
                 Group(tuple(Option(*likeliest[key], alone[key]) for key in members), mass(covered), since)

@@ -18,8 +18,9 @@ from topowatch.grid.measurements.new_circuits import metered_circuits
 from topowatch.grid.measurements.summary import ScanSpan, Summary, summarise
 from topowatch.grid.monitoring import examination
 from topowatch.grid.monitoring.belief import Belief, Outcome
-from topowatch.grid.monitoring.examination import Assessment, Early
-from topowatch.grid.monitoring.groups import BELIEVED, differs
+from topowatch.grid.monitoring.claims import Caution
+from topowatch.grid.monitoring.examination import Assessment
+from topowatch.grid.monitoring.groups import BELIEVED, LIKELY, SURE
 from topowatch.grid.monitoring.timeline import (
     AFTER,
     Span,
@@ -39,10 +40,10 @@ _OPEN_S, _MOST_LOOKS = 40.0, 10  # an older examination is settled for good
 _GROWTH, _LAST_GROWTH = np.array([2.7, 1.0, 1.8, 1.25]), np.array([1.3, 1.0, 1.5, 1.0])
 
 
-_FEW_MORE, _DECIDED = 1.05, 0.99
+_FEW_MORE = 1.05
 _EARLY_FRAMES = 12  # until then, the first swing may look like another circuit
-_PLAIN, _LIKELY = 12.0, 4.6  # the log odds that a claim needs until then, and until the RTUs have reported
-_SETTLING_S, _SURE = 10.0, 0.9  # for so long after a change, its swing can pass for a lesser one
+_PLAIN = 12.0  # the log odds that a claim needs until then
+_SETTLING_S = 10.0  # for so long after a change, its swing can pass for a lesser one
 _SWING_S = 2.0  # readings this soon after a step are no standard to judge a sensor by
 
 
@@ -74,6 +75,7 @@ class History:
         self._channels = channels
         self._folded: dict[Look, tuple[Belief, Belief]] = {}  # the beliefs before and after each look
         self._announced: set[Element] = set()  # before the present update
+        self._stepped: set[float] = set()  # the published times of the steps
         self._older: Look | None = None  # the last to be settled
 
     @property
@@ -91,6 +93,7 @@ class History:
         self._announced = {
             group.lead.element for group in self.belief.groups if group.probability >= BELIEVED
         }
+        self._stepped = {step.since for step in steps if not step.is_start}
         known, self.looks, self.belief = self.looks, [], self.settled
         for previous, step, following in zip([None, *steps[:-1]], steps, [*steps[1:], None], strict=True):
             until = following.earliest if following else math.inf
@@ -177,7 +180,7 @@ class History:
                 known = current.assessment.progress
             elif not (current.outcome.faults or current.outcome.unexplained):
                 known = Progress(current.assessment.progress.best)
-            decided = all(group.probability > _DECIDED for group in current.outcome.groups)
+            decided = all(group.probability > SURE for group in current.outcome.groups)
             if same and decided and not complete and not current.early:
                 return old
         was = self._summary(before, readings, None) if before else None
@@ -191,17 +194,18 @@ class History:
         model = old.model if old else self.newest.model if self.newest else None
 
         belief, channels = self.belief, self._channels
-        limits = (
-            Early(_PLAIN if len(after.frames) < _EARLY_FRAMES else _LIKELY, self._announced)
-            if early
-            else None
+        least = _PLAIN if len(after.frames) < _EARLY_FRAMES else LOG_ODDS.analog
+        settling = any(
+            0 < step.since - group.since < _SETTLING_S and group.probability > LIKELY
+            for group in belief.groups
+            if group.since in self._stepped
         )
+        caution = Caution(least if early else None, self._announced, settling)
         if was:
             baseline, model = self._baseline(was, model, after)
             outcome, found = examination.examine_step(
-                belief, channels, baseline, now, step.since, known, limits
+                belief, channels, baseline, now, step.since, known, caution
             )
-
         else:
             new = metered_circuits(belief.topology, channels, after.frames)
             outcome, found = examination.survey(
@@ -213,15 +217,9 @@ class History:
                 model,
                 new,
                 None if new else known,
-                limits,
+                caution,
             )
             model = found if found.fits or not model else model
-        if was and any(
-            0 < step.since - group.since < _SETTLING_S and group.probability > _SURE
-            for group in belief.groups
-        ):
-            lesser = [g for g in outcome.groups if g.probability < _SURE and differs(belief.grid, g.lead)]
-            outcome = replace(outcome, groups=[group for group in outcome.groups if group not in lesser])
         swinging = previous and not previous.is_start and step.earliest - previous.latest < _SWING_S
         if swinging and not outcome.groups:  # a fault that lasts is left to the next survey
             outcome = replace(outcome, faults=[])

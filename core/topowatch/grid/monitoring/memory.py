@@ -49,7 +49,6 @@ class Memory(msgspec.Struct, frozen=True):
     surely_dead: list[int]
     doubted: list[int]
     checked_at: float
-    disturbed_since: float
     disturbed: list[tuple[int, float]]
 
     @classmethod
@@ -74,7 +73,6 @@ class Memory(msgspec.Struct, frozen=True):
             surely_dead=sorted(belief.surely_dead),
             disturbed=sorted(belief.disturbed.items()),
             checked_at=belief.checked_at,
-            disturbed_since=belief.disturbed_since,
             doubted=sorted(belief.doubted),
             **rest,
         )
@@ -99,7 +97,6 @@ class Memory(msgspec.Struct, frozen=True):
             surely_dead=frozenset(self.surely_dead),
             disturbed=dict(self.disturbed),
             checked_at=self.checked_at,
-            disturbed_since=self.disturbed_since,
             doubted=frozenset(self.doubted),
         )
 

@@ -89,5 +89,5 @@ def operating_point(
         (np.sqrt(variance[at.flow[::2]]) * problem.model.closed[:, None])[branches],
         tuple(sections),
         belief.dead - belief.surely_dead - {*np.flatnonzero(read_dead).tolist()},
-        belief.withheld,
+        belief.doubted,
     )

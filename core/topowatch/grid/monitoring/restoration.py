@@ -1,122 +1,150 @@
 """What may be said during a blackout and its restoration. Crews act on "open" and "dead".
 
-With few sensors the blackout's extent is a guess, and circuits close unseen. The estimator goes on with its
-best guess, but says only what the readings still bear out.
+With few sensors the blackout's extent is a guess, and a fit that starts from a wrong guess takes a closing
+for an opening. The estimator goes on with its best guess, but says only what does not rest on it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from topowatch.arrays import Bools
 from topowatch.grid.estimation.topology import normally_energised
-from topowatch.grid.hypotheses.branches import Closed
-from topowatch.grid.hypotheses.buses import AREA, Blackout, Unexplained
-from topowatch.grid.hypotheses.hypothesis import Hypothesis, Support
-from topowatch.grid.hypotheses.search import Search
-from topowatch.grid.monitoring.belief import Belief
-from topowatch.grid.monitoring.groups import BELIEVED, Group, differs
+from topowatch.grid.hypotheses.branches import Opened
+from topowatch.grid.hypotheses.buses import AREA, Unexplained
+from topowatch.grid.hypotheses.comparison import FLOWING
+from topowatch.grid.hypotheses.hypothesis import Hypothesis
+from topowatch.grid.monitoring.claims import Claims
+from topowatch.grid.monitoring.groups import SURE, WORTH_KEEPING, Group, differs
 from topowatch.grid.priors import LOG_ODDS
 
-_SURE, _PLAUSIBLE = 0.99, 0.1
-_UNLIKELY, _RULED_OUT = -4.6, -50.0  # in log evidence; the second is for a fit that is itself in doubt
-_MOST_FITTED = 40  # the rest are doubted untested
+_CLUSTER = 3  # so many neighbouring openings may be the edge of a dead area
 
 
-def disturbed(search: Search) -> frozenset[int]:
-    """The buses at which this examination has found a blackout, or what may be one."""
-    case, best, energised = search.case, search.best, np.ones(search.case.grid.buses, bool)
-    for support, probability in search.posterior().items():
-        if support == best or (case.baseline and probability > _PLAUSIBLE):
-            energised &= search.scorer.fits[support].energised
-    died = (
-        ~energised
-        & (~case.earlier.dead | case.buses_where(case.summary.dead))
-        & normally_energised(case.grid)
-    )
-    topology = search.view.fit.topology  # an island that no sensor shows to be live may as well be dead
-    parted = (topology.islands.label > 0) & (case.topology.islands.label == 0)
-    died |= parted & ~topology.anywhere_in_island(case.buses_where(case.reads_live) | case.grid.slack)
-    suspects: set[Hypothesis] = {one for one in best if isinstance(one, Unexplained)}
-    if case.baseline and any(one.changes_topology for one in best) and any(one.is_gross for one in best):
-        suspects |= {one for one in best if one.is_gross or one.changes_topology}
-    return frozenset(np.flatnonzero(died).tolist()).union(*(one.buses(case) for one in suspects))
+@dataclass(frozen=True, eq=False)
+class Restoration:
+    claims: Claims
 
+    @cached_property
+    def disturbed(self) -> frozenset[int]:
+        """The buses at which this examination has found a blackout, or what may be one."""
+        search = self.claims.search
+        case, best, topology = search.case, search.best, search.view.fit.topology
+        energised = np.ones(case.grid.buses, bool)
+        for support, probability in self.claims.posterior.items():
+            if support == best or (case.baseline and probability > WORTH_KEEPING):
+                energised &= search.scorer.fits[support].energised
+        died = ~energised & (~case.earlier.dead | self._reads_dead) & normally_energised(case.grid)
+        # An island that no sensor shows to be live may as well be dead.
+        parted = (topology.islands.label > 0) & (case.topology.islands.label == 0)
+        died |= parted & ~topology.anywhere_in_island(self._reads_live | case.grid.slack)
+        suspects: set[Hypothesis] = {one for one in best if isinstance(one, Unexplained)}
+        if case.baseline and any(one.changes_topology for one in best):
+            if any(one.is_gross for one in best):
+                suspects |= {one for one in best if one.is_gross or one.changes_topology}
+            opened = [one for one in search.view.of_family(Opened) if not self._seen_live[one.subject]]
+            suspects.update(*(group for group in search.neighbourhoods(opened) if len(group) >= _CLUSTER))
+        return frozenset(np.flatnonzero(died).tolist()).union(*(one.buses(case) for one in suspects))
 
-def doubted(search: Search, belief: Belief, inferred: Sequence[Group], since: float) -> frozenset[int]:
-    """The branches that may well be as the model has them. No reading shows the `inferred` changes.
+    @cached_property
+    def doubted(self) -> frozenset[int]:
+        """The branches that may well be as the model has them."""
+        belief, view = self.claims.belief, self.claims.search.view
+        case, near = view.case, self._before | view.case.topology.around(self.disturbed, AREA)
+        if not near:
+            return belief.doubted
+        doubted = set(belief.doubted)
+        if case.log_odds != LOG_ODDS.without_step:  # it may have been any closing in the area
+            causes = {bus for one in view.support if one.mimics_topology for bus in one.buses(case)}
+            elsewhere = bool(case.baseline and causes) and not causes & near
+            for branch in self._opened(belief.groups):
+                live = view.fit.energised[case.topology.ends[branch]].all()
+                if self._touches(branch, near) and not (
+                    elsewhere and live and view.switching_gain[branch] < LOG_ODDS.observed
+                ):
+                    doubted.add(branch)
+        doubted -= set(np.flatnonzero(self._shown_open).tolist())
+        return frozenset(doubted).union(
+            branch
+            for branch, group in self._opened(self.claims.groups).items()
+            if not self._shown_open[branch]
+            and (
+                self._touches(branch, self._before)
+                or (group.probability < SURE and not self.claims.is_read(group))
+            )
+        )
 
-    A step puts a branch in doubt unless the readings rule out its closing, and a survey may end the doubt.
-    """
-    case = search.case
-    still_dead = np.flatnonzero(case.earlier.dead & normally_energised(case.grid)).tolist()
-    if not (
-        near := case.topology.around([*disturbed(search), *belief.disturbed_at(since), *still_dead], AREA)
-    ):
-        return belief.doubted
-    standing = {
-        branch: group
-        for group in belief.groups
-        if isinstance(branch := group.lead.element, int)
-        and not group.lead.state.share
-        and case.reported[branch] != 0
-        and (branch in belief.doubted or near.intersection(case.topology.ends[branch].tolist()))
-    }
-    at_step = case.log_odds != LOG_ODDS.without_step
-    tested = [branch for branch in standing if at_step != (branch in belief.doubted)]
-    metered, flowing = case.branches_where(case.reads_nothing), case.branches_where(case.reads_flow)
-    reads_dead = (case.buses_where(case.summary.dead) & ~search.view.fit.energised)[case.topology.ends]
-    possible = [
-        branch
-        for branch in tested
-        if standing[branch].probability >= BELIEVED
-        and not (flowing[branch] and standing[branch].lead.state.open_at < 0)
-    ]
-    ruled_out = {branch for branch in possible if metered[branch] or reads_dead[branch].any()}
-    # A step that is put down to something elsewhere leans less on what is guessed here.
-    causes = {bus for one in search.best if one.mimics_topology for bus in one.buses(case)}
-    bar = _UNLIKELY if case.baseline and causes and not causes & near else _RULED_OUT
-    beside = case.topology.around(causes) if case.baseline else set()  # its closing may be what was seen
-    unread = [
-        branch
-        for branch in possible
-        if branch not in ruled_out and beside.isdisjoint(case.topology.ends[branch].tolist())
-    ]
-    ruled_out.update(branch for branch in unread[:_MOST_FITTED] if _closing_gain(search, branch) < bar)
-    guessed = {
-        one.element
-        for group in inferred
-        if isinstance((one := group.lead).element, int)
-        and group.probability < _SURE
-        and not one.state.share
-        and differs(case.grid, one)
-    }
-    reported = set(np.flatnonzero(case.reported == 0).tolist())
-    return frozenset(belief.doubted.union(tested) - ruled_out - reported | guessed)
+    @cached_property
+    def surely_dead(self) -> frozenset[int]:
+        """An area is no longer surely dead once a step has put a circuit into it in doubt."""
+        belief, search = self.claims.belief, self.claims.search
+        case, fit = search.case, search.view.fit
+        live = sum(
+            chance * search.scorer.fits[one].energised for one, chance in self.claims.posterior.items()
+        )
+        sure = set(np.flatnonzero(np.asarray(live)[: case.grid.modelled_buses] < (1 - SURE) ** 2).tolist())
+        if not (sure or belief.surely_dead):
+            return frozenset()
+        stepped = self.doubted if case.log_odds != LOG_ODDS.without_step else ()
+        unsure = [one for one, group in self._opened(belief.groups).items() if group.lead.probability < SURE]
+        kept = belief.surely_dead - self._behind(stepped) - set(np.flatnonzero(fit.energised).tolist())
+        return kept | sure - belief.dead - self._before - self._behind(unsure)
 
+    def _behind(self, branches: Collection[int]) -> set[int]:
+        """The buses of the areas that closing one of these would supply."""
+        fit = self.claims.search.view.fit
+        ends, entered = fit.topology.ends[sorted(branches)], np.zeros(len(fit.energised), bool)
+        entered[ends[fit.energised[ends].any(axis=1)].ravel()] = True
+        return set(np.flatnonzero(fit.topology.anywhere_in_island(entered)).tolist())
 
-def surely_dead(
-    search: Search, posterior: Mapping[Support, float], belief: Belief, doubted: frozenset[int]
-) -> frozenset[int]:
-    """An area that was dead before is no longer surely so once a circuit into it is in doubt."""
-    case, fits, topology = search.case, search.scorer.fits, search.view.fit.topology
-    live = sum(probability * fits[support].energised for support, probability in posterior.items())
-    sure = set(np.flatnonzero(np.asarray(live)[: case.grid.modelled_buses] < (1 - _SURE) ** 2).tolist())
-    entered = np.zeros(case.grid.buses, bool)
-    entered[topology.ends[sorted(doubted)].ravel()] = case.log_odds != LOG_ODDS.without_step
-    kept = belief.surely_dead - set(np.flatnonzero(topology.anywhere_in_island(entered)).tolist())
-    return frozenset(sure - belief.dead | kept - set(np.flatnonzero(search.view.fit.energised).tolist()))
+    @cached_property
+    def _before(self) -> set[int]:
+        """The buses in or near what was disturbed already."""
+        case, belief = self.claims.search.case, self.claims.belief
+        still_dead = np.flatnonzero(case.earlier.dead & normally_energised(case.grid)).tolist()
+        return case.topology.around([*belief.disturbed_at(self.claims.since), *still_dead], AREA)
 
+    @cached_property
+    def _reads_live(self) -> Bools:
+        view = self.claims.search.view
+        return view.case.buses_where(view.case.reads_live & ~view.ignored)
 
-def _closing_gain(search: Search, branch: int) -> float:
-    """In log evidence. If it leads to a dead area, it may bring back only the first bus there."""
-    scorer, best, fit = search.scorer, search.best, search.view.fit
-    ends, label = fit.topology.ends[branch], fit.topology.islands.label[: search.case.grid.modelled_buses]
-    live = fit.energised[ends]
-    if fit.topology.closed[branch] or not live.any():
-        return 0.0
-    if live.all():
-        return float(search.view.switching_gain[branch])
-    first = int(ends[~live][0])
-    rest = np.flatnonzero(label == fit.topology.islands.label[first]).tolist()
-    closed = best.union([Closed(branch), *map(Blackout, rest)]) - {Blackout(first)}
-    return scorer.score(closed, best) - scorer.log_prior(closed) - fit.score + scorer.log_prior(best)
+    @cached_property
+    def _reads_dead(self) -> Bools:
+        return self.claims.search.case.buses_where(self.claims.search.case.summary.dead)
+
+    @cached_property
+    def _seen_live(self) -> Bools:
+        """Per branch: both of its buses report, so no dead area can lie behind it."""
+        case = self.claims.search.case
+        return np.asarray(case.buses_where(case.reads_live)[case.topology.ends].all(axis=1))
+
+    @cached_property
+    def _shown_open(self) -> Bools:
+        """Per branch: the readings at its own ends show it, whatever the area is like."""
+        view = self.claims.search.view
+        case, ends = view.case, view.case.topology.ends
+        parted = self._seen_live & ~view.fit.topology.closed
+        if parted.any():
+            parted &= view.switching_gain < LOG_ODDS.observed
+        dead = (self._reads_dead & ~view.fit.energised)[ends].any(axis=1)
+        # A transformer that is closed onto a bus with no load reads nothing too.
+        drawn = np.abs(case.topology.nominal.legs.sum(axis=1))[:, None] + np.abs(
+            case.grid.load[ends[:, ::-1]]
+        )
+        metered = (case.ends_where(case.reads_nothing) & (drawn > FLOWING * case.grid.scale)).any(axis=1)
+        return (case.reported == 0) | metered | dead | parted
+
+    def _opened(self, groups: Sequence[Group]) -> dict[int, Group]:
+        return {
+            lead.element: group
+            for group in groups
+            if isinstance((lead := group.lead).element, int)
+            and not lead.state.share
+            and differs(self.claims.belief.grid, lead)
+        }
+
+    def _touches(self, branch: int, buses: set[int]) -> bool:
+        return not buses.isdisjoint(self.claims.search.case.topology.ends[branch].tolist())

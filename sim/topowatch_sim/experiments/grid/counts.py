@@ -116,15 +116,16 @@ def _changes(run: Run) -> Counts:
         "in_2_scans": _share(one <= 2 for one in scans if one < np.inf),
         "fake_rejected": _share(all(is_wrong(claim, [one]) for claim in claims) for one in fakes),
         "one_change": _share([len(raised) == len(found) == len(true) and not _of_type(run, "cleared")]),
-        "hazard": _share([any(map(_hazard, run.answers))]),
+        "hazard": _share([any(_hazard(answer, run.answers[0]) for answer in run.answers[1:])]),
     }
 
 
-def _hazard(answer: Answer) -> bool:
-    """A live bus is said to be cut off, or a closed circuit between live buses to be open."""
+def _hazard(answer: Answer, first: Answer) -> bool:
+    """A live bus is said to be cut off, or a closed circuit between live buses to have opened since."""
     dead = set(answer.truth.dead)
     return bool(answer.cut_off - dead) or any(
         claim["kind"] == "opened"
+        and claim["since"] > first.truth.t
         and is_wrong(claim, answer.truth.changes)
         and dead.isdisjoint([claim["source"], claim["target"]])
         for claim in answer.changes
