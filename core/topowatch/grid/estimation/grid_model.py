@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -13,6 +13,8 @@ from topowatch.network import Electrical, Network
 
 SPARES = 8  # buses and branches held in reserve, for bus splits and for circuits that the model lacks
 _TYPICAL_ANGLE_RAD = 0.03  # across a branch
+_PER_BUS = ("base_kv", "bus_shunt", "load", "generation", "setpoint", "slack", "capacity")
+_PER_BRANCH = ("series", "shunt_source", "shunt_target", "tap", "transformer", "switch")
 
 
 class Quantities(NamedTuple):
@@ -31,6 +33,15 @@ class Quantities(NamedTuple):
     )
 
 
+class Numbering(NamedTuple):
+    """The new number of each, or -1 for one that has none."""
+
+    bus: Ints
+    branch: Ints
+    channel: Ints
+    device: Ints
+
+
 @dataclass(frozen=True, eq=False)
 class Grid:
     network: Network
@@ -40,6 +51,32 @@ class Grid:
     def of(cls, network: Network | None) -> "Grid":
         assert network and network.electrical
         return cls(network, network.electrical)
+
+    def part(self, buses: Ints, branches: Ints, infeeds: Bools) -> "Grid":
+        """Both lists are in order, and end with the spares. These of the buses become `infeeds`."""
+        network, given = self.network, vars(self.electrical)
+        buses, branches = buses[:-SPARES], branches[:-SPARES]
+        arrays: dict[str, Any] = {
+            name: None if given[name] is None else given[name][kept]
+            for kept, names in ((buses, _PER_BUS), (branches, _PER_BRANCH))
+            for name in names
+        }
+        arrays["slack"] |= infeeds[:-SPARES]
+        electrical = Electrical(self.electrical.base_mva, self.electrical.frequency_hz, **arrays)
+        cut = Network(
+            [network.nodes[bus] for bus in buses.tolist()],
+            [None] * len(buses),
+            [network.branches[branch] for branch in branches.tolist()],
+            [None] * len(branches),
+            buses.searchsorted(network.source[branches]),
+            buses.searchsorted(network.target[branches]),
+            network.in_service[branches],
+            network.weight[branches],
+            electrical,
+        )
+        part = Grid(cut, electrical)
+        vars(part).update(scale=self.scale, has_operating_point=self.has_operating_point)
+        return part
 
     @cached_property
     def modelled_buses(self) -> int:

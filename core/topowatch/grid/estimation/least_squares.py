@@ -153,14 +153,19 @@ class EstimationProblem:
         return Linearised(h, jacobian, variance, blocks, step, misfit + float(np.vdot(gradient, step)), logs)
 
 
-def estimate_state(problem: EstimationProblem, start: Floats, rival: float = math.inf) -> Solution:
-    """The further its chi-squared lies above that of a `rival`, the less exactly it is found."""
+def estimate_state(
+    problem: EstimationProblem, start: Floats, rival: float = math.inf, first: Linearised | None = None
+) -> Solution:
+    """The further its chi-squared lies above that of a `rival`, the less exactly it is found.
+
+    `first` is the problem linearised at the start, if the caller has that.
+    """
     x, place = start.copy(), problem.structure.pattern.place
     impedance = np.abs(problem.model.branches.impedance) * problem.model.closed
     cost = length = math.inf
     share = 1.0
     for _ in range(_MOST_STEPS):
-        linear, before = problem.linearise(x), length
+        linear, before, first = first or problem.linearise(x), length, None
         length = _move(x, linear.step, share, place, impedance)
         if not math.isfinite(linear.misfit + linear.log_volume + length):
             return Solution(start, np.inf, -1e30, False)

@@ -9,10 +9,11 @@ import msgspec
 import numpy as np
 
 from topowatch.arrays import Bools, Complexes, Ints
-from topowatch.grid.estimation.grid_model import SPARES, Grid, padded
+from topowatch.grid.estimation.grid_model import SPARES, Grid, Numbering, padded
 from topowatch.inference.compiled import compiled
 
 _COUPLER_PU = 1e-7j
+_OF_SPARES = ("nominal", "ends", "present", "_incidence", "_neighbours")  # no switching alters these
 
 
 class NewCircuit(msgspec.Struct, frozen=True, order=True):
@@ -75,7 +76,7 @@ class Topology:
         kept = {one: state for one, state in merged.items() if isinstance(one, int) or one in spares}
         changed = Topology(self.grid, kept, spares)
         if spares == self.spares:
-            vars(changed).update(nominal=self.nominal, ends=self.ends, _incidence=self._incidence)
+            vars(changed).update({name: getattr(self, name) for name in _OF_SPARES})
         return changed
 
     def branch_of(self, element: Element) -> int:
@@ -153,6 +154,11 @@ class Topology:
         return np.stack([self.nominal.source, self.nominal.target], axis=1)
 
     @cached_property
+    def buses_of(self) -> list[tuple[int, ...]]:
+        """By branch."""
+        return list(zip(*self.ends.T.tolist(), strict=True))
+
+    @cached_property
     def islands(self) -> Islands:
         label, far_end = _depth_first(self.ends.ravel(), self.closed, self.grid.buses)
         largest = np.bincount(label).argmax()
@@ -178,8 +184,13 @@ class Topology:
         ends, first = self._incidence
         return ends[first[bus] : first[bus + 1]]
 
+    def branches_at(self, buses: Iterable[int]) -> Ints:
+        return np.unique(np.concatenate([self.ends_at(bus) for bus in buses]) // 2)
+
     def neighbours(self, bus: int) -> list[int]:
-        return sorted(set(self.ends.ravel()[self.ends_at(bus) ^ 1].tolist()))
+        if bus not in self._neighbours:
+            self._neighbours[bus] = sorted(set(self.ends.ravel()[self.ends_at(bus) ^ 1].tolist()))
+        return self._neighbours[bus]
 
     def around(self, buses: Iterable[int], branches: int = 1) -> set[int]:
         """These buses, and those within so many branches of them."""
@@ -187,6 +198,10 @@ class Topology:
         for _ in range(branches):
             found = found.union(*map(self.neighbours, found))
         return found
+
+    @cached_property
+    def _neighbours(self) -> dict[int, list[int]]:
+        return {}
 
     @cached_property
     def _incidence(self) -> tuple[Ints, Ints]:
@@ -199,6 +214,20 @@ class Topology:
 def normally_energised(grid: Grid) -> Bools:
     nowhere = np.zeros(grid.buses, bool)
     return Topology(grid).energised(nowhere, nowhere, nowhere)
+
+
+def renumbered(element: Element, numbering: Numbering) -> Element | None:
+    if isinstance(element, int):
+        numbers = [int(numbering.branch[element])]
+        found: Element = numbers[0]
+    elif isinstance(element, Coupler):
+        ends = np.array(element.ends)
+        numbers = [int(numbering.bus[element.bus]), *(2 * numbering.branch[ends // 2] + ends % 2).tolist()]
+        found = Coupler(numbers[0], tuple(numbers[1:]), element.shares_injection)
+    else:
+        numbers = numbering.bus[[element.source, element.target]].tolist()
+        found = msgspec.structs.replace(element, source=numbers[0], target=numbers[1])
+    return found if min(numbers) >= 0 else None
 
 
 def normal_state(grid: Grid, element: Element) -> State:

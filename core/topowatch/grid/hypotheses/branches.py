@@ -7,9 +7,18 @@ from itertools import combinations
 import numpy as np
 
 from topowatch.arrays import Complexes, Floats, Ints
-from topowatch.grid.estimation.grid_model import phasors
+from topowatch.frames import MAX_NODES
+from topowatch.grid.estimation.grid_model import Numbering, phasors
 from topowatch.grid.estimation.measurement_model import unknowns
-from topowatch.grid.estimation.topology import CLOSED, OPEN, Element, NewCircuit, State, normal_state
+from topowatch.grid.estimation.topology import (
+    CLOSED,
+    OPEN,
+    Element,
+    NewCircuit,
+    State,
+    normal_state,
+    renumbered,
+)
 from topowatch.grid.hypotheses.comparison import Comparison
 from topowatch.grid.hypotheses.hypothesis import (
     STRAINED,
@@ -37,10 +46,10 @@ _LEAKING_BUSES, _TIES = 5, 6
 class Switched(Hypothesis, frozen=True):
     """Its subject is a branch."""
 
-    changes_topology = True
+    about, changes_topology = "branch", True
 
     def buses(self, case: Comparison) -> tuple[int, ...]:
-        return tuple(case.topology.ends[self.subject].tolist())
+        return case.topology.buses_of[self.subject]
 
     def is_normal(self, case: Comparison, closed: bool) -> bool:
         return bool(normal_state(case.grid, case.topology.element_of(self.subject)).share) == closed
@@ -53,7 +62,7 @@ class Switched(Hypothesis, frozen=True):
         if reported == closed and case.earlier.reported[self.subject] != closed:
             return LOG_ODDS.status_for
         if self.is_normal(case, closed):
-            log_prior = math.log(RATES.closed / max(len(case.topology.states), 1))
+            log_prior = math.log(RATES.closed / max(len(case.whole.topology.states), 1))
             log_prior += 0.0 if case.baseline else LOG_ODDS.undone_without_step
         else:
             log_prior += first_change(case, earlier)
@@ -71,7 +80,7 @@ class Switched(Hypothesis, frozen=True):
         gains = np.where(eligible, view.switching_gain, -np.inf)
         yield from largest(gains, _TRIED + tried(case), -20.0)
         # The screen is rough for a line that carries only its own charging, and for a dead one.
-        metered = case.ends_where(case.reads_nothing if closed else case.reads_flow)
+        metered = case.idle_ends if closed else case.loaded_ends
         strained = case.ends_where(view.squared_residuals > 9)
         squares = np.bincount(case.end[case.end >= 0] // 2, view.squared_residuals[case.end >= 0], len(gains))
         hopes = np.where(eligible & (metered & strained).any(axis=1), np.maximum(squares / 2, gains), -np.inf)
@@ -119,7 +128,7 @@ class Opened(Switched, frozen=True):
 
     def look_alikes(self, case: Comparison) -> list[Hypothesis]:
         """The circuits in parallel with it, or in series, or nearly so."""
-        if case.ends_where(case.reads_nothing)[self.subject].any():
+        if case.idle_ends[self.subject].any():
             return []
         one, other = (set((case.topology.ends_at(bus) // 2).tolist()) for bus in self.buses(case))
         branches = (one & other).union(*(own for own in (one, other) if len(own) <= 3)) - {self.subject}
@@ -196,7 +205,7 @@ class ClosedUnseen(Hypothesis, frozen=True):
     Its variant is the voltage that stood across it.
     """
 
-    rate = RATES.closed_unseen
+    about, rate = "branch", RATES.closed_unseen
 
     @classmethod
     def population(cls, case: Comparison) -> int:
@@ -208,7 +217,7 @@ class ClosedUnseen(Hypothesis, frozen=True):
         draft.table.variance[row] += shift @ shift / 4
 
     def buses(self, case: Comparison) -> tuple[int, ...]:
-        return tuple(case.topology.ends[self.subject].tolist())
+        return case.topology.buses_of[self.subject]
 
     def describe(self, case: Comparison) -> str:
         return f"{branch_name(case, self.subject)} closed, after being open unseen"
@@ -241,9 +250,9 @@ class OpenAllAlong(Switched, frozen=True):
         assert case.baseline
         draft.switch(branch, OPEN)
         # The baseline has it carrying power, which stays as it was, and which its neighbours really had.
-        near = np.isin(case.topology.ends, list(case.topology.around(self.buses(case), 2))).any(axis=1)
+        near = case.topology.branches_at(case.topology.around(self.buses(case), 2))
         carried = case.baseline.fitted[at.series[branch]]
-        draft.table.variance[at.series[near & draft.topology.closed]] += carried**2
+        draft.table.variance[at.series[near[draft.topology.closed[near]]]] += carried**2
         draft.table.value[at.series[branch]] = 0.0
         draft.table.variance[at.series[branch]] = case.table.variance[at.balance].min()
         draft.table.value[at.balance[case.topology.ends[branch]]] -= case.baseline.fitted[
@@ -330,6 +339,14 @@ class Added(Hypothesis, frozen=True):
     def buses(self, case: Comparison) -> tuple[int, ...]:
         return self.variant.source, self.variant.target
 
+    def renumbered(self, numbering: Numbering) -> Hypothesis | None:
+        circuit = renumbered(self.variant, numbering)
+        return self.of(circuit) if isinstance(circuit, NewCircuit) else None
+
+    @classmethod
+    def of(cls, circuit: NewCircuit) -> "Added":
+        return cls(circuit.source * 2 * MAX_NODES + circuit.target, circuit)
+
     def describe(self, case: Comparison) -> str:
         return "a new circuit from {} to {}".format(*(bus_name(case, bus) for bus in self.buses(case)))
 
@@ -376,7 +393,7 @@ class Added(Hypothesis, frozen=True):
         if is_balanced(drawn, case.grid.scale) and voltage[buses].all():
             circuit = circuit_between(source, target, None, voltage[[source, target]], drawn)
             if -2.0 < np.angle(circuit.series) < -0.5:
-                yield cls(source * case.grid.buses + target, circuit)
+                yield cls.of(circuit)
 
 
 def first_change(case: Comparison, earlier: list[Hypothesis]) -> float:

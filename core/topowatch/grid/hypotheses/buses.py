@@ -7,9 +7,10 @@ import msgspec
 import numpy as np
 
 from topowatch.arrays import Bools, Floats, Ints
+from topowatch.grid.estimation.grid_model import Numbering
 from topowatch.grid.estimation.measurement_model import unknowns
 from topowatch.grid.estimation.sensitivities import bordered
-from topowatch.grid.estimation.topology import OPEN, Coupler
+from topowatch.grid.estimation.topology import OPEN, Coupler, renumbered
 from topowatch.grid.hypotheses.branches import Closed, Opened, first_change
 from topowatch.grid.hypotheses.comparison import Comparison
 from topowatch.grid.hypotheses.hypothesis import STRAINED, Draft, Hypothesis, Move, View, bus_name, largest
@@ -47,6 +48,10 @@ class Split(Hypothesis, frozen=True):
 
     def describe(self, case: Comparison) -> str:
         return f"a split of bus {bus_name(case, self.subject)}"
+
+    def renumbered(self, numbering: Numbering) -> Hypothesis | None:
+        coupler = renumbered(self.variant, numbering)
+        return Split(coupler.bus, coupler) if isinstance(coupler, Coupler) else None
 
     def look_alikes(self, case: Comparison) -> list[Hypothesis]:
         """With the injection on the other side; and, unless the flows are metered, with any one end there."""
@@ -159,7 +164,7 @@ class Blackout(Hypothesis, frozen=True):
             ):
                 area |= grown
             left -= area
-        new_area = math.log(self.rate / self.population(case))
+        new_area = math.log(self.rate / self.population(case.whole))
         if case.summary.dead[case.bus == self.subject].any() and others:  # its own reading has named it
             return LOG_ODDS.stays_dead
         return LOG_ODDS.spread + first_change(case, earlier) + (1 - joined) * new_area

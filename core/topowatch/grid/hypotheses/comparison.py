@@ -82,11 +82,12 @@ class Comparison:
     change: Floats  # (meters, 2): since the baseline; NaN where there is nothing to compare
     log_odds: float  # added to the prior log odds that the topology has changed at all
     earlier: Earlier
+    part_of: "Comparison | None" = None
     cache: dict[Any, Any] = field(default_factory=dict)  # for the families' own tables
 
-    def __post_init__(self) -> None:
-        for rows, variance in self.scatter.values():
-            self.table.variance[rows] += variance
+    @property
+    def whole(self) -> "Comparison":
+        return self.part_of or self
 
     @property
     def grid(self) -> Grid:
@@ -101,6 +102,10 @@ class Comparison:
     def cells(self) -> Ints:
         """Per channel: how many numbers it gives."""
         return np.isfinite(self.table.variance[self.meters]).sum(axis=1)
+
+    @cached_property
+    def channels_read(self) -> int:
+        return int(np.count_nonzero(self.cells))
 
     @cached_property
     def bus(self) -> Ints:
@@ -144,6 +149,14 @@ class Comparison:
         """(branches, 2)"""
         ends = self.end[channels & (self.end >= 0)]
         return (np.bincount(ends, minlength=2 * self.grid.branches) > 0).reshape(-1, 2)
+
+    @cached_property
+    def idle_ends(self) -> Bools:
+        return self.ends_where(self.reads_nothing)
+
+    @cached_property
+    def loaded_ends(self) -> Bools:
+        return self.ends_where(self.reads_flow)
 
     def branches_where(self, channels: Bools) -> Bools:
         """At either end."""

@@ -18,7 +18,7 @@ _SUSPECTED = 3  # substations, and pairs of them
 class FalseDevice(SensorFault, frozen=True):
     """Its subject is a device. One that holds or replays its readings is the sharper case."""
 
-    rate = RATES.forged
+    about, rate = "device", RATES.forged
 
     @classmethod
     def population(cls, case: Comparison) -> int:
@@ -62,7 +62,9 @@ class FalseDevice(SensorFault, frozen=True):
         return case.reads_nothing & (case.end >= 0) & moved
 
     def rows(self, case: Comparison) -> Ints:
-        return np.flatnonzero(case.device == self.subject)
+        if (key := ("rows", self.subject)) not in case.cache:
+            case.cache[key] = np.flatnonzero(case.device == self.subject)
+        return case.cache[key]
 
     def log_likelihood(self, case: Comparison) -> float:
         return float(self.log_likelihoods(case)[self.subject])

@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from topowatch.arrays import Bools, Floats, Ints
+from topowatch.grid.estimation.grid_model import Numbering
 from topowatch.grid.estimation.least_squares import EstimationProblem, Solution, Table
 from topowatch.grid.estimation.sensitivities import Sensitivities
 from topowatch.grid.estimation.topology import Element, State, Topology
@@ -35,6 +36,7 @@ class Hypothesis(msgspec.Struct, frozen=True):
     subject: int
     variant: Any = 0
 
+    about: ClassVar[str | None] = "bus"  # what its subject numbers, as `Numbering` has it; if it has a place
     changes_topology: ClassVar[bool] = False
     mimics_topology: ClassVar[bool] = True  # so that it may be standing in for a change
     turn: ClassVar[Turn] = Turn.ADD
@@ -77,13 +79,20 @@ class Hypothesis(msgspec.Struct, frozen=True):
         """
         count = sum(type(one) is type(self) for one in earlier)
         rate = self.further_rate if count and self.further_rate else self.rate
-        return math.log(rate * (count + 1) / max(self.population(case) - count, count + 1))
+        return math.log(rate * (count + 1) / max(self.population(case.whole) - count, count + 1))
 
     def apply(self, draft: "Draft") -> None:
         raise NotImplementedError
 
     def buses(self, case: Comparison) -> tuple[int, ...]:
         return (self.subject,)
+
+    def reach(self, case: Comparison) -> set[int]:
+        return case.topology.around(self.buses(case))
+
+    def renumbered(self, numbering: Numbering) -> "Hypothesis | None":
+        subject = int(getattr(numbering, self.about)[self.subject]) if self.about else self.subject
+        return msgspec.structs.replace(self, subject=subject) if subject >= 0 else None
 
     def describe(self, case: Comparison) -> str:
         raise NotImplementedError
@@ -148,6 +157,7 @@ class Fit(NamedTuple):
     energised: Bools
     solution: Solution
     score: float  # the log posterior, up to a constant
+    log_odds: float  # the part of it that needs no fit
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from topowatch.arrays import Floats, Ints
-from topowatch.grid.estimation.grid_model import padded, pairs
+from topowatch.grid.estimation.grid_model import Numbering, padded, pairs
 from topowatch.grid.hypotheses.comparison import Comparison, Scatter
 from topowatch.grid.hypotheses.hypothesis import (
     Draft,
@@ -112,7 +112,7 @@ class GenerationChange(Slab, frozen=True):
     def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
         second = sum(isinstance(one, GenerationChange) for one in earlier) == 1
         return super().log_prior(case, earlier) + second * min(
-            LOG_ODDS.redispatch, math.log(self.population(case))
+            LOG_ODDS.redispatch, math.log(self.population(case.whole))
         )
 
     def describe(self, case: Comparison) -> str:
@@ -147,6 +147,7 @@ class ShuntSwitched(Slab, frozen=True):
 
 
 class TapMoved(Slab, frozen=True):
+    about = "branch"
     rate, sizes = RATES.tap, (0.012, 0.05)
 
     @classmethod
@@ -156,7 +157,7 @@ class TapMoved(Slab, frozen=True):
         return case.grid.at.drop, np.stack([2.0 * (tapped & shifts), tapped], axis=1)
 
     def buses(self, case: Comparison) -> tuple[int, ...]:
-        return tuple(case.topology.ends[self.subject].tolist())
+        return case.topology.buses_of[self.subject]
 
     def describe(self, case: Comparison) -> str:
         return f"a tap change on {branch_name(case, self.subject)}"
@@ -168,7 +169,7 @@ class UnitsOff(Hypothesis, frozen=True):
     A wide prior on a unit's output has no spike at zero. Without this, only an open transformer would.
     """
 
-    turn = Turn.OVERRIDE
+    about, turn = None, Turn.OVERRIDE
     LEAST_LEVELS: ClassVar[dict[int, int]] = {Scatter.GENERATION: 0, Scatter.SETPOINT: -1}
 
     def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
@@ -199,6 +200,10 @@ class UnitsOff(Hypothesis, frozen=True):
 
     def buses(self, case: Comparison) -> tuple[int, ...]:
         return ()
+
+    def renumbered(self, numbering: Numbering) -> Hypothesis | None:
+        units = tuple(bus for bus in numbering.bus[list(self.variant)].tolist() if bus >= 0)
+        return UnitsOff(0, units) if units else None
 
     def describe(self, case: Comparison) -> str:
         return "a generator that is off"
@@ -300,6 +305,7 @@ class Trip(Hypothesis, frozen=True):
 class Level(Hypothesis, frozen=True):
     """A whole class of errors is 2 ** variant times as large as the priors have it."""
 
+    about = None
     # The least and most variant: against the model, and against a baseline.
     _RANGES: ClassVar = {
         Scatter.LOAD: ((-3, 2), (-4, 5)),

@@ -29,6 +29,17 @@ _BENT = 0.25  # in log voltage: a fit that a wild reading has moved this far hid
 _BEHIND = 1.5  # the reactance behind a bus, over that of its own branches in parallel
 _FAR = 50.0  # in chi-squared
 _KEPT_VIEWS = 4
+_LINEAR_ERROR, _OCCAM = (
+    0.25,
+    3.0,
+)  # by how much one step may undersell a fit: a share of its gain, and besides
+
+
+class Posed(NamedTuple):
+    problem: EstimationProblem
+    energised: Bools
+    log_odds: float  # of what the fit leaves out
+    ignored: Ints  # rows
 
 
 class Processed(NamedTuple):
@@ -46,6 +57,7 @@ class Scorer:
         self.case = case
         self.fits: dict[Support, Fit] = {}
         self.best: Support = frozenset()
+        self._bounds: dict[Support, float] = {}
         self._priors: dict[Support, float] = {}
         self._views: dict[Support, View] = {}
         self._topologies: dict[object, Topology] = {}
@@ -53,20 +65,49 @@ class Scorer:
         self._unmetered: dict[object, Sensitivities] = {}
         self._quiet: dict[Support, tuple[EstimationProblem, Linearised, dict[bytes, float]]] = {}
 
+    @property
+    def tried(self) -> int:
+        return len(self.fits) + len(self._bounds)
+
     def score(self, support: Support, near: Support | None = None) -> float:
         """The fit starts from that of `near`, which must have been scored."""
         if support not in self.fits:
-            problem, energised, log_likelihood = self.problem(support)
-            start = self.case.start if near is None else self._start(self.fits[near], problem.topology)
-            rival = self.fits[self.best].solution.misfit + _FAR if self.fits else math.inf
-            solution = estimate_state(problem, start, rival)
-            if not solution.converged and start is not self.case.start:
-                solution = estimate_state(problem, self.case.start, rival)
-            score = solution.log_evidence + log_likelihood + self.log_prior(support)
-            self.fits[support] = Fit(problem.topology, energised, solution, score)
-            if len(self.fits) == 1 or score > self.fits[self.best].score:
-                self.best = support
+            self._fit(support, None if near is None else self.fits[near], -math.inf)
         return self.fits[support].score
+
+    def known(self, support: Support) -> float:
+        """The most that it can score, as far as it has been tried."""
+        return self.fits[support].score if support in self.fits else self._bounds.get(support, math.inf)
+
+    def reaches(self, support: Support, near: Support, floor: float) -> bool:
+        """Fit a support, unless its first Gauss-Newton step shows that it would score below `floor`."""
+        if support not in self.fits and self.known(support) > floor:
+            # The bound leaves out the determinants, through which only a level or a drop gains much.
+            bounded = near < support and all(one.about for one in support - near)
+            self._fit(support, self.fits[near], floor if bounded else -math.inf)
+        return support in self.fits
+
+    def _fit(self, support: Support, near: Fit | None, floor: float) -> None:
+        problem, energised, log_odds, ignored = self.problem(support)
+        start = self.case.start if near is None else self._start(near, problem.topology)
+        first, log_odds = problem.linearise(start), log_odds + self.log_prior(support)
+        if near and start is near.solution.x:
+            gain = (near.solution.misfit - first.misfit) / 2
+            bound = near.score + log_odds - near.log_odds + gain + _LINEAR_ERROR * abs(gain) + _OCCAM
+            if bound <= floor:
+                self._bounds[support] = bound
+                return
+        rival = self.fits[self.best].solution.misfit + _FAR if self.fits else math.inf
+        solution = estimate_state(problem, start, rival, first)
+        if not solution.converged and start is not self.case.start:
+            solution = estimate_state(problem, self.case.start, rival)
+        score = solution.log_evidence + log_odds
+        if len(ignored):
+            score += self._usual_log_density(frozenset(one for one in support if one.is_ambient), ignored)
+        self._bounds.pop(support, None)
+        self.fits[support] = Fit(problem.topology, energised, solution, score, log_odds)
+        if len(self.fits) == 1 or score > self.fits[self.best].score:
+            self.best = support
 
     def log_prior(self, support: Support) -> float:
         if support not in self._priors:
@@ -88,8 +129,7 @@ class Scorer:
             )
         return self._views[support]
 
-    def problem(self, support: Support) -> tuple[EstimationProblem, Bools, float]:
-        """Also which buses are energised, and the log likelihood of what the fit leaves out."""
+    def problem(self, support: Support) -> Posed:
         case, grid = self.case, self.case.grid
         table = Table(case.table.quantity, case.table.value.copy(), case.table.variance.copy())
         draft = Draft(case, case.topology, table, np.full(grid.branches, CASE.impedance), case.loading)
@@ -114,10 +154,8 @@ class Scorer:
             table.variance[grid.at.schedule[islanded]] += size**2
             table.variance[grid.at.setpoint[islanded], 1] += _ISLAND_VOLTAGE**2
 
-        if draft.ignored:
-            rows = np.unique(case.meters[np.concatenate(draft.ignored)])
-            table.variance[rows] = np.inf
-            log_odds += self._usual_log_density(frozenset(one for one in support if one.is_ambient), rows)
+        ignored = case.meters[np.unique(np.concatenate(draft.ignored)) if draft.ignored else slice(0)]
+        table.variance[ignored] = np.inf
         errors = self._errors._replace(impedance=np.maximum(draft.impedance_error, self._errors.impedance))
         problem = EstimationProblem(
             topology,
@@ -126,7 +164,7 @@ class Scorer:
             errors,
             referred(topology, case.channels, case.summary, table.value),
         )
-        return problem, energised, draft.log_likelihood + log_odds
+        return Posed(problem, energised, draft.log_likelihood + log_odds, ignored)
 
     def _usual_log_density(self, ambient: Support, rows: Ints) -> float:
         """The peak of these rows' density, given the other readings, if nothing had happened."""

@@ -25,13 +25,11 @@ _MANY = 6  # more bad channels than this are taken together
 class SensorFault(Hypothesis, frozen=True):
     """Its subject is a channel, unless it says otherwise."""
 
-    turn = Turn.SENSOR
+    about, turn = "channel", Turn.SENSOR
 
     @classmethod
     def population(cls, case: Comparison) -> int:
-        return max(
-            int(np.count_nonzero(case.cells)), case.grid.modelled_buses
-        )  # few sensors fail no more often
+        return max(case.channels_read, case.grid.modelled_buses)  # few sensors fail no more often
 
     def rows(self, case: Comparison) -> Ints:
         """The channels that it spoils."""

@@ -69,6 +69,7 @@ def with_model(
         Scatter.IMPEDANCE: (np.r_[at.balance, meters[metered]], _second((CASE.impedance * legs) ** 2)),
     }
     nothing = np.full(mean.shape, np.nan)
+    _add_scatter(table, scatter)
     return Comparison(
         topology,
         channels,
@@ -153,6 +154,7 @@ def with_baseline(
             table.variance[rows] += DRIFT.between_scans**2 * variance
     scatter |= drift | {Scatter.IMPEDANCE: (at.drop[:0], np.empty((0, 2)))}
     scatter[Scatter.SCAN_TIME] = _scan_time(table, summary, baseline.fluctuation)
+    _add_scatter(table, scatter)
     return Comparison(
         topology,
         channels,
@@ -223,6 +225,11 @@ def bias(grid: Grid, summary: Summary) -> dict[Scatter, tuple[Ints, Floats]]:
             (Scatter.RTU_FLOOR, ~pmu, floor),
         )
     }
+
+
+def _add_scatter(table: Table, scatter: dict[Scatter, tuple[Ints, Floats]]) -> None:
+    for rows, variance in scatter.values():
+        table.variance[rows] += variance
 
 
 def _table(topology: Topology, channels: Channels, summary: Summary) -> Table:

@@ -7,7 +7,7 @@ import numpy as np
 
 from topowatch.arrays import Ints
 from topowatch.frames import Column
-from topowatch.grid.estimation.grid_model import Grid
+from topowatch.grid.estimation.grid_model import Grid, Numbering
 from topowatch.grid.estimation.topology import NewCircuit, Topology
 from topowatch.network import Network
 
@@ -74,6 +74,17 @@ class Channels:
             self.bus, self.end, self.device, self.site = np.r_[known, fresh].T.copy()
             self.devices = list(self._device_numbers)
         return np.array([self._numbers[column] for column in columns], np.int64)
+
+    def part(self, grid: Grid, outward: Numbering, inward: Numbering) -> "Channels":
+        """Those of an area, to which no more can be added."""
+        part, rows = Channels(grid), outward.channel
+        part.columns = [self.columns[column] for column in (rows[::2] // 2).tolist()]
+        part.devices = [self.devices[device] for device in outward.device.tolist()]
+        part.bus, part.device = inward.bus[self.bus[rows]], inward.device[self.device[rows]]
+        part.site, end = inward.channel[self.site[rows]], self.end[rows]
+        branch = inward.branch[end // 2]
+        part.end = np.where(end < 0, end, np.where(branch < 0, UNUSED, 2 * branch + end % 2))
+        return part
 
     def ends_in(self, topology: Topology) -> Ints:
         """Like `end`, once circuits that the model lacks have been placed."""

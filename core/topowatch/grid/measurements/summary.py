@@ -62,6 +62,10 @@ class Summary:
         }
         return replace(self, **arrays)
 
+    def part(self, rows: Ints) -> "Summary":
+        arrays = {name: own[rows] for name, own in vars(self).items() if isinstance(own, np.ndarray)}
+        return replace(self, **arrays, unwell={})
+
     def without(self, rows: Ints) -> "Summary":
         mean, dead, closed = self.mean.copy(), self.dead.copy(), self.closed.copy()
         mean[rows], dead[rows], closed[rows] = np.nan, False, np.nan

@@ -12,8 +12,9 @@ from scipy.special import expit
 from topowatch.grid.estimation.topology import Coupler, Element, State
 from topowatch.grid.hypotheses.branches import Altered, Closed, OpenAllAlong, Opened
 from topowatch.grid.hypotheses.buses import AREA, Unexplained
+from topowatch.grid.hypotheses.climbing import MARGIN
 from topowatch.grid.hypotheses.hypothesis import Hypothesis, Support
-from topowatch.grid.hypotheses.search import MARGIN, Search
+from topowatch.grid.hypotheses.search import BEATEN, Search
 from topowatch.grid.hypotheses.sensors import BadChannel
 from topowatch.grid.monitoring.belief import Belief, Contradiction
 from topowatch.grid.monitoring.evidence import Witness
@@ -58,7 +59,7 @@ class Claims:
         case, (element, state, _) = self.search.case, group.lead
         if not isinstance(element, int) or state.share not in (0, 1):
             return False
-        own = case.ends_where(case.reads_flow if state.share else case.reads_nothing)[element].any()
+        own = (case.loaded_ends if state.share else case.idle_ends)[element].any()
         dead = (case.buses_where(case.summary.dead) & ~self.search.view.fit.energised)[
             case.topology.ends[element]
         ]
@@ -74,7 +75,7 @@ class Claims:
             if against > LOG_ODDS.analog:
                 opened = view.support | {Opened(branch)}
                 witnessed = len(found) < _MOST_WITNESSED
-                evidence = self._witness(view.support).evidence(opened, opened) if witnessed else {}
+                evidence = _witness(self.search, view.support).evidence(opened, opened) if witnessed else {}
                 probability = float(expit(against - LOG_ODDS.status_for))
                 found[branch] = Contradiction(probability, self.since, evidence)
         return found
@@ -148,18 +149,34 @@ class Claims:
         causes = [one for one in support if one.changes_topology]
         own = [one for one in causes if buses <= set(one.buses(case))]
         without = support.difference(own or [one for one in causes if len(one.buses(case)) == 1] or causes)
-        scorer.score(without, support)
         other = next((one for one, made in self._made.items() if not claims & made), without)
-        evidence = self._witness(support).evidence(without, max(without, other, key=scorer.score))
-        likelihood = [scorer.score(one) - scorer.log_prior(one) for one in (support, without)]
-        # The search has fitted more variations of the best explanation than of its rival, which flatters it.
-        fair = float(expit(evidence["log_odds"] + math.log(group.probability / group.lead.probability)))
-        return group.scaled(min(fair / group.probability, 1.0))._replace(
-            evidence=evidence, seen=likelihood[0] - likelihood[1] > LOG_ODDS.analog
-        )
+        for area, local in reversed(self.search.areas):  # if its own area leaves no doubt, that will do
+            part = area.inward(support - without)
+            if own and part <= local.best and len(part) == len(own):
+                fits = local.scorer.fits
+                rival = max(
+                    (one for one in fits if not part <= one), key=lambda one: fits[one].score, default=None
+                )
+                lead = scorer.score(support) - scorer.score(other, support)
+                if rival is not None and min(lead, fits[local.best].score - fits[rival].score) > BEATEN:
+                    return _with_evidence(group, local, local.best, local.best - part, rival)
+        return _with_evidence(group, self.search, support, without, other)
 
-    def _witness(self, support: Support) -> Witness:
-        cache = self.search.case.cache
-        if (Witness, support) not in cache:
-            cache[Witness, support] = Witness(self.search.scorer, support)
-        return cache[Witness, support]
+
+def _with_evidence(group: Group, search: Search, support: Support, without: Support, other: Support) -> Group:
+    """`without` differs from `support` only in the group's claim, and `other` is the best that lacks it."""
+    scorer = search.scorer
+    scorer.score(without, support)
+    evidence = _witness(search, support).evidence(without, max(without, other, key=scorer.score))
+    likelihood = [scorer.score(one) - scorer.log_prior(one) for one in (support, without)]
+    # The search has fitted more variations of the best explanation than of its rival, which flatters it.
+    fair = float(expit(evidence["log_odds"] + math.log(group.probability / group.lead.probability)))
+    return group.scaled(min(fair / group.probability, 1.0))._replace(
+        evidence=evidence, seen=likelihood[0] - likelihood[1] > LOG_ODDS.analog
+    )
+
+
+def _witness(search: Search, support: Support) -> Witness:
+    if (Witness, support) not in search.case.cache:
+        search.case.cache[Witness, support] = Witness(search.scorer, support)
+    return search.case.cache[Witness, support]

@@ -23,7 +23,7 @@ class Witness:
 
     def __init__(self, scorer: Scorer, support: Support) -> None:
         self._scorer, self._support, self._case = scorer, support, scorer.case
-        self._problem, self._energised, _ = scorer.problem(support)
+        self._problem, self._energised, *_ = scorer.problem(support)
         self._x = scorer.fits[support].solution.x
         self._fitted = evaluate(self._case.grid, self._problem.model, self._x)[0]
         self._flows: dict[Support, Floats] = {}

@@ -9,6 +9,7 @@ from topowatch.arrays import Bools, Floats, Ints
 from topowatch.grid.estimation.topology import OPEN, NewCircuit, Topology
 from topowatch.grid.hypotheses.branches import Altered
 from topowatch.grid.hypotheses.buses import Unexplained
+from topowatch.grid.hypotheses.climbing import Work, finished
 from topowatch.grid.hypotheses.comparison import Baseline, Comparison
 from topowatch.grid.hypotheses.devices import FalseDevice
 from topowatch.grid.hypotheses.hypothesis import View
@@ -62,9 +63,9 @@ def survey(
     new: Sequence[NewCircuit] = (),
     known: Progress | None = None,
     caution: Caution = NO_CAUTION,
-) -> tuple[Outcome, Assessment]:
+) -> Work[tuple[Outcome, Assessment]]:
     case = _against_model(belief, channels, everything, log_odds, last, new)
-    search = Search(case, known or _carried(last))
+    search = yield from Search(case, known or _carried(last)).run()
     outcome, assessment = _judge(search, belief, everything, since, None, caution)
     if assessment.fits:
         outcome = replace(
@@ -82,7 +83,7 @@ def fit_model(
 ) -> Search:
     """Today's operating point, with the topology as it is believed to be."""
     case = _against_model(belief, channels, everything, LOG_ODDS.without_step, last, new)
-    return Search(case, _carried(last), topology=False)
+    return finished(Search(case, _carried(last), topology=False).run())
 
 
 def fitted(
@@ -103,11 +104,12 @@ def examine_step(
     since: float,
     known: Progress | None,
     caution: Caution,
-) -> tuple[Outcome, Assessment]:
+) -> Work[tuple[Outcome, Assessment]]:
     summary = everything.without(left_out(belief.faults, channels, everything))
     earlier = belief.earlier(channels, baseline.topology)
     case = with_baseline(channels, baseline, summary, belief.log_odds_at_step, earlier)
-    return _judge(Search(case, known or Progress()), belief, everything, since, baseline, caution)
+    search = yield from Search(case, known or Progress()).run()
+    return _judge(search, belief, everything, since, baseline, caution)
 
 
 def baseline_of(view: View) -> Baseline:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from topowatch.grid.estimation.topology import Element
+from topowatch.grid.hypotheses.climbing import Work
 from topowatch.grid.hypotheses.comparison import Baseline
 from topowatch.grid.hypotheses.search import Progress
 from topowatch.grid.measurements.channels import Channels
@@ -76,6 +77,8 @@ class History:
         self._folded: dict[Look, tuple[Belief, Belief]] = {}  # the beliefs before and after each look
         self._announced: set[Element] = set()  # before the present update
         self._stepped: set[float] = set()  # the published times of the steps
+        self._unfinished: Work[Look | None] | None = None
+        self._allowance = math.inf  # fits
         self._older: Look | None = None  # the last to be settled
 
     @property
@@ -87,14 +90,26 @@ class History:
         looks = (look for look in (*reversed(self.looks), self._older) if look)
         return next((look.assessment for look in looks if look.assessment.fits), None)
 
+    @property
+    def is_busy(self) -> bool:
+        return self._unfinished is not None
+
+    def allow(self, fits: float) -> None:
+        """An examination that needs more is left for a later update, and those after it wait."""
+        self._allowance = fits
+
     def update(self, steps: list[Step], readings: Readings, period: float, survey: Survey | None) -> None:
         """`steps` begins with the one that the settled belief's steady state began at, if that is known."""
-        surveys = [look.survey for look in self.looks if look.survey] + ([survey] if survey else [])
+        finished = self._worked(self._unfinished, None) if self._unfinished else None
+        if self._unfinished:
+            return
+        known = [*self.looks, finished] if finished else self.looks
+        surveys = dict.fromkeys(filter(None, [*(look.survey for look in known), survey]))
         self._announced = {
             group.lead.element for group in self.belief.groups if group.probability >= BELIEVED
         }
         self._stepped = {step.since for step in steps if not step.is_start}
-        known, self.looks, self.belief = self.looks, [], self.settled
+        self.looks, self.belief = [], self.settled
         for previous, step, following in zip([None, *steps[:-1]], steps, [*steps[1:], None], strict=True):
             until = following.earliest if following else math.inf
             if step.latest > self.settled_at:
@@ -102,20 +117,31 @@ class History:
                 earlier = [
                     look for look in known if not look.survey and step.earliest < look.at <= step.latest
                 ]
-                self._add(
-                    self._look_at_step(
-                        previous, step, until, readings, period, earlier[-1] if earlier else None
-                    )
-                )
+                old = earlier[-1] if earlier else None
+                self._add(self._look_at_step(previous, step, until, readings, period, old), old)
             for one in surveys:
                 # A survey is void if a step has since been found among its readings.
                 if step.latest <= one.step.latest <= one.stop < (following.latest if following else math.inf):
-                    old = next((look for look in known if look.survey == one), None)
-                    self._add(self._look_at_survey(one, readings, period, old))
-        self._settle(newest_position(readings))
+                    old = next((look for look in reversed(known) if look.survey == one), None)
+                    self._add(self._look_at_survey(one, readings, period, old), old)
+        if not self._unfinished:
+            self._settle(newest_position(readings))
 
-    def _add(self, look: Look | None) -> None:
-        if look:
+    def _worked(self, work: Work[Look | None], meanwhile: Look | None) -> Look | None:
+        """The work has done with the readings by its first pause, since they last only for one call."""
+        self._unfinished = None
+        try:
+            while True:
+                self._allowance -= next(work)
+                if self._allowance <= 0:
+                    self._unfinished = work
+                    return meanwhile
+        except StopIteration as done:
+            look: Look | None = done.value
+            return look
+
+    def _add(self, work: Work[Look | None], old: Look | None) -> None:
+        if look := old if self._unfinished else self._worked(work, old):
             self.looks.append(look)
             if self._folded.get(look, (None,))[0] is not self.belief:
                 self._folded[look] = self.belief, self.belief.after(look.outcome)
@@ -144,7 +170,7 @@ class History:
         readings: Readings,
         period: float,
         old: Look | None,
-    ) -> Look | None:
+    ) -> Work[Look | None]:
         after, scans = span_after(step, until, readings, period), readings.scans
         # Frames have nothing new to say of a step that only RTUs saw.
         by_frames = (step.synchronised or not old) and has_lasted(
@@ -194,6 +220,7 @@ class History:
         model = old.model if old else self.newest.model if self.newest else None
 
         belief, channels = self.belief, self._channels
+        last_frame = max(after.frames.position[-1:], default=-math.inf)
         least = _PLAIN if len(after.frames) < _EARLY_FRAMES else LOG_ODDS.analog
         settling = any(
             0 < step.since - group.since < _SETTLING_S and group.probability > LIKELY
@@ -203,12 +230,12 @@ class History:
         caution = Caution(least if early else None, self._announced, settling)
         if was:
             baseline, model = self._baseline(was, model, after)
-            outcome, found = examination.examine_step(
+            outcome, found = yield from examination.examine_step(
                 belief, channels, baseline, now, step.since, known, caution
             )
         else:
             new = metered_circuits(belief.topology, channels, after.frames)
-            outcome, found = examination.survey(
+            outcome, found = yield from examination.survey(
                 belief,
                 channels,
                 now,
@@ -234,7 +261,7 @@ class History:
             was,
             steady_from,
             early,
-            max(after.frames.position[-1:], default=-math.inf),
+            last_frame,
         )
 
     def _baseline(
@@ -259,7 +286,7 @@ class History:
 
     def _look_at_survey(
         self, survey: Survey, readings: Readings, period: float, old: Look | None
-    ) -> Look | None:
+    ) -> Work[Look | None]:
         span = span_until(survey.stop, survey.step, readings, period)
         counts = count_readings(span, readings.scans)[None]
         if not counts.any() or self._stands(old, counts, complete=True):
@@ -286,13 +313,14 @@ class History:
         new = metered_circuits(self.belief.topology, self._channels, span.frames)
         if model and newest and newest.assessment.fits:
             model = replace(model, x=newest.assessment.x)
-        outcome, assessment = examination.survey(
-            self.belief, self._channels, now, t, LOG_ODDS.without_step, model, new
+        belief = self.belief
+        outcome, assessment = yield from examination.survey(
+            belief, self._channels, now, t, LOG_ODDS.without_step, model, new
         )
         return Look(
             survey.stop,
             survey,
-            self.belief.key,
+            belief.key,
             counts,
             outcome,
             assessment,

@@ -36,6 +36,7 @@ _SURVEYED_BUSES = 1000  # a larger grid is surveyed less often, in proportion
 _SWING_S = 15.0  # after a step
 _RETRY_FRAMES = 32  # while a channel is left out
 _RESTLESS_SCANS = 8  # a grid that has not been steady for this long is surveyed as it is
+_FITS_PER_FRAME, _STREAMING_S = 120, 0.5  # a longer search goes on at the next frame, while they come
 _STATE_FRAMES, _STATE_S = 8, 0.5  # the present state is of this many frames, and at most this old
 
 
@@ -78,12 +79,14 @@ class GridMonitor:
         if steps[-1].latest != (self._newest and self._newest.latest):
             self._trigger(Trigger.STEPPED)
         self._newest, self._looked = steps[-1], self._detector.steady if self._detector else 0
+        streaming = not readings.final and self._taken > now - _STREAMING_S
+        history.allow(_FITS_PER_FRAME if streaming else math.inf)
         history.update(steps, readings, self._period, None)
         if self._newest.latest <= max(history.settled_at, history.newest.at if history.newest else -math.inf):
             self._trigger(Trigger.LASTED)
-            if self._has_gathered(self._newest, readings):
+            if not history.is_busy and self._has_gathered(self._newest, readings):
                 self._trigger(Trigger.GATHERED)
-        if survey := self._survey_due(self._newest, now):
+        if not history.is_busy and (survey := self._survey_due(self._newest, now)):
             self._surveyed_at, self._surveyed_frames = now, self._frames
             history.update(steps, readings, self._period, survey)
         self._gathering, self._final = self._phase is Phase.EXAMINING and not readings.final, readings.final
@@ -231,7 +234,7 @@ class GridMonitor:
             due = (self._phase is Phase.EXAMINING and any(self._looked < at <= steady for at in _LOOKS)) or (
                 self._phase is Phase.STEADY and self._frames_are_due
             )
-        return due or self._final or failing != self._failing
+        return due or self._history.is_busy or self._final or failing != self._failing
 
     def _faint_step(self, detector: StepDetector) -> Jump | None:
         newest = self._history.newest

@@ -134,7 +134,7 @@ class Restoration:
         drawn = np.abs(case.topology.nominal.legs.sum(axis=1))[:, None] + np.abs(
             case.grid.load[ends[:, ::-1]]
         )
-        metered = (case.ends_where(case.reads_nothing) & (drawn > FLOWING * case.grid.scale)).any(axis=1)
+        metered = (case.idle_ends & (drawn > FLOWING * case.grid.scale)).any(axis=1)
         return (case.reported == 0) | metered | dead | parted
 
     def _opened(self, groups: Sequence[Group]) -> dict[int, Group]:

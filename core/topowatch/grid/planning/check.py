@@ -10,6 +10,7 @@ from topowatch.errors import InputError
 from topowatch.frames import Column, Frames
 from topowatch.grid.estimation.grid_model import Grid
 from topowatch.grid.estimation.measurement_model import unknowns
+from topowatch.grid.hypotheses.climbing import finished
 from topowatch.grid.measurements.channels import (
     I_ANG,
     INJECTION,
@@ -68,7 +69,7 @@ def check(
     channels, belief = Channels(grid), Belief(grid)
     summary = summarise(channels, frames, scans, ScanSpan(-np.inf, np.inf, -np.inf))
     new = metered_circuits(belief.topology, channels, frames)
-    outcome, found = survey(belief, channels, summary, 0.0, LOG_ODDS.at_start, None, new)
+    outcome, found = finished(survey(belief, channels, summary, 0.0, LOG_ODDS.at_start, None, new))
     belief = belief.after(outcome)
 
     causes = {fault.row: _described(grid, fault) for fault in outcome.faults}
