@@ -20,6 +20,7 @@ MAX_COLUMNS = 100_000  # of nodes and their branches together
 MAX_ID_LENGTH = 256
 LARGEST = 1e60  # squares and their sums must stay finite
 RANGES = {"offer": (0.0, 100.0), "accept": (0.0, 100.0)}
+_PLAIN = frozenset([float, type(None)])
 _BATCH_ROWS = 1 << 18
 FLAGS = ("closed", "held")  # 1 or 0, or true or false
 
@@ -118,7 +119,7 @@ def as_frames(
     cells = {name: _cells(name, fields[name]) for name in model.spellings if name in fields}
     if not cells:
         raise InputError(f"none of the fields of {model.name} is there; give {', '.join(model.fields)}")
-    one_frame = t is not None and _cells("t", t).ndim == 0
+    one_frame = type(t) is float or (t is not None and _cells("t", t).ndim == 0)
     if one_frame:
         cells = {name: block.reshape(1, -1) if block.ndim < 2 else block for name, block in cells.items()}
     shape = next(iter(cells.values())).shape
@@ -133,7 +134,8 @@ def as_frames(
     if unknown and (not keep_unknown or len(unknown) == len(columns)):
         raise InputError(unknown[0])
 
-    values = np.full((len(model.fields), shape[1], shape[0]), np.nan)
+    values, filled = np.empty((len(model.fields), shape[1], shape[0])), set[str]()
+    values.fill(np.nan)
     for name, block in cells.items():
         field = model.spellings[name]
         try:
@@ -149,7 +151,8 @@ def as_frames(
         slot = values[model.fields.index(field)]
         if name != field:
             numbers = numbers * _unit(name, options, columns, numbers)
-        np.copyto(slot, numbers.T, where=np.isnan(slot))
+        slot[:] = np.where(np.isnan(slot), numbers.T, slot) if field in filled else numbers.T
+        filled.add(field)
     return Frames(times, np.zeros(len(times), np.int64), columns, values)
 
 
@@ -219,17 +222,21 @@ def _unit(name: str, options: Options, columns: Sequence[Column], numbers: Float
 
 def _cells(name: str, given: Any) -> Any:
     """An array that keeps each cell's type: numpy would turn a list's `true` or `"1"` into a number."""
+    if type(given) is np.ndarray:
+        return given
     if hasattr(given, "filled"):  # masked cells are missing, whatever lies under the mask
         return np.where(np.ma.getmaskarray(given), None, given.data)
     if hasattr(getattr(given, "dtype", None), "tz"):  # pandas' times with a zone
         return np.asarray(given, "datetime64[ns]")
     if not isinstance(given, list | tuple):
         return np.asarray(given)
+    if set(map(type, given)) <= _PLAIN:
+        return np.array(given, float)
     try:
         cells = np.array(given, dtype=object)
     except ValueError:
         raise InputError(f"the rows of {name} differ in length; give one value per node") from None
-    return cells.astype(float) if set(map(type, cells.flat)) <= {float, type(None)} else cells
+    return cells.astype(float) if set(map(type, cells.flat)) <= _PLAIN else cells
 
 
 def _is_number(cell: Any) -> bool:
@@ -237,7 +244,7 @@ def _is_number(cell: Any) -> bool:
 
 
 def _refuse(name: str, cells: Any, bad: Any, advice: str) -> None:
-    if bad.any():
+    if np.count_nonzero(bad):
         frame, column = map(int, np.argwhere(bad)[0])
         raise BadCell(name, frame, column, f"is {reprlib.repr(cells.item(frame, column))}; {advice}")
 
@@ -260,9 +267,10 @@ def _numbers(name: str, cells: Any, span: tuple[float, float] | None) -> Floats:
             name, cells, ~np.array(usable, bool).reshape(cells.shape), "give a finite number, or leave it out"
         )
     numbers: Floats = cells.astype(float, copy=False)
-    low, high = span or (-LARGEST, LARGEST)
-    advice = f"give a number from {low:g} to {high:g}, or leave it out"
-    _refuse(name, cells, (numbers < low) | (numbers > high), advice)
+    if span or np.count_nonzero(np.abs(numbers) > LARGEST):
+        low, high = span or (-LARGEST, LARGEST)
+        advice = f"give a number from {low:g} to {high:g}, or leave it out"
+        _refuse(name, cells, (numbers < low) | (numbers > high), advice)
     return numbers
 
 
@@ -285,6 +293,8 @@ def _action_rows(cells: Any, actions: tuple[str, ...]) -> Floats:
 def _times(t: Any, count: int) -> Floats:
     if t is None:
         return np.arange(count, dtype=float)
+    if type(t) is float and abs(t) < LARGEST:
+        return np.array([t])
     cells = _cells("t", t)
     if cells.ndim > 1 or cells.size != count:
         raise InputError(f"t has {cells.size} values for {count} frames; give one time per frame")
@@ -310,7 +320,7 @@ def _columns(
             f"there are {count:,} nodes, and the limit is {limit:,}; split the network into areas"
         )
     for name, given in (("nodes", nodes), ("branches", branches)):
-        if given is not None and (isinstance(given, str) or not isinstance(given, Iterable)):
+        if given is not None and not _is_list(given):
             raise InputError(f"{name} is {reprlib.repr(given)}; give a list of ids")
     network = options.grid
     if nodes is None:
@@ -334,10 +344,14 @@ def _columns(
     return layout
 
 
-def _devices(given: Iterable[Any] | str | None, count: int) -> tuple[str | None, ...] | None:
+def _is_list(given: Any) -> bool:
+    return hasattr(given, "__iter__") and not isinstance(given, str)
+
+
+def _devices(given: Any, count: int) -> tuple[str | None, ...] | None:
     if given is None:
         return None
-    devices = (given,) * count if isinstance(given, str) or not isinstance(given, Iterable) else tuple(given)
+    devices = (given,) * count if not _is_list(given) else tuple(given)
     if len(devices) != count:
         raise InputError(f"there are {len(devices)} devices for {count} nodes; give one for each")
     if set(map(type, devices)) <= {str, type(None)}:

@@ -36,12 +36,16 @@ class Asking:
         """Per node: whether it may be asked. One whose responses stream is not, unless they have stopped."""
         intake, window, scans = self._intake, self._intake.window, self._intake.scans
         if self._askable[0] != intake.accepted:
-            askable = ~window.streaming() & bool(self._model.response)
-            for at in np.flatnonzero(~np.isnan(scans.values[window.responses, :, -8:]).all(axis=(0, 2))):
-                if (column := scans.columns[at]) in intake.channels.column_index:
-                    askable[window.node_index[column.node]] &= column.sender in silent
+            askable = np.full(len(window.nodes), bool(self._model.response))
             if self._allowed is not None:
                 askable &= np.array([node in self._allowed for node in window.nodes], bool)
+            if askable.any():
+                askable &= ~window.streaming()
+                scanning = ~np.isnan(scans.values[window.responses, :, -8:]).all(axis=(0, 2))
+                for node in np.unique(scans.owner[scanning]).tolist():
+                    own = (scans.columns[at] for at in scans.columns_of[node] if scanning[at])
+                    if any(one in intake.channels.column_index and one.sender not in silent for one in own):
+                        askable[window.node_index[scans.nodes[node]]] = False
             self._askable = intake.accepted, askable
         return self._askable[1]
 

@@ -62,7 +62,9 @@ class Area:
         before: set[Hypothesis] = {one for one in rest if isinstance(one, UnitsOff)}
         off |= {bus for one in before for bus in one.variant if bus not in self.core}
         units = {UnitsOff(0, tuple(sorted(off)))} if off and before else set()
-        return (rest - self.own(rest) - before) | self.own(found) | units
+        own = self.own(found)
+        replaced = {one.identity for one in (*own, *self.own(rest), *before)}
+        return frozenset(one for one in rest if one.identity not in replaced) | own | units
 
     def _cut(self, whole: Comparison, boundary: Bools) -> Comparison:
         (buses, branches, channels, _), inward = self._outward, self._inward

@@ -204,6 +204,7 @@ class Blackout(Hypothesis, frozen=True):
         beyond[case.topology.ends[emptied].ravel()] = True
         yield from cls._likeliest(view, unread & beyond, view.fit.solution.misfit / 2, 2)
         yield from cls._likeliest(view, unread & ~beyond, None, 2)
+        yield from cls._transfers(view)
 
     @classmethod
     def joint_moves(cls, view: View) -> Iterator[Move]:
@@ -215,6 +216,20 @@ class Blackout(Hypothesis, frozen=True):
             for _ in range(AREA):
                 area = {one for one in case.topology.around(area) if unread[one] and one < modelled}
                 yield Move(view.fit.solution.misfit / 2, tuple(map(cls, sorted(area))))
+
+    @classmethod
+    def _transfers(cls, view: View) -> Iterator[Move]:
+        """An area that seems to have lost its supply may have been given another."""
+        case, topology, live = view.case, view.fit.topology, view.fit.energised
+        edge = topology.present & (live[topology.ends].sum(axis=1) == 1)
+        lost = ~(live | case.earlier.dead | topology.anywhere_in_island(case.buses_where(case.summary.dead)))
+        for tie in np.flatnonzero(edge & ~case.topology.closed & lost[topology.ends].any(axis=1))[
+            :_TIES
+        ].tolist():
+            area = topology.anywhere_in_island(np.isin(np.arange(len(live)), topology.ends[tie]) & lost)
+            cut = np.flatnonzero(edge & case.topology.closed & area[topology.ends].any(axis=1)).tolist()
+            dropped = tuple(one for one in view.of_family(cls) if area[one.subject])
+            yield Move(math.inf, (Closed(tie), *map(Opened, cut)), dropped)
 
     @classmethod
     def _likeliest(cls, view: View, among: Bools, hope: float | None, count: int) -> Iterator[Move]:

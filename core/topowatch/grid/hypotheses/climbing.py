@@ -1,6 +1,6 @@
 """Hill climbing over sets of hypotheses. It knows no family by name.
 
-Long work is a generator, which yields how many fits it has tried, so that its caller may do other things.
+Long work is a generator, which yields about how long it has taken, so that its caller may do other things.
 """
 
 import math
@@ -19,12 +19,17 @@ MOST_PARTS = 8  # that are taken out, besides the changes of topology
 _LONG_SHOT = 3.0  # as `MARGIN`, for a change that only adds to the best
 _WORK, _LEAST_FITS, _MOST_FITS = 400_000, 300, 900  # buses times fits
 _FITS_PER_STEP, _FITS_FAR_BEHIND = 20, 2
-_FITS_PER_RIVAL = 30
+_FITS_PER_RIVAL, _FITS_PER_VIEW = 30, 2
 _RELATED = 1.0  # a move that gains less than this by a part's absence has nothing to do with it
 
 Identity = tuple[str, int]
 Result = TypeVar("Result")
-Work = Generator[int, None, Result]
+Work = Generator[float, None, Result]
+
+
+def fit_s(buses: int, channels: int) -> float:
+    """About how long a fit takes. No clock is read, so that a replay does the same."""
+    return 2.2e-6 * (150 + buses + channels / 4)
 
 
 def finished(work: Work[Result]) -> Result:
@@ -46,6 +51,8 @@ class Climber:
         self.case, self.scorer, self.topology = case, Scorer(case), topology
         self.moves = Moves(self.scorer, topology=topology)
         self._budget = min(max(_WORK // case.grid.buses, _LEAST_FITS), _MOST_FITS)
+        self._looks_closely = topology
+        self._searched: set[int] = set()  # the buses that have had a closer look in an area of their own
         self._reported = 0
         self._lost: dict[Support, Support] = {}  # by what a closer look added in vain: what it was added to
 
@@ -62,8 +69,9 @@ class Climber:
         return frozenset(one for one in support if one.mimics_topology and one.about)
 
     def pause(self) -> Work[None]:
-        fits, self._reported = self.scorer.tried - self._reported, self.scorer.tried
-        yield fits
+        fits = self.scorer.tried + _FITS_PER_VIEW * self.scorer.viewed
+        yield (fits - self._reported) * fit_s(self.case.grid.buses, self.case.channels_read)
+        self._reported = fits
 
     def climb(
         self, support: Support, without: Support = frozenset(), topology_only: bool = False
@@ -87,7 +95,10 @@ class Climber:
                 for move in self.moves.ranked(support, Depth.SCREEN)
                 for added in [self.placed(move.support) - placed]
                 if move.gain > usual.get(added, -math.inf) + _RELATED
-                and (not topology_only or all(one.changes_topology for one in added))
+                and (
+                    all(one.changes_topology for one in added)
+                    or not (topology_only or self._is_searched(events(added)))
+                )
             ]
             found = self.best_of(support, moves, banned, far_behind=not topology_only, near_misses=False)
             if found == support or without or not looked_at:
@@ -95,7 +106,7 @@ class Climber:
             # While only levels are moving, a closer look would show what it showed before.
             tuning = found != support and self.placed(found) == placed and placed in looked_at
             plain = any(self._is_plain(support, moved, found) for _, _, moved in moves)
-            if self.topology and not topology_only and (first or not (lone_claim or plain or tuning)):
+            if self._looks_closely and not topology_only and (first or not (lone_claim or plain or tuning)):
                 looked_at.add(placed)
                 for depth in (Depth.RIVALS,) if lone_claim else (Depth.RIVALS, Depth.ALL):
                     yield from self.pause()
@@ -103,7 +114,7 @@ class Climber:
             if found == support:  # false hopes may have crowded the levels out
                 found = self.best_of(support, [one for one in moves if self.placed(one.support) == placed])
             if found == support or len(placed) > 2 * MOST_PARTS:
-                found = self.best_of(support, self.moves.drops(support), banned, found)
+                found = self.best_of(support, self._drops(support), banned, found)
             margin = 2 * MARGIN if lone_claim else DECIDED
             if found == support or self._is_hopeless(support, found, margin, 20 if topology_only else 2):
                 return found
@@ -120,7 +131,7 @@ class Climber:
             support = found
 
     def nuisance_step(self, support: Support) -> Support:
-        moves = self.moves.ranked(support, Depth.NUISANCES) + self.moves.drops(support)
+        moves = self.moves.ranked(support, Depth.NUISANCES) + self._drops(support)
         return self.best_of(support, [move for move in moves if events(move.support) == events(support)])
 
     def best_of(
@@ -163,6 +174,20 @@ class Climber:
             found = moved if allowed and scorer.score(moved) > scorer.score(found) else found
         return found
 
+    def _is_searched(self, part: Support) -> bool:
+        return bool(self._searched and part) and all(
+            self._searched.issuperset(one.buses(self.case)) for one in part
+        )
+
+    def _drops(self, support: Support) -> list[Neighbour]:
+        """One that no screen speaks for is left to its area."""
+        moves = self.moves.drops(support)
+        return [
+            one
+            for one in moves
+            if one.gain < math.inf or not self._is_searched(events(support - one.support))
+        ]
+
     def _look_closely(
         self, support: Support, depth: Depth, banned: Collection[Identity], found: Support
     ) -> Support:
@@ -176,7 +201,8 @@ class Climber:
         return found
 
     def _has_lost(self, added: Support, support: Support) -> bool:
-        if (then := self._lost.get(added := self.placed(added))) is None:
+        added = self.placed(added)
+        if (then := self._lost.get(added)) is None:
             return False
         changed = {bus for one in self.placed(then ^ support) for bus in one.reach(self.case)}
         return all(changed.isdisjoint(one.reach(self.case)) for one in added)

@@ -25,6 +25,7 @@ from topowatch.grid.priors import CASE, LOG_ODDS, RATES
 _TRIED = 2  # of each family, and one more for each `_BUSES_PER_TRY`
 _BUSES_PER_TRY = 100
 _FINE = 300  # numbers: so many tell a level to half a step
+_IMMATERIAL = 0.004  # for each channel: a level that gains less decides nothing at any one place
 _WORTH_A_FIT = 2.0  # less gain could not pay any prior
 
 
@@ -394,6 +395,8 @@ class Level(Hypothesis, frozen=True):
                 factor = min(4.0 ** (variant - now), rho) if rho > 1 else max(4.0 ** (variant - now), rho)
                 gain = max(determined, 1) * (rho - rho / factor - math.log(factor)) / 2
                 added, dropped = (cls(kind, variant),) * bool(variant), (present[kind],) if now else ()
+                if gain < _IMMATERIAL * case.channels_read:
+                    continue
                 yield (move := Move(gain, added, dropped))
                 if variant == wanted and gain > -LOG_ODDS.level:
                     moves.append(move)

@@ -57,6 +57,7 @@ class Scorer:
         self.case = case
         self.fits: dict[Support, Fit] = {}
         self.best: Support = frozenset()
+        self.viewed = 0
         self._bounds: dict[Support, float] = {}
         self._priors: dict[Support, float] = {}
         self._views: dict[Support, View] = {}
@@ -122,7 +123,7 @@ class Scorer:
             self.score(support)
             if len(self._views) >= _KEPT_VIEWS:
                 del self._views[next(iter(self._views))]
-            fit = self.fits[support]
+            fit, self.viewed = self.fits[support], self.viewed + 1
             x = self.case.start if self._is_bent(fit) else fit.solution.x
             self._views[support] = View(
                 self.case, support, fit, self.problem(support)[0], x, self.view, self._without_meters

@@ -17,6 +17,7 @@ from topowatch.grid.hypotheses.moves import Depth, is_consistent
 BEATEN = 20.0  # in log posterior, as are the next
 _SIGNIFICANT = 12.0  # less cannot be hiding a change of topology
 _RUNNERS_UP, _KEPT_RIVALS = 2, 8
+_PROPOSED = 8.0  # how far behind an area's rival may be, for the whole grid to score it
 _MOST_AREAS = 24
 _STRONG = 0.05  # of the largest gain: a lesser one may only be its echo
 
@@ -51,6 +52,8 @@ class Search(Climber):
     def run(self) -> Work["Search"]:
         self.scorer.score(self._start.best)
         if self.topology and has_areas(self.case):
+            # Only areas are looked at closely, unless a dead area may be larger than they are.
+            self._looks_closely = bool(self.case.summary.dead.any())
             yield from self._search_areas()
         yield from self.climb(self.best)
         if self.topology:
@@ -61,13 +64,15 @@ class Search(Climber):
 
     @property
     def progress(self) -> Progress:
-        return Progress(self.best, self._rivals)
+        rivals = dict(self._rivals)
+        for area, local in self.areas:
+            rivals |= _renumbered(local.progress.rivals, area.outward)
+        return Progress(self.best, rivals)
 
     @property
     def unchallenged(self) -> Support:
         """The changes of topology that the budget left untested."""
-        claims = frozenset(one for one in self.best if one.changes_topology)
-        return claims.difference(self._standing, *self._rivals)
+        return self._claims(self.best).difference(self._standing, *self._rivals)
 
     @property
     def view(self) -> View:
@@ -85,6 +90,9 @@ class Search(Climber):
         total = sum(weights.values())
         return {support: weight / total for support, weight in weights.items()}
 
+    def best_without(self, part: Support) -> Support | None:
+        return next((one for one in self._fitted_within(math.inf) if not part <= one), None)
+
     def neighbourhoods(self, hypotheses: Iterable[Hypothesis]) -> list[list[Hypothesis]]:
         groups: list[tuple[set[int], list[Hypothesis]]] = []
         for one in hypotheses:
@@ -94,6 +102,10 @@ class Search(Climber):
                 reach, members = reach | group[0], group[1] + members
             groups.append((reach, members))
         return [members for _, members in groups]
+
+    @staticmethod
+    def _claims(support: Support) -> Support:
+        return frozenset(one for one in support if one.changes_topology)
 
     def _fitted_within(self, margin: float) -> list[Support]:
         """Of the best; the likeliest first."""
@@ -105,7 +117,11 @@ class Search(Climber):
         yield from self._fit_look_alikes()
         while True:
             before = self.best
-            parts = (part for part in self._parts(before - self._standing) if part not in self._rivals)
+            parts = (
+                part
+                for part in self._parts(before - self._standing)
+                if part not in self._rivals and (self._looks_closely or self._claims(part))
+            )
             if self.has_budget and (part := next(parts, None)):
                 yield from self._challenge(part)
                 continue
@@ -114,7 +130,7 @@ class Search(Climber):
             yield from self._fit_rivals()
             if self.best == before:
                 rival = next((one for one in self._runners_up() if events(one) not in tuned), None)
-                if rival is None or not self.has_budget:
+                if rival is None or self.areas or not self.has_budget:
                     return
                 tuned.add(events(rival))
                 yield from self._tune(rival)
@@ -140,6 +156,11 @@ class Search(Climber):
                 if part <= best and rival.behind < DECIDED and is_consistent(rival.of(best)):
                     self.scorer.score(rival.of(best), best)
             yield from self.pause()
+        for area, local in self.areas:
+            for proposed in (area.outward(one, best) for one in local.proposals()):
+                if self._claims(proposed) != self._claims(best):
+                    self.scorer.score(proposed, best)
+            yield from self.pause()
 
     def _carry_rivals(self) -> None:
         """A part that still beats its rivals need not be challenged again."""
@@ -155,6 +176,10 @@ class Search(Climber):
 
     def _challenge(self, part: Support) -> Work[None]:
         before = self.best
+        if any(map(self._needs_area, events(part))):
+            yield from self._search_around(in_order(events(part)))
+            yield from self.climb(self.best)
+            return
         # Levels that were tuned to a wrong explanation would be too strict with the right one.
         tuned = (one for one in before if not one.about and not one.is_ambient)
         strict = frozenset(tuned if len(part) > 1 else ())
@@ -216,53 +241,55 @@ class Search(Climber):
 
     def _search_areas(self) -> Work[None]:
         """Each area proposes its best explanation and the rivals, which the whole grid then scores."""
-        searched: set[int] = set()
         seeds = in_order(events(self.best))
-        while len(self.areas) < _MOST_AREAS and self.has_budget:
+        while self.has_budget:
             before, count = self.best, len(self.areas)
-            for seed in seeds or self._strained(searched):
-                if not searched.issuperset(seed.buses(self.case)) and len(self.areas) < _MOST_AREAS:
-                    area = Area(self.case, seed.buses(self.case))
-                    searched |= area.core.union(seed.buses(self.case))
-                    yield from self._search_area(area)
-            seeds = []
+            yield from self._search_around(seeds or self._strained())
             yield from self.pause()
-            if len(self.areas) == count and self.nuisance_step(before) == before:
+            if not seeds and len(self.areas) == count and self.nuisance_step(before) == before:
                 return
+            seeds = []
 
-    def _strained(self, searched: set[int]) -> list[Hypothesis]:
+    def _needs_area(self, one: Hypothesis) -> bool:
+        unsearched = not self._searched.issuperset(one.buses(self.case))
+        return unsearched and len(self.areas) < _MOST_AREAS and has_areas(self.case)
+
+    def _strained(self) -> list[Hypothesis]:
         """The events that the screen speaks for most."""
         best, moves = self.best, self.moves.ranked(self.best, Depth.SCREEN)
         gains = {
             one: gain
             for gain, _, moved in reversed(moves)
-            for one in in_order(moved - best)[: len(moved - best) == 1]
-            if not (one.is_event() and searched.issuperset(one.buses(self.case)))
+            for one in moved - best
+            if len(moved - best) == 1
+            and (one.about or one.is_ambient)
+            and (not one.is_event() or self._needs_area(one))
         }
         least = _STRONG * max([0.0, *gains.values()])
         strong = (one for one, gain in gains.items() if one.is_event() and gain > least)
         return sorted(strong, key=lambda one: -gains[one])
 
-    def _search_area(self, area: Area) -> Work[None]:
-        best, known = self.best, self._start.rivals | dict(self._rivals)
-        start = Progress(
-            area.inward(best), _renumbered(known, area.inward), area.inward(best - area.own(best))
-        )
-        local = yield from Search(area.case, start).run()
-        self.areas.append((area, local))
-        proposed = area.outward(local.best, best)
-        if is_consistent(proposed):
-            self.scorer.score(proposed, best)
-        agreed = self.best & area.outward(local.best)
-        if events(area.own(self.best)) <= agreed:
-            self._standing |= area.own(self.best) - area.outward(local.unchallenged)
-            for part, rivals in local.progress.rivals.items():
-                if len(own := area.outward(part) & agreed) == len(part):
-                    others = [area.outward(rival.of(local.best), self.best) for rival in rivals]
-                    self._rivals[own] = [
-                        Rival(self.best - other, other - self.best, rival.behind)
-                        for rival, other in zip(rivals, others, strict=True)
-                    ]
+    def _search_around(self, seeds: Iterable[Hypothesis]) -> Work[None]:
+        before, proposed, count = self.best, self.best, len(self.areas)
+        for seed in filter(self._needs_area, seeds):
+            area = Area(self.case, seed.buses(self.case))
+            rivals = _renumbered(self._start.rivals, area.inward)
+            start = Progress(area.inward(proposed), rivals, area.inward(proposed - area.own(proposed)))
+            local = yield from Search(area.case, start).run()
+            self.areas.append((area, local))
+            self._searched |= area.core.union(seed.buses(self.case))
+            self._standing |= area.outward(frozenset().union(*local.proposals()) - local.unchallenged)
+            proposed = area.outward(local.best, proposed)
+        self.scorer.score(proposed, before)
+        for area, local in self.areas[count:] if self.best != proposed else ():
+            self.scorer.score(area.outward(local.best, self.best), self.best)
+
+    def proposals(self) -> list[Support]:
+        """The likeliest supports, of which no two have events at the same places."""
+        found: dict[frozenset[object], Support] = {}
+        for support in self._fitted_within(_PROPOSED):
+            found.setdefault(frozenset(one.identity for one in events(support)), support)
+        return list(found.values())[:_KEPT_RIVALS]
 
 
 def _renumbered(

@@ -138,8 +138,13 @@ class ZeroChannel(SensorFault, frozen=True):
 
     @classmethod
     def screen(cls, view: View) -> Iterator[Move]:
-        for row, square in largest(view.squared_residuals * view.case.reads_nothing, tried(view.case), 9.0):
-            yield Move(square / 2 - LOG_ODDS.observed, (cls(row),))
+        """Left out, a row with variance s and information M also gains -log(s M) / 2 in each number."""
+        case, found = view.case, view.sensitivities
+        for channel, square in largest(view.squared_residuals * case.reads_nothing, tried(case), 9.0):
+            row = case.meters[channel]
+            read = np.isfinite(variance := found.linear.variance[row])
+            checked = (variance[read] * np.diagonal(found.residuals[1][row])[read]).clip(1e-8)
+            yield Move((square - float((np.log(checked) + 1).sum())) / 2, (cls(channel),))
 
 
 class ClockFault(SensorFault, frozen=True):

@@ -1,5 +1,7 @@
 """The two ways to fill the table of measurements: from the model, and from the state before a step."""
 
+from copy import copy
+
 import numpy as np
 
 from topowatch.arrays import Bools, Complexes, Floats, Ints
@@ -72,7 +74,7 @@ def with_model(
     _add_scatter(table, scatter)
     return Comparison(
         topology,
-        channels,
+        copy(channels),  # as they are now
         summary,
         table,
         scatter,
@@ -157,7 +159,7 @@ def with_baseline(
     _add_scatter(table, scatter)
     return Comparison(
         topology,
-        channels,
+        copy(channels),  # as they are now
         summary,
         table,
         scatter,

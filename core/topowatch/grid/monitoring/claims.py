@@ -94,7 +94,8 @@ class Claims:
             or (caution.swinging and group.probability < LIKELY)
         ):
             return False
-        if not read and group.lead.element in self._faint and group.lead.probability <= SURE:
+        restless = caution.swinging or self.belief.disturbed
+        if not read and group.lead.element in self._faint and (group.lead.probability <= SURE or restless):
             return False
         if caution.least_log_odds is None or (read and group.probability > LIKELY):
             return True
@@ -150,24 +151,37 @@ class Claims:
         own = [one for one in causes if buses <= set(one.buses(case))]
         without = support.difference(own or [one for one in causes if len(one.buses(case)) == 1] or causes)
         other = next((one for one, made in self._made.items() if not claims & made), without)
-        for area, local in reversed(self.search.areas):  # if its own area leaves no doubt, that will do
-            part = area.inward(support - without)
-            if own and part <= local.best and len(part) == len(own):
-                fits = local.scorer.fits
-                rival = max(
-                    (one for one in fits if not part <= one), key=lambda one: fits[one].score, default=None
+        lead = scorer.score(support) - scorer.score(other) if other in scorer.fits else math.inf
+        for area, local in reversed(self.search.areas):  # the readings that tell are those of its own area
+            if own and area.own(frozenset(own)) == frozenset(own):
+                part, here = (
+                    area.inward(frozenset(own)),
+                    [area.inward(one) for one in (support, without, other)],
                 )
-                lead = scorer.score(support) - scorer.score(other, support)
-                if rival is not None and min(lead, fits[local.best].score - fits[rival].score) > BEATEN:
+                if lead < BEATEN:
+                    return _with_evidence(group, local, here[0], here[1], here[2], lead)
+                if part <= local.best and (rival := local.best_without(part)) is not None:
                     return _with_evidence(group, local, local.best, local.best - part, rival)
         return _with_evidence(group, self.search, support, without, other)
 
 
-def _with_evidence(group: Group, search: Search, support: Support, without: Support, other: Support) -> Group:
-    """`without` differs from `support` only in the group's claim, and `other` is the best that lacks it."""
+def _with_evidence(
+    group: Group,
+    search: Search,
+    support: Support,
+    without: Support,
+    other: Support,
+    lead: float | None = None,
+) -> Group:
+    """`without` differs from `support` only in the group's claim, and `other` is the best that lacks it.
+
+    `lead` is the log odds against that one, if the whole grid has told them better than this search.
+    """
     scorer = search.scorer
-    scorer.score(without, support)
+    for one in (support, without, other):
+        scorer.score(one, support if support in scorer.fits else search.best)
     evidence = _witness(search, support).evidence(without, max(without, other, key=scorer.score))
+    evidence["log_odds"] = evidence["log_odds"] if lead is None else lead
     likelihood = [scorer.score(one) - scorer.log_prior(one) for one in (support, without)]
     # The search has fitted more variations of the best explanation than of its rival, which flatters it.
     fair = float(expit(evidence["log_odds"] + math.log(group.probability / group.lead.probability)))

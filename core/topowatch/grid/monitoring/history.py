@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from topowatch.grid.estimation.topology import Element
-from topowatch.grid.hypotheses.climbing import Work
+from topowatch.grid.hypotheses.climbing import Work, fit_s
 from topowatch.grid.hypotheses.comparison import Baseline
 from topowatch.grid.hypotheses.search import Progress
 from topowatch.grid.measurements.channels import Channels
@@ -42,6 +42,7 @@ _GROWTH, _LAST_GROWTH = np.array([2.7, 1.0, 1.8, 1.25]), np.array([1.3, 1.0, 1.5
 
 
 _FEW_MORE = 1.05
+_USUAL_FITS, _USUAL_SCAN_S = 250, 2.0
 _EARLY_FRAMES = 12  # until then, the first swing may look like another circuit
 _PLAIN = 12.0  # the log odds that a claim needs until then
 _SETTLING_S = 10.0  # for so long after a change, its swing can pass for a lesser one
@@ -65,6 +66,7 @@ class Look:
     before: Summary | None = None
     steady_from: float | None = None  # the step before it
     early: bool = False  # it had only the first frames, or not every RTU had had its turn
+    rests_until: float = -math.inf  # it took so long that it is not repeated sooner, unless for the last time
     last_frame: float = -math.inf  # the position of the newest that it used
 
 
@@ -78,7 +80,8 @@ class History:
         self._announced: set[Element] = set()  # before the present update
         self._stepped: set[float] = set()  # the published times of the steps
         self._unfinished: Work[Look | None] | None = None
-        self._allowance = math.inf  # fits
+        self._allowance = math.inf  # in the seconds of `fit_s`, as is the next
+        self._spent = 0.0  # on the newest examination
         self._older: Look | None = None  # the last to be settled
 
     @property
@@ -94,9 +97,9 @@ class History:
     def is_busy(self) -> bool:
         return self._unfinished is not None
 
-    def allow(self, fits: float) -> None:
+    def allow(self, seconds: float) -> None:
         """An examination that needs more is left for a later update, and those after it wait."""
-        self._allowance = fits
+        self._allowance = seconds
 
     def update(self, steps: list[Step], readings: Readings, period: float, survey: Survey | None) -> None:
         """`steps` begins with the one that the settled belief's steady state began at, if that is known."""
@@ -132,7 +135,8 @@ class History:
         self._unfinished = None
         try:
             while True:
-                self._allowance -= next(work)
+                cost = next(work)
+                self._allowance, self._spent = self._allowance - cost, self._spent + cost
                 if self._allowance <= 0:
                     self._unfinished = work
                     return meanwhile
@@ -176,6 +180,10 @@ class History:
         by_frames = (step.synchronised or not old) and has_lasted(
             step, frames_between(readings, step.latest, until)
         )
+        # On a very large grid, the scans will have come before the frames alone could be searched.
+        waits = scans and _USUAL_FITS * fit_s(self.belief.grid.buses, 0) > min(period, _USUAL_SCAN_S)
+        if waits and not after.scans and newest_position(readings) < step.latest + _SETTLING_S:
+            return old
         by_scans = after.scans and (step.is_start or not step.synchronised or not len(after.frames))
         if not (by_frames or by_scans or (step.is_start and readings.final)):
             return old
@@ -197,6 +205,9 @@ class History:
         if current and current.last_frame > until and len(after.frames):
             old = current = None  # another step has been found among the readings after it
         if not counts[0].any() or (self._stands(current, counts, complete) and not overdue):
+            return old
+        resting = current and current.began_from == self.belief.key and not complete
+        if current and scans and resting and newest_position(readings) < current.rests_until:
             return old
 
         # With more readings, the search goes on from where it was.
@@ -220,6 +231,7 @@ class History:
         model = old.model if old else self.newest.model if self.newest else None
 
         belief, channels = self.belief, self._channels
+        position, self._spent = newest_position(readings), 0.0
         last_frame = max(after.frames.position[-1:], default=-math.inf)
         least = _PLAIN if len(after.frames) < _EARLY_FRAMES else LOG_ODDS.analog
         settling = any(
@@ -261,6 +273,7 @@ class History:
             was,
             steady_from,
             early,
+            position + 2 * self._spent,
             last_frame,
         )
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from topowatch.arrays import Floats
 from topowatch.grid.estimation.grid_model import Grid
+from topowatch.grid.hypotheses.climbing import fit_s
 from topowatch.grid.measurements import health, scans
 from topowatch.grid.measurements.channels import Channels
 from topowatch.grid.measurements.summary import summarise
@@ -36,7 +37,8 @@ _SURVEYED_BUSES = 1000  # a larger grid is surveyed less often, in proportion
 _SWING_S = 15.0  # after a step
 _RETRY_FRAMES = 32  # while a channel is left out
 _RESTLESS_SCANS = 8  # a grid that has not been steady for this long is surveyed as it is
-_FITS_PER_FRAME, _STREAMING_S = 120, 0.5  # a longer search goes on at the next frame, while they come
+_PAUSE_S, _PAUSE_FITS = 0.07, 110  # a search that needs longer than both goes on at the next frame,
+_STREAMING_S = 0.5  # if the last one is no older than this
 _STATE_FRAMES, _STATE_S = 8, 0.5  # the present state is of this many frames, and at most this old
 
 
@@ -80,7 +82,7 @@ class GridMonitor:
             self._trigger(Trigger.STEPPED)
         self._newest, self._looked = steps[-1], self._detector.steady if self._detector else 0
         streaming = not readings.final and self._taken > now - _STREAMING_S
-        history.allow(_FITS_PER_FRAME if streaming else math.inf)
+        history.allow(_PAUSE_S + _PAUSE_FITS * fit_s(self._grid.buses, 0) if streaming else math.inf)
         history.update(steps, readings, self._period, None)
         if self._newest.latest <= max(history.settled_at, history.newest.at if history.newest else -math.inf):
             self._trigger(Trigger.LASTED)

@@ -12,15 +12,16 @@ import numpy as np
 
 from topowatch.arrays import Bools
 from topowatch.grid.estimation.topology import normally_energised
-from topowatch.grid.hypotheses.branches import Opened
+from topowatch.grid.hypotheses.branches import OpenAllAlong, Opened
 from topowatch.grid.hypotheses.buses import AREA, Unexplained
+from topowatch.grid.hypotheses.climbing import events
 from topowatch.grid.hypotheses.comparison import FLOWING
 from topowatch.grid.hypotheses.hypothesis import Hypothesis
 from topowatch.grid.monitoring.claims import Claims
-from topowatch.grid.monitoring.groups import SURE, WORTH_KEEPING, Group, differs
+from topowatch.grid.monitoring.groups import LIKELY, SURE, WORTH_KEEPING, Group, differs
 from topowatch.grid.priors import LOG_ODDS
 
-_CLUSTER = 3  # so many neighbouring openings may be the edge of a dead area
+_CLUSTER = 3  # so many neighbouring openings are more likely a dead area, or a split bus
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,19 +35,18 @@ class Restoration:
         case, best, topology = search.case, search.best, search.view.fit.topology
         energised = np.ones(case.grid.buses, bool)
         for support, probability in self.claims.posterior.items():
-            if support == best or (case.baseline and probability > WORTH_KEEPING):
+            rival = case.baseline and probability > WORTH_KEEPING and not events(support) >= events(best)
+            if support == best or rival:
                 energised &= search.scorer.fits[support].energised
         died = ~energised & (~case.earlier.dead | self._reads_dead) & normally_energised(case.grid)
         # An island that no sensor shows to be live may as well be dead.
         parted = (topology.islands.label > 0) & (case.topology.islands.label == 0)
         died |= parted & ~topology.anywhere_in_island(self._reads_live | case.grid.slack)
         suspects: set[Hypothesis] = {one for one in best if isinstance(one, Unexplained)}
-        if case.baseline and any(one.changes_topology for one in best):
-            if any(one.is_gross for one in best):
-                suspects |= {one for one in best if one.is_gross or one.changes_topology}
-            opened = [one for one in search.view.of_family(Opened) if not self._seen_live[one.subject]]
-            suspects.update(*(group for group in search.neighbourhoods(opened) if len(group) >= _CLUSTER))
-        return frozenset(np.flatnonzero(died).tolist()).union(*(one.buses(case) for one in suspects))
+        if case.baseline and any(one.changes_topology for one in best) and any(one.is_gross for one in best):
+            suspects |= {one for one in best if one.is_gross or one.changes_topology}
+        buses = (one.buses(case) for one in suspects)
+        return frozenset(np.flatnonzero(died).tolist()).union(self._clustered, *buses)
 
     @cached_property
     def doubted(self) -> frozenset[int]:
@@ -65,16 +65,12 @@ class Restoration:
                     elsewhere and live and view.switching_gain[branch] < LOG_ODDS.observed
                 ):
                     doubted.add(branch)
-        doubted -= set(np.flatnonzero(self._shown_open).tolist())
-        return frozenset(doubted).union(
-            branch
-            for branch, group in self._opened(self.claims.groups).items()
-            if not self._shown_open[branch]
-            and (
-                self._touches(branch, self._before)
-                or (group.probability < SURE and not self.claims.is_read(group))
-            )
-        )
+        for branch, group in self._opened(self.claims.groups).items():
+            least = SURE if self.disturbed else LIKELY
+            guessed = group.probability < least or self._touches(branch, self._clustered)
+            if self._touches(branch, self._before) or (guessed and not self.claims.is_read(group)):
+                doubted.add(branch)
+        return frozenset(branch for branch in doubted if not self._shown_open[branch])
 
     @cached_property
     def surely_dead(self) -> frozenset[int]:
@@ -98,6 +94,20 @@ class Restoration:
         ends, entered = fit.topology.ends[sorted(branches)], np.zeros(len(fit.energised), bool)
         entered[ends[fit.energised[ends].any(axis=1)].ravel()] = True
         return set(np.flatnonzero(fit.topology.anywhere_in_island(entered)).tolist())
+
+    @cached_property
+    def _clustered(self) -> set[int]:
+        """The buses of neighbouring circuits that seem to have opened at once."""
+        search = self.claims.search
+        opened = search.view.of_family(Opened, OpenAllAlong) if search.case.baseline else []
+        groups = search.neighbourhoods(one for one in opened if not self._seen_live[one.subject])
+        return {
+            bus
+            for group in groups
+            if len(group) >= _CLUSTER
+            for one in group
+            for bus in one.buses(search.case)
+        }
 
     @cached_property
     def _before(self) -> set[int]:
