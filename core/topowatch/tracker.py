@@ -34,6 +34,7 @@ from topowatch.tracking.packing import pack, unpack
 from topowatch.tracking.release import Release
 from topowatch.tracking.renumbering import Renumbering, circuits_of
 from topowatch.tracking.requests import Requests
+from topowatch.tracking.scans import ScanBuffer
 from topowatch.tracking.silence import Silence
 from topowatch.tracking.window import Window
 
@@ -303,6 +304,8 @@ class Tracker:
     def warm_up(self) -> None:
         """Compile or load the numerical kernels now, so that the first frame does not wait for them."""
         estimator_for(self.options).warm_up()
+        if self.options.grid:
+            ScanBuffer(self.options.model).warm_up()
 
     def _choose_strategy(self) -> Strategy:
         return strategy_for(self.options)

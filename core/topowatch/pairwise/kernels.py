@@ -9,8 +9,8 @@ from typing import Protocol
 import numpy as np
 
 from topowatch.arrays import Bools, Floats, Ints
+from topowatch.compiled import compiled, compiled_step
 from topowatch.errors import InputError
-from topowatch.inference.compiled import compiled, compiled_step
 from topowatch.models import Pairwise
 from topowatch.options import Options
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from topowatch.arrays import Bools, Floats, Ints
-from topowatch.inference.compiled import compiled
+from topowatch.compiled import compiled
 from topowatch.pairwise.engines.incidence import Incidence, arrange
 from topowatch.pairwise.engines.regression import residuals
 from topowatch.pairwise.kernels import Kernel

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from topowatch.arrays import Bools, Floats, Ints
-from topowatch.inference.compiled import compiled
+from topowatch.compiled import compiled
 from topowatch.pairwise.engines.incidence import pair_keys
 from topowatch.pairwise.engines.ranking import rank_pairs, rank_rows
 from topowatch.pairwise.kernels import Kernel

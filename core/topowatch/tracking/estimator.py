@@ -20,6 +20,7 @@ class Scans:
     values: Floats  # (the model's fields, columns, depth); NaN where missing
     newest: float  # the latest position
     t_offset: float  # t less position, in the present series
+    revised: float = -math.inf  # every scan before this position is as it was at the last solve
 
 
 @dataclass(frozen=True, eq=False)

@@ -29,6 +29,7 @@ REJECTIONS = ("late", "clock", "duplicate", "unsolicited", "unknown_bus")
 _MAX_EARLY_FRAMES, _MAX_EARLY_BULK = 1000, 2_000_000  # a feed with no period by then has no states
 _TRUSTED_DEVICES = 4  # at one bus; any more are on probation
 _NAMED_STRANGERS = 100
+_VOTES = 6  # the most for one message
 _ALL = np.ones(MAX_COLUMNS, bool)
 
 Rename = Callable[[Column], Column | None]
@@ -390,7 +391,7 @@ class Intake:
         route, values, t = self._router.route(sample, self.clock.tolerance), sample.values, sample.t
         whole = values.shape[1] == 1 or not math.isnan(np.add.reduce(values[0]))  # the usual case, and quick
         given = _ALL[: values.shape[1]] if whole else np.logical_or.reduce(values == values, axis=0)
-        if not whole:
+        if not whole and np.count_nonzero(given) < len(given):
             self._note_blanks(sample)
         if isinstance(route.framed, bool):
             parts = [(sample, route.places, given, route.framed)]
@@ -418,7 +419,8 @@ class Intake:
                     self.clock.joined = self.clock.newest
                 if framed and step < 0 and self.by_device:  # how far behind it is says nothing of the period
                     step = min(-step, self.window.spacing_at(t))
-                if paces:
+                # Many RTUs that scan in step say as much of the period as a few that take turns.
+                for _ in range(paces * (1 if framed else min(len(route.senders), _VOTES))):
                     self.clock.learn(step, framed)
         if not stored:
             self._reject_duplicate(sample)

@@ -83,7 +83,7 @@ class Release:
         return intake.scans.newest >= newest + interval or intake.scanned - count >= intake.scan_round
 
     def solved(self) -> None:
-        self.state.revised = math.inf
+        self.state.revised = self._intake.scans.revised = math.inf
         self.state.solved_scans = self._intake.scanned, self._intake.scans.newest
 
     def is_review_due(self, interval: float) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec import Struct
 
 from topowatch.arrays import Bools, Floats, Ints
+from topowatch.compiled import compiled
 from topowatch.frames import Column, Frames
 from topowatch.models import Model
 from topowatch.tracking.columns import Columns, Places, Sample, indices
@@ -34,9 +35,11 @@ class ScanBuffer(Columns):
         super().__init__()
         self.times: list[float] = []  # of the recent scans of this series, distinct and in order
         self.newest = -math.inf  # a position
+        self.revised = -math.inf  # as `Scans` has it; the tracker resets it
         self._position: Floats = np.empty((0, _DEEPEST))
         self._values: Floats = np.empty((len(model.fields), 0, _DEEPEST))
-        self._status = slice(len(model.fields) - len(model.optional), None)
+        self._used = np.zeros(len(model.fields), bool)  # per field: it has ever been given
+        self._status = len(model.fields) - len(model.optional)  # the first such field
 
     @property
     def position(self) -> Floats:
@@ -53,22 +56,24 @@ class ScanBuffer(Columns):
             position = np.where(source < 0, -np.inf, np.take_along_axis(position, source, axis=1))
             values = np.where(source < 0, np.nan, np.take_along_axis(values, source[None], axis=2))
         newest = float(position[:, -1].max(initial=-np.inf))
-        return Scans(self.columns, position, values, newest, t_offset) if newest > -np.inf else None
+        revised = self.revised if until == math.inf else -math.inf
+        return Scans(self.columns, position, values, newest, t_offset, revised) if newest > -np.inf else None
 
     def put(self, position: float, places: Places, values: Floats) -> bool:
         """Store (fields, columns) values, of which the first stands. False if all are repeats."""
-        self.newest, depth = max(self.newest, position), self._position.shape[1]
-        if np.maximum.reduce(self._position[places, -1]) < position:
-            self._insert(places, depth, position, values)
-            return True
-        columns = indices(places)
-        slot, held = self._slots(columns, position)
-        before = self._values[:, columns[held], slot[held]]
-        self._values[:, columns[held], slot[held]] = np.where(np.isnan(before), values[:, held], before)
-        for stop in np.unique(slot[~held & (slot > 0)]).tolist():
-            here = ~held & (slot == stop)
-            self._insert(columns[here], stop, position, values[:, here])
-        return not held.all() or bool((np.isnan(before) & ~np.isnan(values)).any())
+        self.newest, self.revised = max(self.newest, position), min(self.revised, position)
+        return _put(
+            self._position,
+            self._values,
+            self._used,
+            self._status,
+            indices(places),
+            position,
+            np.ascontiguousarray(values),
+        )
+
+    def warm_up(self) -> None:
+        self.put(0.0, self.place((Column("a"),)), np.zeros((len(self._values), 1)))
 
     def note_time(self, t: float) -> bool:
         """Whether this is the first scan at that time."""
@@ -107,7 +112,7 @@ class ScanBuffer(Columns):
         """`columns` names the saved ones anew, or leaves them out."""
         kept, places = self.relocate(columns)
         values = np.full((*saved.used.shape, saved.position.shape[1]), np.nan)
-        values[saved.used] = saved.values
+        values[saved.used], self._used = saved.values, self._used | saved.used.any(axis=1)
         depth = min(self._position.shape[1], saved.position.shape[1])
         self._position[places, -depth:] = saved.position[kept, -depth:]
         self._values[:, places, -depth:] = values[:, kept, -depth:]
@@ -117,16 +122,6 @@ class ScanBuffer(Columns):
         """Per column: how many slots come before this position, and whether the next one holds it."""
         rows = self._position[columns]
         return (rows < position).sum(axis=1), (rows == position).any(axis=1)
-
-    def _insert(self, places: Places, stop: int, position: float, values: Floats) -> None:
-        """Let the oldest scan go, and put the new one last of the first `stop`."""
-        status = self._values[self._status, places, 0].copy()
-        self._position[places, : stop - 1] = self._position[places, 1:stop]
-        self._values[:, places, : stop - 1] = self._values[:, places, 1:stop]
-        self._position[places, stop - 1], self._values[:, places, stop - 1] = position, values
-        # A status may be sent only when it changes, so it must outlast its own scan.
-        following = self._values[self._status, places, 0]
-        self._values[self._status, places, 0] = np.where(following == following, following, status)
 
     def _append(self, columns: Sequence[Column]) -> None:
         held = len(self.columns)
@@ -138,3 +133,35 @@ class ScanBuffer(Columns):
             self._position[:held], self._values[:, :held] = position, values
         self._position[held:count], self._values[:, held:count] = -np.inf, np.nan
         super()._append(columns)
+
+
+@compiled
+def _put(
+    positions: Floats, held: Floats, used: Bools, status: int, columns: Ints, position: float, values: Floats
+) -> bool:
+    """A new scan takes its place in order of time, and the oldest goes."""
+    stored = False
+    for k, column in enumerate(columns):
+        times, slot = positions[column], positions.shape[1] - 1
+        while slot >= 0 and times[slot] > position:
+            slot -= 1
+        new = slot < 0 or times[slot] != position
+        stored |= new
+        if slot < 0:
+            continue
+        for field in range(len(held)):
+            series = held[field, column]
+            used[field] |= not np.isnan(values[field, k])
+            if new and used[field]:
+                oldest = series[0]
+                for at in range(slot):
+                    series[at] = series[at + 1]
+                series[slot] = np.nan
+                if field >= status and np.isnan(series[0]):  # a status may be sent only when it changes
+                    series[0] = oldest
+            if (new or np.isnan(series[slot])) and not np.isnan(values[field, k]):
+                stored, series[slot] = True, values[field, k]
+        for at in range(slot if new else 0):
+            times[at] = times[at + 1]
+        times[slot] = position
+    return stored

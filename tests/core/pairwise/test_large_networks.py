@@ -81,8 +81,7 @@ def test_a_live_feed_waits_for_enough_frames_and_then_finds_a_cut():
 def test_a_read_only_install_with_no_home_caches_in_a_private_folder(tmp_path, mode, cached):
     (tmp_path / "__pycache__").touch()  # a file in the way stops root too
     (tmp_path / "kernel.py").write_text(
-        "from topowatch.inference.compiled import compiled\n"
-        "@compiled\ndef twice(x): return 2 * x\nprint(twice(4))"
+        "from topowatch.compiled import compiled\n@compiled\ndef twice(x): return 2 * x\nprint(twice(4))"
     )
     (folder := tmp_path / f"topowatch-{os.getuid()}").mkdir()
     folder.chmod(mode)

@@ -10,8 +10,8 @@ from scipy.sparse import coo_array, diags_array
 from scipy.sparse.linalg import splu
 
 from topowatch.arrays import Floats, Ints
+from topowatch.compiled import compiled, compiled_step
 from topowatch.grid.estimation.blocks import add_product, clear, invert
-from topowatch.inference.compiled import compiled, compiled_step
 
 
 class Pattern(NamedTuple):

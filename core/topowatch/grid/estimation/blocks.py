@@ -1,4 +1,4 @@
-"""Arithmetic on 4 x 4 matrices, for compiled code."""
+"""Arithmetic on 2 x 2 and 4 x 4 matrices, for compiled code."""
 
 from collections.abc import Callable
 from typing import Any, cast
@@ -10,8 +10,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from topowatch.arrays import Floats
-from topowatch.inference.compiled import compiled_step
+from topowatch.compiled import compiled_step
 
+Pairs = tuple[float, float, float, float]  # a 2 x 2 matrix, by rows
 _ROW = ir.VectorType(ir.DoubleType(), 4)
 _item_pointer: Callable[..., Any] = cgutils.get_item_pointer
 
@@ -48,6 +49,31 @@ def _add_product(_: Any, out: Any, scale: Any, left: Any, right: Any) -> Any:
 
 # out += scale * left @ right
 add_product = cast(Callable[[Floats, float, Floats, Floats], None], intrinsic(_add_product))
+
+
+@compiled_step
+def product(a: Pairs, b: Pairs) -> Pairs:
+    return (
+        a[0] * b[0] + a[1] * b[2],
+        a[0] * b[1] + a[1] * b[3],
+        a[2] * b[0] + a[3] * b[2],
+        a[2] * b[1] + a[3] * b[3],
+    )
+
+
+@compiled_step
+def transposed(a: Pairs) -> Pairs:
+    return a[0], a[2], a[1], a[3]
+
+
+@compiled_step
+def add_pairs(blocks: Floats, cell: int, a: Pairs) -> None:
+    """To the quarter of a flattened 4 x 4 block that begins at this cell."""
+    at = np.uint64(cell)  # unsigned, so that no index is tested for a sign
+    blocks[at] += a[0]
+    blocks[at + np.uint64(1)] += a[1]
+    blocks[at + np.uint64(4)] += a[2]
+    blocks[at + np.uint64(5)] += a[3]
 
 
 @compiled_step

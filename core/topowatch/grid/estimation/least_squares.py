@@ -18,11 +18,12 @@ from typing import NamedTuple
 import numpy as np
 
 from topowatch.arrays import Bools, Complexes, Floats, Ints
+from topowatch.compiled import compiled
 from topowatch.grid.estimation.block_ldl import Pattern, factorise, solve
+from topowatch.grid.estimation.blocks import add_pairs, product, transposed
 from topowatch.grid.estimation.grid_model import Grid, pairs, phasors
-from topowatch.grid.estimation.measurement_model import Model, dependence, evaluate, unknowns
+from topowatch.grid.estimation.measurement_model import Model, dependence, derivative, evaluate, unknowns
 from topowatch.grid.estimation.topology import Topology
-from topowatch.inference.compiled import compiled
 
 _MOST_STEPS, _LONGEST_STEP = 12, 0.4  # the length is in per unit of voltage
 _CONVERGED, _LOST = 1e-4, 0.03
@@ -120,7 +121,8 @@ class EstimationProblem:
         _add_impedance_errors(variance, self.model.branches.impedance, self.errors, x)
         return variance
 
-    def linearise(self, x: Floats) -> Linearised:
+    def linearise(self, x: Floats, blocks: Floats | None = None) -> Linearised:
+        """It overwrites `blocks`, an earlier factor, if given one. Fresh memory costs more than the sums."""
         grid, variance = self.topology.grid, self.table.variance.copy()
         h, jacobian = evaluate(grid, self.model, x)
         _add_impedance_errors(variance[grid.at.drop[0] :], self.model.branches.impedance, self.errors, x)
@@ -131,20 +133,24 @@ class EstimationProblem:
             variance[self.referred.rows] += (
                 np.abs(_REFERRAL_ERROR * (power - self.referred.value))[:, None] ** 2
             )
-        return self._step(h, jacobian, variance, len(variance))
+        return self._step(h, jacobian, variance, len(variance), blocks)
 
     def without(self, rows: Ints, linear: Linearised) -> Linearised:
         variance = linear.variance.copy()
         variance[rows] = np.inf
         return self._step(linear.h, linear.jacobian, variance, len(variance))
 
-    def without_meters(self, linear: Linearised) -> Linearised:
-        return self._step(linear.h, linear.jacobian, linear.variance, len(linear.h))
+    def without_meters(self, linear: Linearised, blocks: Floats | None = None) -> Linearised:
+        return self._step(linear.h, linear.jacobian, linear.variance, len(linear.h), blocks)
 
-    def _step(self, h: Floats, jacobian: Floats, variance: Floats, rows: int) -> Linearised:
+    def _step(
+        self, h: Floats, jacobian: Floats, variance: Floats, rows: int, blocks: Floats | None = None
+    ) -> Linearised:
         structure, table = self.structure, self.table
-        blocks, gradient, misfit, logs = _assemble(
-            structure.terms, structure.cells, structure.ridge, len(structure.pattern.row), self.constrains,
+        size = len(structure.pattern.row)
+        blocks = np.empty((size, 4, 4)) if blocks is None or len(blocks) < size else blocks[:size]
+        gradient, misfit, logs = _assemble(
+            structure.terms, structure.cells, structure.ridge, blocks.ravel(), self.constrains,
             h, jacobian, table.quantity[:rows], table.value, variance,
         )  # fmt: skip
         logs += factorise(structure.pattern, blocks)
@@ -163,9 +169,9 @@ def estimate_state(
     x, place = start.copy(), problem.structure.pattern.place
     impedance = np.abs(problem.model.branches.impedance) * problem.model.closed
     cost = length = math.inf
-    share = 1.0
-    for _ in range(_MOST_STEPS):
-        linear, before, first = first or problem.linearise(x), length, None
+    share, linear = 1.0, first or problem.linearise(x)
+    for steps in range(_MOST_STEPS):
+        linear, before = problem.linearise(x, linear.factor) if steps else linear, length
         length = _move(x, linear.step, share, place, impedance)
         if not math.isfinite(linear.misfit + linear.log_volume + length):
             return Solution(start, np.inf, -1e30, False)
@@ -178,7 +184,7 @@ def estimate_state(
             share = 0.5
     converged = settled or length < _LOST
     misfit = linear.misfit if converged else 2 * abs(linear.misfit) + _DIVERGED
-    log_volume = linear.log_volume - problem.without_meters(linear).log_volume
+    log_volume = linear.log_volume - problem.without_meters(linear, linear.factor).log_volume
     return Solution(x, misfit, -(misfit + log_volume) / 2, converged)
 
 
@@ -286,17 +292,18 @@ def _assemble(
     terms: Ints,
     cells: Ints,
     ridge: Floats,
-    block_count: int,
+    matrix: Floats,
     constrains: Bools,
     h: Floats,
     jacobian: Floats,
     quantity: Ints,
     value: Floats,
     variance: Floats,
-) -> tuple[Floats, Floats, float, float]:
-    """K's blocks and [H' W r, c], and the last two results of `_weigh`."""
+) -> tuple[Floats, float, float]:
+    """Fill `matrix` with K's blocks. Returns [H' W r, c], and the last two results of `_weigh`."""
     weight, pull, misfit, logs = _weigh(terms, h, quantity, value, variance)
-    matrix, gradient = np.zeros(16 * block_count), np.zeros(ridge.size)
+    gradient = np.zeros(ridge.size)
+    matrix.fill(0.0)
     for node in range(len(ridge)):
         for i in range(4):
             matrix[16 * node + 5 * i] = ridge[node, i]
@@ -307,25 +314,20 @@ def _assemble(
         for a in range(3):
             if terms[q, a] < 0:
                 continue
-            for i in range(2):
-                one, other = jacobian[q, 0, 2 * a + i], jacobian[q, 1, 2 * a + i]
-                if first + second > 0:  # H' W H and H' W r
-                    gradient[terms[q, a] + i] += one * pull[q, 0] + other * pull[q, 1]
-                    for b in range(3):
-                        if cells[q, a, b] >= 0:
-                            for j in range(2):
-                                matrix[cells[q, a, b] + 4 * i + j] += (
-                                    one * first * jacobian[q, 0, 2 * b + j]
-                                    + other * second * jacobian[q, 1, 2 * b + j]
-                                )
-                if constrains[q] and cells[q, 3, a] >= 0:  # C
-                    matrix[cells[q, 3, a] + i] += one
-                    matrix[cells[q, 3, a] + 4 + i] += other
-                if constrains[q] and cells[q, a, 3] >= 0:  # C'
-                    matrix[cells[q, a, 3] + 4 * i] += one
-                    matrix[cells[q, a, 3] + 4 * i + 1] += other
+            own = derivative(jacobian, q, a)
+            if first + second > 0:  # H' W r and H' W H
+                gradient[terms[q, a]] += own[0] * pull[q, 0] + own[2] * pull[q, 1]
+                gradient[terms[q, a] + 1] += own[1] * pull[q, 0] + own[3] * pull[q, 1]
+                weighted = own[0] * first, own[2] * second, own[1] * first, own[3] * second
+                for b in range(3):
+                    if cells[q, a, b] >= 0:
+                        add_pairs(matrix, cells[q, a, b], product(weighted, derivative(jacobian, q, b)))
+            if constrains[q] and cells[q, 3, a] >= 0:  # C
+                add_pairs(matrix, cells[q, 3, a], own)
+            if constrains[q] and cells[q, a, 3] >= 0:  # C'
+                add_pairs(matrix, cells[q, a, 3], transposed(own))
         if constrains[q]:  # -R and c
             for part in range(2):
                 matrix[cells[q, 3, 3] + 5 * part] -= variance[q, part]
                 gradient[terms[q, 3] + part] += h[q, part] - value[q, part]
-    return matrix.reshape(-1, 4, 4), gradient.reshape(-1, 4), misfit, logs
+    return gradient.reshape(-1, 4), misfit, logs

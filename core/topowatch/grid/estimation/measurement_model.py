@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from topowatch.arrays import Bools, Complexes, Floats, Ints
+from topowatch.compiled import compiled, compiled_step
+from topowatch.grid.estimation.blocks import Pairs
 from topowatch.grid.estimation.grid_model import Grid, Quantities
 from topowatch.grid.estimation.topology import Branches
-from topowatch.inference.compiled import compiled, compiled_step
 
 
 class Unknowns(NamedTuple):
@@ -63,6 +64,15 @@ def dependence(grid: Grid, ends: Ints) -> Ints:
         for term, place in enumerate(depends):
             terms[quantity, term] = place
     return terms
+
+
+@compiled_step
+def derivative(jacobian: Floats, quantity: int, term: int) -> Pairs:
+    """By one of its `dependence`'s pairs. The last stands for its multipliers themselves."""
+    if term == 3:
+        return 1.0, 0.0, 0.0, 1.0
+    first, second = jacobian[quantity, 0], jacobian[quantity, 1]
+    return first[2 * term], first[2 * term + 1], second[2 * term], second[2 * term + 1]
 
 
 @compiled_step

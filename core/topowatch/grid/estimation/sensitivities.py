@@ -16,10 +16,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from topowatch.arrays import Bools, Floats, Ints
+from topowatch.compiled import compiled
 from topowatch.grid.estimation.block_ldl import selected_inverse, solve
-from topowatch.grid.estimation.blocks import invert
+from topowatch.grid.estimation.blocks import add_pairs, invert, product, transposed
 from topowatch.grid.estimation.least_squares import EstimationProblem, Linearised, Structure
-from topowatch.inference.compiled import compiled
+from topowatch.grid.estimation.measurement_model import derivative
 
 
 class Switching(NamedTuple):
@@ -203,11 +204,7 @@ def _moments(
 ) -> tuple[Floats, Floats]:
     """For each quantity: its multipliers and its value after the step, and their 4 x 4 block of K^-1."""
     terms, cells = structure.terms, structure.cells
-    means, blocks, change = (
-        np.zeros((len(h), 4)),
-        np.zeros((len(h), 4, 4)),
-        _directional(terms, jacobian, step),
-    )
+    means, flat, change = np.zeros((len(h), 4)), np.zeros(16 * len(h)), _directional(terms, jacobian, step)
     for q in range(len(h)):
         for part in range(2):
             means[q, 2 + part] = h[q, part] + change[q, part]
@@ -218,21 +215,14 @@ def _moments(
                 cell = cells[q, a, b]
                 if cell < 0:
                     continue
-                mirrored = cells[q, b, a] < 0  # only one of the two blocks is stored
-                for i in range(2):
-                    for j in range(2):
-                        for r in range(2):
-                            left = jacobian[q, r, 2 * a + i] if a < 3 else 1.0 if r == i else 0.0
-                            if left == 0:
-                                continue
-                            for c in range(2):
-                                right = jacobian[q, c, 2 * b + j] if b < 3 else 1.0 if c == j else 0.0
-                                row, column = r + (2 if a < 3 else 0), c + (2 if b < 3 else 0)
-                                product = left * inverse[cell + 4 * i + j] * right
-                                blocks[q, row, column] += product
-                                if mirrored:
-                                    blocks[q, column, row] += product
-    return means, blocks
+                stored = inverse[cell], inverse[cell + 1], inverse[cell + 4], inverse[cell + 5]
+                left, right = derivative(jacobian, q, a), derivative(jacobian, q, b)
+                share = product(product(left, stored), transposed(right))
+                row, column = 2 * (a < 3), 2 * (b < 3)
+                add_pairs(flat, 16 * q + 4 * row + column, share)
+                if cells[q, b, a] < 0:  # only one of the two blocks is stored
+                    add_pairs(flat, 16 * q + 4 * column + row, transposed(share))
+    return means, flat.reshape(-1, 4, 4)
 
 
 @compiled

@@ -9,8 +9,8 @@ import msgspec
 import numpy as np
 
 from topowatch.arrays import Bools, Complexes, Ints
+from topowatch.compiled import compiled
 from topowatch.grid.estimation.grid_model import SPARES, Grid, Numbering, padded
-from topowatch.inference.compiled import compiled
 
 _COUPLER_PU = 1e-7j
 _OF_SPARES = ("nominal", "ends", "present", "_incidence", "_neighbours")  # no switching alters these
@@ -152,11 +152,6 @@ class Topology:
     def ends(self) -> Ints:
         """(branches, 2): their buses."""
         return np.stack([self.nominal.source, self.nominal.target], axis=1)
-
-    @cached_property
-    def buses_of(self) -> list[tuple[int, ...]]:
-        """By branch."""
-        return list(zip(*self.ends.T.tolist(), strict=True))
 
     @cached_property
     def islands(self) -> Islands:

@@ -49,7 +49,7 @@ class Switched(Hypothesis, frozen=True):
     about, changes_topology = "branch", True
 
     def buses(self, case: Comparison) -> tuple[int, ...]:
-        return case.topology.buses_of[self.subject]
+        return tuple(case.topology.ends[self.subject].tolist())
 
     def is_normal(self, case: Comparison, closed: bool) -> bool:
         return bool(normal_state(case.grid, case.topology.element_of(self.subject)).share) == closed
@@ -120,6 +120,9 @@ class Opened(Switched, frozen=True):
             base = max(base, LOG_ODDS.hidden / liars)
         return base + odds
 
+    def is_metered(self, case: Comparison) -> bool:
+        return bool(case.idle_ends[self.subject].any())
+
     def apply(self, draft: Draft) -> None:
         draft.switch(draft.topology.element_of(self.subject), State(0, self.variant))
 
@@ -128,7 +131,7 @@ class Opened(Switched, frozen=True):
 
     def look_alikes(self, case: Comparison) -> list[Hypothesis]:
         """The circuits in parallel with it, or in series, or nearly so."""
-        if case.idle_ends[self.subject].any():
+        if self.is_metered(case):
             return []
         one, other = (set((case.topology.ends_at(bus) // 2).tolist()) for bus in self.buses(case))
         branches = (one & other).union(*(own for own in (one, other) if len(own) <= 3)) - {self.subject}
@@ -167,6 +170,9 @@ class Closed(Switched, frozen=True):
         if self.subject in case.earlier.doubted and not case.baseline:
             return LOG_ODDS.stays_dead
         return self.with_status(case, True, super().log_prior(case, earlier), earlier)
+
+    def is_metered(self, case: Comparison) -> bool:
+        return bool(case.loaded_ends[self.subject].any())
 
     def apply(self, draft: Draft) -> None:
         draft.switch(draft.topology.element_of(self.subject), CLOSED)
@@ -217,7 +223,7 @@ class ClosedUnseen(Hypothesis, frozen=True):
         draft.table.variance[row] += shift @ shift / 4
 
     def buses(self, case: Comparison) -> tuple[int, ...]:
-        return case.topology.buses_of[self.subject]
+        return tuple(case.topology.ends[self.subject].tolist())
 
     def describe(self, case: Comparison) -> str:
         return f"{branch_name(case, self.subject)} closed, after being open unseen"

@@ -18,7 +18,7 @@ DECIDED = 40.0  # a rival that is this far behind, and gaining little, is given 
 MOST_PARTS = 8  # that are taken out, besides the changes of topology
 _LONG_SHOT = 3.0  # as `MARGIN`, for a change that only adds to the best
 _WORK, _LEAST_FITS, _MOST_FITS = 400_000, 300, 900  # buses times fits
-_FITS_PER_STEP, _FITS_FAR_BEHIND = 20, 2
+_FITS_PER_STEP, _FITS_FAR_BEHIND, _FITS_BESIDE_AREAS = 20, 2, 3
 _FITS_PER_RIVAL, _FITS_PER_VIEW = 30, 2
 _RELATED = 1.0  # a move that gains less than this by a part's absence has nothing to do with it
 
@@ -54,7 +54,7 @@ class Climber:
         self._looks_closely = topology
         self._searched: set[int] = set()  # the buses that have had a closer look in an area of their own
         self._reported = 0
-        self._lost: dict[Support, Support] = {}  # by what a closer look added in vain: what it was added to
+        self._lost: dict[Support, Support] = {}  # by what a move added in vain: what it was added to
 
     @property
     def best(self) -> Support:
@@ -95,6 +95,7 @@ class Climber:
                 for move in self.moves.ranked(support, Depth.SCREEN)
                 for added in [self.placed(move.support) - placed]
                 if move.gain > usual.get(added, -math.inf) + _RELATED
+                and not (self._searched and self._has_lost(added, support))
                 and (
                     all(one.changes_topology for one in added)
                     or not (topology_only or self._is_searched(events(added)))
@@ -164,11 +165,13 @@ class Climber:
                 kin = (real / screened for screened, real in tried if 0 < gain < 2 * screened < 4 * gain)
                 hope = score + gain * max(1.0, max(kin, default=1.0))
                 room = _FITS_PER_STEP if hope + error > best - DECIDED or not far_behind else _FITS_FAR_BEHIND
-                if (
-                    hope <= needed
-                    or scorer.tried >= began + room
-                    or not scorer.reaches(moved, support, floor)
-                ):
+                room = min(room, _FITS_BESIDE_AREAS) if self._searched else room
+                if hope <= needed or scorer.tried >= began + room:
+                    continue
+                reached = scorer.reaches(moved, support, floor)
+                if scorer.known(moved) < score:
+                    self._lost[self.placed(moved - support)] = support
+                if not reached:
                     continue
             tried.append((gain, scorer.score(moved) - score))
             found = moved if allowed and scorer.score(moved) > scorer.score(found) else found
@@ -192,17 +195,15 @@ class Climber:
         self, support: Support, depth: Depth, banned: Collection[Identity], found: Support
     ) -> Support:
         """These moves are mostly guesses, so one that has lost waits until something changes near it."""
-        scorer, moves = self.scorer, self.moves.ranked(support, depth)
-        moves = [move for move in moves if not self._has_lost(move.support - support, support)]
-        found = self.best_of(support, moves, banned, found)
-        for _, _, moved in moves:
-            if scorer.known(moved) < scorer.score(support):
-                self._lost[self.placed(moved - support)] = support
-        return found
+        moves = [
+            move
+            for move in self.moves.ranked(support, depth)
+            if not self._has_lost(move.support - support, support)
+        ]
+        return self.best_of(support, moves, banned, found)
 
     def _has_lost(self, added: Support, support: Support) -> bool:
-        added = self.placed(added)
-        if (then := self._lost.get(added)) is None:
+        if (then := self._lost.get(added := self.placed(added))) is None or not added:
             return False
         changed = {bus for one in self.placed(then ^ support) for bus in one.reach(self.case)}
         return all(changed.isdisjoint(one.reach(self.case)) for one in added)

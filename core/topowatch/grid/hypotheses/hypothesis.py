@@ -68,6 +68,10 @@ class Hypothesis(msgspec.Struct, frozen=True):
         """Whether it would be announced. The others are nuisances."""
         return cls.changes_topology or cls.turn is Turn.SENSOR
 
+    def is_metered(self, case: Comparison) -> bool:
+        """Whether a meter of its own shows it."""
+        return False
+
     @classmethod
     def population(cls, case: Comparison) -> int:
         """How many subjects it has."""

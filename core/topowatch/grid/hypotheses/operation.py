@@ -158,7 +158,7 @@ class TapMoved(Slab, frozen=True):
         return case.grid.at.drop, np.stack([2.0 * (tapped & shifts), tapped], axis=1)
 
     def buses(self, case: Comparison) -> tuple[int, ...]:
-        return case.topology.buses_of[self.subject]
+        return tuple(case.topology.ends[self.subject].tolist())
 
     def describe(self, case: Comparison) -> str:
         return f"a tap change on {branch_name(case, self.subject)}"

@@ -58,6 +58,7 @@ class Scorer:
         self.fits: dict[Support, Fit] = {}
         self.best: Support = frozenset()
         self.viewed = 0
+        self._blocks: Floats | None = None  # every fit works in the same memory
         self._bounds: dict[Support, float] = {}
         self._priors: dict[Support, float] = {}
         self._views: dict[Support, View] = {}
@@ -91,7 +92,8 @@ class Scorer:
     def _fit(self, support: Support, near: Fit | None, floor: float) -> None:
         problem, energised, log_odds, ignored = self.problem(support)
         start = self.case.start if near is None else self._start(near, problem.topology)
-        first, log_odds = problem.linearise(start), log_odds + self.log_prior(support)
+        first, log_odds = problem.linearise(start, self._blocks), log_odds + self.log_prior(support)
+        self._blocks = first.factor if self._blocks is None else max(self._blocks, first.factor, key=len)
         if near and start is near.solution.x:
             gain = (near.solution.misfit - first.misfit) / 2
             bound = near.score + log_odds - near.log_odds + gain + _LINEAR_ERROR * abs(gain) + _OCCAM

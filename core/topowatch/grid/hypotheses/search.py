@@ -18,7 +18,8 @@ BEATEN = 20.0  # in log posterior, as are the next
 _SIGNIFICANT = 12.0  # less cannot be hiding a change of topology
 _RUNNERS_UP, _KEPT_RIVALS = 2, 8
 _PROPOSED = 8.0  # how far behind an area's rival may be, for the whole grid to score it
-_MOST_AREAS = 24
+_GLANCE_FITS = 20
+_MOST_AREAS = 40
 _STRONG = 0.05  # of the largest gain: a lesser one may only be its echo
 
 
@@ -61,6 +62,19 @@ class Search(Climber):
             yield from self._test()
         yield from self.pause()
         return self
+
+    def glance(self) -> Work[bool]:
+        """Look only as far as the changes that their own meters show. False if there is none."""
+        budget, self._budget = self._budget, _GLANCE_FITS
+        if not has_areas(self.case):
+            yield from self.climb(self._start.best)
+        metered = [one for one in in_order(self.best) if one.is_metered(self.case)]
+        for claim in metered:
+            self._budget = self.scorer.tried + _GLANCE_FITS
+            if claim in self.best:
+                yield from self._challenge(frozenset([claim]))
+        self._budget = budget
+        return bool(metered) and self.best.issuperset(metered)
 
     @property
     def progress(self) -> Progress:

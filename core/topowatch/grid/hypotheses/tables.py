@@ -237,15 +237,14 @@ def _add_scatter(table: Table, scatter: dict[Scatter, tuple[Ints, Floats]]) -> N
 def _table(topology: Topology, channels: Channels, summary: Summary) -> Table:
     """The constraints, and the meters' quantities and noise."""
     grid, at, count = topology.grid, topology.grid.at, len(summary.mean)
-    end, bus = channels.ends_in(topology)[:count], channels.bus[:count]
-    quantity = np.where(
-        np.arange(count) % 2, np.where(end == INJECTION, at.injection[bus], at.flow[end]), at.voltage[bus]
-    )
+    end = channels.ends_in(topology)[:count]
     unread = np.isnan(summary.mean) | (end < INJECTION)[:, None]
     variance = np.r_[np.full((grid.quantities, 2), np.inf), np.where(unread, np.inf, summary.variance)]
     variance[at.flow], variance[at.drop] = 0.0, _EXACT_DROP_PU**2
     variance[at.balance] = variance[at.series] = (_EXACT_POWER * grid.scale) ** 2
-    return Table(np.r_[np.arange(grid.quantities), quantity], np.zeros(variance.shape), variance)
+    return Table(
+        np.r_[np.arange(grid.quantities), channels.quantities(end)], np.zeros(variance.shape), variance
+    )
 
 
 def _schedule(grid: Grid, table: Table, load: Complexes, generation: Complexes, regulating: Bools) -> Floats:

@@ -96,6 +96,12 @@ class Channels:
                     ends[row] = 2 * topology.branch_of(spare) + buses.index(self.bus[row])
         return ends
 
+    def quantities(self, ends: Ints) -> Ints:
+        """What each of the first rows measures, given its end."""
+        at, bus = self.grid.at, self.bus[: len(ends)]
+        power = np.where(ends == INJECTION, at.injection[bus], at.flow[ends])
+        return np.where(np.arange(len(ends)) % 2, power, at.voltage[bus])
+
     def describe(self, row: int) -> tuple[str, str | None, str]:
         """Its node, branch and device."""
         column = self.columns[row // 2]

@@ -3,8 +3,8 @@
 import numpy as np
 
 from topowatch.arrays import Floats
+from topowatch.compiled import compiled, compiled_step
 from topowatch.grid.measurements.channels import ABSURD_PU, I_ANG, I_MAG, V_ANG, V_MAG, P, Q, Source
-from topowatch.inference.compiled import compiled, compiled_step
 from topowatch.phasors import DEAD_PU
 
 _LARGEST_ANGLE = 1e10  # past this, it has lost its fraction of a turn

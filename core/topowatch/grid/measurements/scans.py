@@ -1,27 +1,58 @@
 """RTU scans: their period, their values over a span, and the times between which any of them jumped."""
 
+import math
+from collections.abc import Callable
+
 import numpy as np
 
 from topowatch.arrays import Floats
-from topowatch.grid.measurements.channels import CLOSED, V_MAG, P, Q
-from topowatch.grid.priors import SENSORS
-from topowatch.inference.compiled import compiled
+from topowatch.compiled import compiled, compiled_step
+from topowatch.grid.measurements.channels import CLOSED, V_MAG, Channels, P, Q
+from topowatch.grid.priors import DRIFT, SENSORS
 from topowatch.tracking.estimator import Scans
 
 FIELDS = np.array([V_MAG, P, Q, CLOSED])
 _AVERAGED = 3  # scans
 _JUMP = 6.0  # standard deviations
+_REMEMBERED_S = 300.0
 _RECENT = 6  # scans that show the period
+
+
+class JumpFinder:
+    """It looks only at the scans that have come since it last did."""
+
+    def __init__(self, channels: Channels, fluctuation: Callable[[], Floats]) -> None:
+        """`fluctuation` is each quantity's variance, per unit of relative variance in the loads."""
+        self._channels, self._fluctuation = channels, fluctuation
+        self._drift: Floats = np.empty((0, 2))
+        self._found: Floats | None = None
+
+    def jumps(self, scans: Scans, after: float) -> Floats:
+        """(jumps, 2): the positions of the two scans between which a channel jumped."""
+        channels, known = self._channels, self._found
+        if len(self._drift) != len(scans.columns):
+            rows = channels.source("scans", scans.columns).rows[1::2]
+            self._drift = DRIFT.within_scan**2 * self._fluctuation()[channels.quantities(channels.end)[rows]]
+        noise = SENSORS.rtu_voltage_noise, SENSORS.rtu_noise, SENSORS.rtu_floor * channels.grid.scale
+        since = after if known is None else max(after, math.nextafter(scans.revised, -math.inf))
+        found = _jumps(
+            scans.position, scans.values, SENSORS.dead_band / 2 * np.array(noise), self._drift, since
+        )
+        if known is not None:
+            oldest = max(after, scans.newest - _REMEMBERED_S)
+            found = np.r_[known[(known[:, 1] > oldest) & (known[:, 1] <= since)], found]
+        self._found = found
+        return found
 
 
 def period(scans: Scans) -> float:
     """The time in which nearly every RTU is scanned; infinite until any has been scanned twice."""
     recent = scans.position[:, -_RECENT:]
-    recent = recent[np.isfinite(recent[:, -2])][:: len(recent) // 500 + 1]
-    if not len(recent):
+    twice = np.flatnonzero(recent[:, -2] > -np.inf)
+    if not len(recent := recent[twice[:: len(recent) // 500 + 1]]):
         return np.inf
     # A dead band only lengthens some intervals, and late stamps shorten few.
-    intervals = np.sort(np.diff(np.maximum(recent, -1e300), axis=1), axis=1)
+    intervals = np.diff(np.maximum(recent, -1e300), axis=1)
     shortest = np.sort(np.where(intervals > 0, intervals, np.inf).min(axis=1))
     return float(min(1.1 * shortest[int(0.95 * (len(shortest) - 1))], 2 * shortest[len(shortest) // 2]))
 
@@ -57,25 +88,37 @@ def span_values(position: Floats, values: Floats, start: float, stop: float) -> 
     return found
 
 
-def jumps(scans: Scans, scale: float, drift: Floats, after: float) -> Floats:
-    """(jumps, 2): the positions of the two scans between which a channel jumped.
-
-    `drift` is, for each column's P and Q, the variance that the loads' own movement gives it.
-    """
-    usual = (
-        SENSORS.dead_band
-        / 2
-        * np.array([SENSORS.rtu_voltage_noise, SENSORS.rtu_noise, SENSORS.rtu_floor * scale])
-    )
-    return _jumps(scans.position, scans.values, usual, drift, after)
+@compiled_step
+def _has_moved(position: Floats, values: Floats, after: float, least: float, share: float) -> bool:
+    """A quick test of the newest scans alone, which any jump among them passes."""
+    later = np.nan
+    for scan in range(len(position) - 1, -1, -1):
+        if not np.isnan(values[scan]):
+            if (later - values[scan]) ** 2 / 2 > least**2 + (share * later) ** 2:
+                return True
+            later = values[scan]
+        if position[scan] <= after and (np.isnan(later) or not np.isnan(values[scan])):
+            break
+    return False
 
 
 @compiled
 def _jumps(position: Floats, values: Floats, usual: Floats, drift: Floats, after: float) -> Floats:
-    """A jump must stand out from the usual noise, and from how the channel has moved before."""
+    """A jump must stand out from the usual noise, from the `drift` that the loads give its P and Q, and from
+    how the channel has moved before.
+    """
     found, count = np.empty((4 * len(position), 2)), 0
     for column in range(len(position)):
         for field in FIELDS:
+            floor = usual[0] if field == V_MAG else 0.0 if field == CLOSED else usual[2]
+            if not _has_moved(
+                position[column],
+                values[field, column],
+                after,
+                _JUMP * floor,
+                _JUMP * usual[1] * (field in (P, Q)),
+            ):
+                continue
             last, typical, moves = -1, 0.0, 0
             for scan in range(position.shape[1]):
                 value = values[field, column, scan]

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from topowatch.arrays import Bools, Floats, Ints
+from topowatch.compiled import compiled
 from topowatch.grid.measurements import scans as rtu
 from topowatch.grid.measurements.channels import ABSURD_PU, CLOSED, I_MAG, V_MAG, Channels, P, Source
 from topowatch.grid.measurements.frames import read_frames
 from topowatch.grid.measurements.health import unwell
 from topowatch.grid.priors import SENSORS
-from topowatch.inference.compiled import compiled
 from topowatch.phasors import DEAD_PU
 from topowatch.tracking.estimator import Readings, Scans
 

@@ -30,6 +30,7 @@ class Caution(NamedTuple):
 
     least_log_odds: float | None = None  # most readings have yet to come, so only what is plain is said
     announced: Collection[Element] = ()  # they are not held back again
+    hurried: bool = False  # it is the first look, and a change that is metered need not wait for the rest
     swinging: bool = False  # the swing after another change can pass for a lesser one
 
 
@@ -88,7 +89,8 @@ class Claims:
         return group.scaled(min(_UNTESTED / group.probability, 1.0)) if untested else group
 
     def _may_be_made(self, group: Group) -> bool:
-        caution, grid, read = self.caution, self.search.case.grid, self.is_read(group)
+        caution, case, read = self.caution, self.search.case, self.is_read(group)
+        grid = case.grid
         if differs(grid, group.lead) and (
             (not read and self._unexplained & self._buses(group))
             or (caution.swinging and group.probability < LIKELY)
@@ -99,7 +101,10 @@ class Claims:
             return False
         if caution.least_log_odds is None or (read and group.probability > LIKELY):
             return True
-        strained = self.search.view.of_family(BadChannel, Unexplained, Altered)
+        near, view = case.topology.around(self._buses(group), 2 * AREA), self.search.view
+        strained = any(
+            near.intersection(one.buses(case)) for one in view.of_family(BadChannel, Unexplained, Altered)
+        )
         return (not strained and group.evidence.get("log_odds", 0) > caution.least_log_odds) or any(
             option.element in caution.announced and differs(grid, option) for option in group.options
         )

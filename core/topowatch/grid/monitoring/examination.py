@@ -1,5 +1,6 @@
 """One steady state, set against the model (a survey) or against the state before it (a step)."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -108,7 +109,10 @@ def examine_step(
     summary = everything.without(left_out(belief.faults, channels, everything))
     earlier = belief.earlier(channels, baseline.topology)
     case = with_baseline(channels, baseline, summary, belief.log_odds_at_step, earlier)
-    search = yield from Search(case, known or Progress()).run()
+    search = Search(case, known or Progress())
+    if caution.hurried and (yield from search.glance()) and _fits(search.view):
+        return _judge(search, belief, everything, since, baseline, caution._replace(least_log_odds=math.inf))
+    yield from search.run()
     return _judge(search, belief, everything, since, baseline, caution)
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from topowatch.arrays import Floats, Ints
+from topowatch.compiled import compiled
 from topowatch.grid.estimation.sensitivities import Sensitivities
 from topowatch.grid.hypotheses.comparison import Baseline, Earlier, Scatter
 from topowatch.grid.hypotheses.operation import Level
@@ -14,7 +15,6 @@ from topowatch.grid.hypotheses.tables import with_baseline
 from topowatch.grid.measurements.channels import Channels
 from topowatch.grid.measurements.summary import share_of_jitter
 from topowatch.grid.monitoring.step_detector import KEPT, StepDetector
-from topowatch.inference.compiled import compiled
 
 EVERY = 8  # frames
 _OLDEST, _LEAST_BEFORE, _TUNED_TO = 32, 16, 24  # frames

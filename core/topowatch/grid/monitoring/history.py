@@ -24,9 +24,9 @@ from topowatch.grid.monitoring.examination import Assessment
 from topowatch.grid.monitoring.groups import BELIEVED, LIKELY, SURE
 from topowatch.grid.monitoring.timeline import (
     AFTER,
+    ReadingCounts,
     Span,
     Step,
-    count_readings,
     frames_between,
     has_lasted,
     newest_position,
@@ -37,7 +37,7 @@ from topowatch.grid.priors import LOG_ODDS
 from topowatch.tracking.estimator import Readings
 
 _OPEN_S, _MOST_LOOKS = 40.0, 10  # an older examination is settled for good
-# By how much the counts of `count_readings` must grow for another look: while they gather, and at the end.
+# By how much each of the `ReadingCounts` must grow for another look: while they gather, and at the end.
 _GROWTH, _LAST_GROWTH = np.array([2.7, 1.0, 1.8, 1.25]), np.array([1.3, 1.0, 1.5, 1.0])
 
 
@@ -75,10 +75,9 @@ class History:
         self.settled = self.belief = settled
         self.settled_at = -math.inf
         self.looks: list[Look] = []
-        self._channels = channels
+        self._channels, self._counts = channels, ReadingCounts()
         self._folded: dict[Look, tuple[Belief, Belief]] = {}  # the beliefs before and after each look
         self._announced: set[Element] = set()  # before the present update
-        self._stepped: set[float] = set()  # the published times of the steps
         self._unfinished: Work[Look | None] | None = None
         self._allowance = math.inf  # in the seconds of `fit_s`, as is the next
         self._spent = 0.0  # on the newest examination
@@ -103,6 +102,7 @@ class History:
 
     def update(self, steps: list[Step], readings: Readings, period: float, survey: Survey | None) -> None:
         """`steps` begins with the one that the settled belief's steady state began at, if that is known."""
+        self._counts.forget_revised(readings.scans)
         finished = self._worked(self._unfinished, None) if self._unfinished else None
         if self._unfinished:
             return
@@ -111,7 +111,6 @@ class History:
         self._announced = {
             group.lead.element for group in self.belief.groups if group.probability >= BELIEVED
         }
-        self._stepped = {step.since for step in steps if not step.is_start}
         self.looks, self.belief = [], self.settled
         for previous, step, following in zip([None, *steps[:-1]], steps, [*steps[1:], None], strict=True):
             until = following.earliest if following else math.inf
@@ -189,7 +188,7 @@ class History:
             return old
         before = span_until(step.earliest, previous, readings, period) if previous else None
         counts = np.array(
-            [count_readings(span, scans) if span else np.zeros(4, int) for span in (after, before)]
+            [self._counts.of(span, scans) if span else np.zeros(4, int) for span in (after, before)]
         )
         counts[1, 2] = 0  # a late scan from before the step only matters if it adds a channel
         steady_from = previous.latest if previous else None
@@ -233,13 +232,16 @@ class History:
         belief, channels = self.belief, self._channels
         position, self._spent = newest_position(readings), 0.0
         last_frame = max(after.frames.position[-1:], default=-math.inf)
-        least = _PLAIN if len(after.frames) < _EARLY_FRAMES else LOG_ODDS.analog
+        first_frames = len(after.frames) < _EARLY_FRAMES
+        least = _PLAIN if first_frames else LOG_ODDS.analog
         settling = any(
-            0 < step.since - group.since < _SETTLING_S and group.probability > LIKELY
-            for group in belief.groups
-            if group.since in self._stepped
+            look.before and step.since - look.outcome.since < _SETTLING_S and group.probability > LIKELY
+            for look in self.looks
+            for group in look.outcome.groups
         )
-        caution = Caution(least if early else None, self._announced, settling)
+        caution = Caution(
+            least if early else None, self._announced, early and first_frames and not after.scans, settling
+        )
         if was:
             baseline, model = self._baseline(was, model, after)
             outcome, found = yield from examination.examine_step(
@@ -301,7 +303,7 @@ class History:
         self, survey: Survey, readings: Readings, period: float, old: Look | None
     ) -> Work[Look | None]:
         span = span_until(survey.stop, survey.step, readings, period)
-        counts = count_readings(span, readings.scans)[None]
+        counts = self._counts.of(span, readings.scans)[None]
         if not counts.any() or self._stands(old, counts, complete=True):
             return old
         newest, now = self.newest, self._summary(span, readings, None)

@@ -12,7 +12,7 @@ from topowatch.arrays import Floats
 from topowatch.grid.estimation.grid_model import Grid
 from topowatch.grid.hypotheses.climbing import fit_s
 from topowatch.grid.measurements import health, scans
-from topowatch.grid.measurements.channels import Channels
+from topowatch.grid.measurements.channels import UNKNOWN_BRANCH, Channels
 from topowatch.grid.measurements.summary import summarise
 from topowatch.grid.monitoring import faint_steps, timeline
 from topowatch.grid.monitoring.base_case import fluctuation
@@ -25,7 +25,6 @@ from topowatch.grid.monitoring.present_state import operating_point
 from topowatch.grid.monitoring.rehearsal import small_outage
 from topowatch.grid.monitoring.step_detector import KEPT, Jump, StepDetector
 from topowatch.grid.monitoring.timeline import TRANSITIONS, Phase, Step, Trigger
-from topowatch.grid.priors import DRIFT
 from topowatch.options import Options
 from topowatch.posterior import Posterior
 from topowatch.tracking.estimator import Readings
@@ -50,6 +49,7 @@ class GridMonitor:
         self._channels = Channels(self._grid)
         self._history = History(Belief(self._grid), self._channels)
         self._detector: StepDetector | None = None
+        self._jumps = scans.JumpFinder(self._channels, partial(fluctuation, self._grid))
         self._filter: MatchedFilter | None = None
         self._recent: deque[tuple[float, float, Floats]] = deque(maxlen=KEPT)  # position, t and values
         self._steps: list[Step] = []  # those that PMUs show, and the one that the settled belief began at
@@ -293,16 +293,10 @@ class GridMonitor:
         steps = self._steps
         if readings.scans:
             self._period = scans.period(readings.scans)
-            rows = self._channels.source("scans", readings.scans.columns).rows[1::2]
-            at, end = self._grid.at, self._channels.end[rows]
-            quantity = np.where(end < 0, at.injection[self._channels.bus[rows]], at.flow[end])
-            drift = DRIFT.within_scan**2 * fluctuation(self._grid)[quantity]
             if not steps:
                 first = float(readings.scans.position[np.isfinite(readings.scans.position)].min())
                 steps = self._steps = [Step(-math.inf, first, first + readings.scans.t_offset)]
-            jumps = scans.jumps(
-                readings.scans, self._grid.scale, drift, max(steps[0].latest, self._history.settled_at)
-            )
+            jumps = self._jumps.jumps(readings.scans, max(steps[0].latest, self._history.settled_at))
             steps = steps + timeline.steps_of_scans(jumps, steps, self._period, readings.scans.t_offset)
         return timeline.merged(steps, readings, self._period)
 
@@ -369,9 +363,9 @@ class GridMonitor:
         self._unwell = {
             row: (reason, self._unwell.get(row, (reason, t))[1]) for row, reason in failing.items()
         }
-        if (
-            published := (list(looks), self._unwell, len(self._channels), self._gathering, self._final)
-        ) != self._published:
+        unknown = np.count_nonzero(self._channels.end == UNKNOWN_BRANCH)
+        published = list(looks), self._unwell, unknown, self._gathering, self._final
+        if published != self._published:
             # Replies can still settle the last step that found anything, as well as the newest look.
             asking = {*looks[-1:], *[look for look in looks if look.outcome.groups][-1:]}
             improvement = sum(

@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from topowatch.arrays import Bools
+from topowatch.grid.estimation.grid_model import pairs
 from topowatch.grid.estimation.topology import normally_energised
 from topowatch.grid.hypotheses.branches import OpenAllAlong, Opened
 from topowatch.grid.hypotheses.buses import AREA, Unexplained
@@ -43,8 +44,12 @@ class Restoration:
         parted = (topology.islands.label > 0) & (case.topology.islands.label == 0)
         died |= parted & ~topology.anywhere_in_island(self._reads_live | case.grid.slack)
         suspects: set[Hypothesis] = {one for one in best if isinstance(one, Unexplained)}
-        if case.baseline and any(one.changes_topology for one in best) and any(one.is_gross for one in best):
-            suspects |= {one for one in best if one.is_gross or one.changes_topology}
+        for claim in (one for one in best if one.changes_topology and case.baseline):
+            near = case.topology.around(claim.buses(case), AREA + 1)
+            gross = [
+                one for one in best if one.is_gross and (not one.about or near.intersection(one.buses(case)))
+            ]
+            suspects.update([claim, *gross] if gross else ())
         buses = (one.buses(case) for one in suspects)
         return frozenset(np.flatnonzero(died).tolist()).union(self._clustered, *buses)
 
@@ -56,15 +61,17 @@ class Restoration:
         if not near:
             return belief.doubted
         doubted = set(belief.doubted)
-        if case.log_odds != LOG_ODDS.without_step:  # it may have been any closing in the area
+        # A step may have been any closing in the area, unless something else accounts for it.
+        if case.log_odds != LOG_ODDS.without_step and self.claims.caution.least_log_odds is None:
             causes = {bus for one in view.support if one.mimics_topology for bus in one.buses(case)}
-            elsewhere = bool(case.baseline and causes) and not causes & near
-            for branch in self._opened(belief.groups):
-                live = view.fit.energised[case.topology.ends[branch]].all()
-                if self._touches(branch, near) and not (
-                    elsewhere and live and view.switching_gain[branch] < LOG_ODDS.observed
-                ):
-                    doubted.add(branch)
+            closed = any(one.lead.state.share and one.lead.probability > LIKELY for one in self.claims.groups)
+            accounted = bool(case.baseline and causes) and (closed or not causes & near)
+            doubted.update(
+                branch
+                for branch in self._opened(belief.groups)
+                if self._touches(branch, near)
+                and not (accounted and self._closing_gain(branch) < -LOG_ODDS.analog)
+            )
         for branch, group in self._opened(self.claims.groups).items():
             least = SURE if self.disturbed else LIKELY
             guessed = group.probability < least or self._touches(branch, self._clustered)
@@ -87,6 +94,20 @@ class Restoration:
         unsure = [one for one, group in self._opened(belief.groups).items() if group.lead.probability < SURE]
         kept = belief.surely_dead - self._behind(stepped) - set(np.flatnonzero(fit.energised).tolist())
         return kept | sure - belief.dead - self._before - self._behind(unsure)
+
+    def _closing_gain(self, branch: int) -> float:
+        """In log evidence. Onto a dead area, it may bring back only part of the first bus's load."""
+        view = self.claims.search.view
+        grid, ends = view.case.grid, view.case.topology.ends[branch]
+        if (live := view.fit.energised[ends]).all():
+            return float(view.switching_gain[branch])
+        drawn = pairs(grid.load[ends[~live][:1]]) / 2
+        gain = (
+            view.sensitivities.gain_from_shift(grid.at.balance[ends[live]], -drawn, (drawn / 4) ** 2)
+            if live.any()
+            else [0.0]
+        )
+        return float(gain[0])
 
     def _behind(self, branches: Collection[int]) -> set[int]:
         """The buses of the areas that closing one of these would supply."""
@@ -141,10 +162,9 @@ class Restoration:
             parted &= view.switching_gain < LOG_ODDS.observed
         dead = (self._reads_dead & ~view.fit.energised)[ends].any(axis=1)
         # A transformer that is closed onto a bus with no load reads nothing too.
-        drawn = np.abs(case.topology.nominal.legs.sum(axis=1))[:, None] + np.abs(
-            case.grid.load[ends[:, ::-1]]
-        )
-        metered = (case.idle_ends & (drawn > FLOWING * case.grid.scale)).any(axis=1)
+        far, was_dead = ends[:, ::-1], case.earlier.blacked_out | case.earlier.dead | ~view.fit.energised
+        drawn = np.abs(case.topology.nominal.legs.sum(axis=1))[:, None] + np.abs(case.grid.load[far])
+        metered = (case.idle_ends & ((drawn > FLOWING * case.grid.scale) | ~was_dead[far])).any(axis=1)
         return (case.reported == 0) | metered | dead | parted
 
     def _opened(self, groups: Sequence[Group]) -> dict[int, Group]:

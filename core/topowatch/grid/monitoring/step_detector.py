@@ -5,14 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from topowatch.arrays import Bools, Floats, Ints
+from topowatch.compiled import compiled
 from topowatch.grid.measurements.channels import CLOSED, Source
 from topowatch.grid.measurements.frames import new_angles, read_frame
-from topowatch.inference.compiled import compiled
 from topowatch.phasors import DEAD_PU
 
 KEPT = 64  # frames
 _LONGEST_GAP = 12  # frames: a channel that was silent for longer starts afresh
 _JUMP = 45.0  # squared standard deviations from one frame to the next
+_FEW_FRAMES = 8
 _FIRST_NOISE, _LEAST_NOISE = 0.004, 2e-4  # as shares of a channel's size
 _ECHO, _ECHO_DECAY = 0.02, 0.8  # a jump this much weaker than the last is only its swing
 _SAG = 0.9
@@ -110,7 +111,9 @@ def _jumps(
                 # A swing goes on as it was going, and a step does not.
                 square = min(change**2, (change - cells.slope[k]) ** 2) / 2
                 usual = max(cells.jitter[0, k], cells.jitter[1, k], _LEAST_NOISE**2 * size)
-                if square > _JUMP * usual and since <= steady:  # a slow PMU may only now show the last step
+                # A noise that has been learned from few frames may be well short of the truth.
+                bar = _JUMP * (1 + _FEW_FRAMES / (count + 4))
+                if square > bar * usual and since <= steady:  # a slow PMU may only now show the last step
                     gap, largest = min(gap, since) if gap else since, max(largest, square / size)
                 square = min(change**2 / 2, 16 * usual)
                 cells.jitter[0, k] += max(1.5 / (count + 4), 0.01) * (square - cells.jitter[0, k])

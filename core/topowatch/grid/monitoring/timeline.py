@@ -22,6 +22,7 @@ _FAULT_CYCLES, LONG_FAULT_S = 6.02, 0.3  # a cleared fault lasts no longer; the 
 _SCANS = 2.2  # periods that are compared
 _SOME_SCANNED, _MOST_SCANNED = 0.25, 0.65  # of a period
 _LONGEST_CHAIN = 4.0  # periods
+_KEPT_COUNTS = 40
 
 
 class Phase(Enum):
@@ -178,11 +179,27 @@ def _is_transient(first: Step, second: Step, readings: Readings, period: float) 
     return not (scanned or endless or (second.synchronised and first.synchronised))
 
 
-def count_readings(span: Span, scans: Scans | None) -> np.ndarray:
-    """How many PMU readings and channels, and RTU readings and channels, it holds."""
-    read = ~np.isnan(span.frames.values[[V_MAG, I_MAG, P]]) & ~is_lopsided(span.frames)[:, None]
-    counts = [np.count_nonzero(read), np.count_nonzero(read.any(axis=2)), 0, 0]
-    if span.scans and scans:
-        scanned = (scans.position > max(span.scans.start, -1e300)) & (scans.position <= span.scans.stop)
-        counts[2:] = np.count_nonzero(scanned), np.count_nonzero(scanned.any(axis=1))
-    return np.array(counts)
+class ReadingCounts:
+    """How many PMU readings and channels, and RTU readings and channels, a span holds."""
+
+    def __init__(self) -> None:
+        self._of_scans: dict[ScanSpan, tuple[int, int]] = {}
+
+    def forget_revised(self, scans: Scans | None) -> None:
+        kept = list(self._of_scans.items())[-_KEPT_COUNTS:]
+        self._of_scans = {span: counts for span, counts in kept if scans and span.stop < scans.revised}
+
+    def of(self, span: Span, scans: Scans | None) -> np.ndarray:
+        counts = np.zeros(4, int)
+        if len(span.frames):
+            read = ~np.isnan(span.frames.values[[V_MAG, I_MAG, P]]) & ~is_lopsided(span.frames)[:, None]
+            counts[:2] = np.count_nonzero(read), np.count_nonzero(read.any(axis=2))
+        if span.scans and scans:
+            if span.scans not in self._of_scans:
+                held = (scans.position > max(span.scans.start, -1e300)) & (scans.position <= span.scans.stop)
+                self._of_scans[span.scans] = (
+                    int(np.count_nonzero(held)),
+                    int(np.count_nonzero(held.any(axis=1))),
+                )
+            counts[2:] = self._of_scans[span.scans]
+        return counts

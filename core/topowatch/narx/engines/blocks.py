@@ -3,7 +3,7 @@
 import numpy as np
 
 from topowatch.arrays import Floats, Ints
-from topowatch.inference.compiled import compiled, compiled_step
+from topowatch.compiled import compiled, compiled_step
 from topowatch.narx.engines.projection import dot, remove, rescale
 
 _COLLINEAR = 1e-8

@@ -3,7 +3,7 @@
 import numpy as np
 
 from topowatch.arrays import Floats, Ints
-from topowatch.inference.compiled import compiled, compiled_step
+from topowatch.compiled import compiled, compiled_step
 
 _CONSTANT = 1e-12  # a column that varies by less than this share of its size
 _EXPLAINED = 1e-7  # a column of which the rivals leave less than this share

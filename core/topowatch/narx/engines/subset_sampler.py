@@ -3,7 +3,7 @@
 import numpy as np
 
 from topowatch.arrays import Floats, Ints
-from topowatch.inference.compiled import compiled, compiled_step
+from topowatch.compiled import compiled, compiled_step
 from topowatch.narx.engines.subsets import FIXED, GROUP, PARTNER, Problem, screen
 
 SPARE_SLOTS = 6

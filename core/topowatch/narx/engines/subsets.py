@@ -8,7 +8,7 @@ columns of a support are in every model.
 import numpy as np
 
 from topowatch.arrays import Floats, Ints
-from topowatch.inference.compiled import compiled, compiled_step
+from topowatch.compiled import compiled, compiled_step
 from topowatch.narx.engines.projection import dot
 
 # `columns`, `gram`, `links`, `numbers`, `group_cost`, `count_cost` and `settings`.

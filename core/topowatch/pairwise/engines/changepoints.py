@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from topowatch.arrays import Floats
-from topowatch.inference.compiled import compiled, compiled_step
+from topowatch.compiled import compiled, compiled_step
 from topowatch.pairwise.engines.incidence import Incidence
 from topowatch.pairwise.engines.slab import log_bayes_factor, weight_moments
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from topowatch.arrays import Bools, Floats, Ints
-from topowatch.inference.compiled import compiled, compiled_step
+from topowatch.compiled import compiled, compiled_step
 from topowatch.pairwise.engines.incidence import Incidence
 
 _STRENGTH = 12.0  # the prior on the degree distribution counts as this many nodes

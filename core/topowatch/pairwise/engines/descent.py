@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from topowatch.arrays import Floats
-from topowatch.inference.compiled import compiled
+from topowatch.compiled import compiled
 from topowatch.pairwise.engines.incidence import Evidence, Incidence, diagonal
 from topowatch.pairwise.engines.regression import (
     BACKGROUND_ENERGY,

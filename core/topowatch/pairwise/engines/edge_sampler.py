@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from topowatch.arrays import Floats
-from topowatch.inference.compiled import compiled, compiled_step
+from topowatch.compiled import compiled, compiled_step
 from topowatch.pairwise.engines.degrees import Degrees, link_odds, relink
 from topowatch.pairwise.engines.incidence import Evidence, Incidence, diagonal
 from topowatch.pairwise.engines.regression import conditional, shift_weight, times_weights

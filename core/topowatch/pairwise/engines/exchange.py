@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from topowatch.arrays import Floats, Ints
-from topowatch.inference.compiled import compiled, compiled_step
+from topowatch.compiled import compiled, compiled_step
 from topowatch.pairwise.engines.incidence import Evidence, Incidence, diagonal
 from topowatch.pairwise.engines.regression import conditional, shift_weight, times_weights
 from topowatch.pairwise.engines.slab import MEAN, log_bayes_factor

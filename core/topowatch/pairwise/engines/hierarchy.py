@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from topowatch.arrays import Bools, Floats
-from topowatch.inference.compiled import compiled
+from topowatch.compiled import compiled
 from topowatch.pairwise.engines.degrees import count_degrees
 from topowatch.pairwise.engines.edge_sampler import sweep
 from topowatch.pairwise.engines.incidence import Evidence, Incidence

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from topowatch.arrays import Floats, Ints
-from topowatch.inference.compiled import compiled
+from topowatch.compiled import compiled
 
 
 def pair_keys(one: Ints, other: Ints) -> Ints:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from topowatch.arrays import Floats
-from topowatch.inference.compiled import compiled, compiled_step
+from topowatch.compiled import compiled, compiled_step
 from topowatch.pairwise.engines.incidence import Evidence, Incidence
 
 COUNT, ENERGY, BACKGROUND_PULL, BACKGROUND_ENERGY = range(4)

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from topowatch.arrays import Floats
-from topowatch.inference.compiled import compiled, compiled_step
+from topowatch.compiled import compiled, compiled_step
 
 SHARE, MEAN, VARIANCE = range(3)  # the rows of a slab; a column is a component
 _STEPS = np.linspace(-2.4, 2.4, 7)
