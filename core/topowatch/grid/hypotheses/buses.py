@@ -221,7 +221,7 @@ class Blackout(Hypothesis, frozen=True):
     def _transfers(cls, view: View) -> Iterator[Move]:
         """An area that seems to have lost its supply may have been given another."""
         case, topology, live = view.case, view.fit.topology, view.fit.energised
-        edge = topology.present & (live[topology.ends].sum(axis=1) == 1)
+        edge = case.topology.present & (live[topology.ends].sum(axis=1) == 1)
         lost = ~(live | case.earlier.dead | topology.anywhere_in_island(case.buses_where(case.summary.dead)))
         for tie in np.flatnonzero(edge & ~case.topology.closed & lost[topology.ends].any(axis=1))[
             :_TIES

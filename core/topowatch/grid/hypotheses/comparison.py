@@ -136,6 +136,12 @@ class Comparison:
         return (self.cells > 0) & ~self.reads_live & (self._size < np.maximum(least, 3 * self._noise))
 
     @cached_property
+    def dropped(self) -> Bools:
+        """Per channel: it is on a circuit, and has fallen to nothing."""
+        moved = np.hypot(*np.nan_to_num(self.change).T) > 2 * FLOWING * self.grid.scale
+        return self.reads_nothing & (self.end >= 0) & moved
+
+    @cached_property
     def reported(self) -> Floats:
         """Per branch: 0 if a breaker at either end is reported open, 1 if only closed ones are, else NaN."""
         reported, rows = np.full(self.grid.branches, np.nan), np.flatnonzero(self.end >= 0)

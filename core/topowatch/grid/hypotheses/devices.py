@@ -5,7 +5,7 @@ from itertools import chain
 
 import numpy as np
 
-from topowatch.arrays import Bools, Floats, Ints
+from topowatch.arrays import Floats, Ints
 from topowatch.grid.hypotheses.branches import Opened
 from topowatch.grid.hypotheses.comparison import Comparison
 from topowatch.grid.hypotheses.hypothesis import STRAINED, Draft, Hypothesis, Move, View, largest
@@ -37,7 +37,7 @@ class FalseDevice(SensorFault, frozen=True):
             # A forger could have moved a reading by any such amount, which spreads its density so much wider.
             width = np.nan_to_num(np.log1p(case.change**2 / (OUTLIER * noise)) / 2).sum(axis=1)
             # But one that fakes a trip has no such choice: the power flow gives its readings.
-            width[np.isin(case.device, case.device[cls._dropped(case)])] = 0.0
+            width[np.isin(case.device, case.device[case.dropped])] = 0.0
             forged = (
                 LOG_ODDS.forgery
                 + cells * (LOG_ODDS.forged_reading - 0.5)
@@ -54,12 +54,6 @@ class FalseDevice(SensorFault, frozen=True):
             drifting = LOG_ODDS.forgery + still(noise + (DRIFT.load * size[:, None]) ** 2)
             case.cache[cls] = np.where(compared, np.max([still(noise), drifting, forged], axis=0), forged)
         return case.cache[cls]
-
-    @staticmethod
-    def _dropped(case: Comparison) -> Bools:
-        """Per channel: it is on a circuit, and has fallen to nothing."""
-        moved = np.hypot(*np.nan_to_num(case.change).T) > 0.1 * case.grid.scale
-        return case.reads_nothing & (case.end >= 0) & moved
 
     def rows(self, case: Comparison) -> Ints:
         if (key := ("rows", self.subject)) not in case.cache:
@@ -111,7 +105,7 @@ class FalseDevice(SensorFault, frozen=True):
     def close_look(cls, view: View) -> Iterator[Move]:
         """The devices that show a circuit's trip have faked it."""
         case = view.case
-        rows = np.flatnonzero(cls._dropped(case) & view.problem.model.closed[case.end // 2] & ~view.ignored)
+        rows = np.flatnonzero(case.dropped & view.problem.model.closed[case.end // 2] & ~view.ignored)
         for branch in np.unique(case.end[rows] // 2)[:_SUSPECTED].tolist():
             showing, hope = rows[case.end[rows] // 2 == branch], view.fit.solution.misfit / 2
             for buses in {tuple(np.unique(case.bus[showing])), tuple(case.topology.ends[branch])}:

@@ -84,7 +84,7 @@ class Scorer:
     def reaches(self, support: Support, near: Support, floor: float) -> bool:
         """Fit a support, unless its first Gauss-Newton step shows that it would score below `floor`."""
         if support not in self.fits and self.known(support) > floor:
-            # The bound leaves out the determinants, through which only a level or a drop gains much.
+            # The bound leaves out the determinants, by which only a level, drop or closing gains much.
             bounded = near < support and all(one.about for one in support - near)
             self._fit(support, self.fits[near], floor if bounded else -math.inf)
         return support in self.fits
@@ -94,7 +94,7 @@ class Scorer:
         start = self.case.start if near is None else self._start(near, problem.topology)
         first, log_odds = problem.linearise(start, self._blocks), log_odds + self.log_prior(support)
         self._blocks = first.factor if self._blocks is None else max(self._blocks, first.factor, key=len)
-        if near and start is near.solution.x:
+        if near and start is near.solution.x and not (problem.topology.closed > near.topology.closed).any():
             gain = (near.solution.misfit - first.misfit) / 2
             bound = near.score + log_odds - near.log_odds + gain + _LINEAR_ERROR * abs(gain) + _OCCAM
             if bound <= floor:
@@ -223,6 +223,7 @@ class Scorer:
         log_odds += LOG_ODDS.impossible * bool(unshown.any())
         unprompted = case.log_odds == LOG_ODDS.without_step
         log_odds += new_islands * (LOG_ODDS.impossible if unprompted else LOG_ODDS.live_island)
+        log_odds += LOG_ODDS.black_start * bool((islanded & reads_live & case.earlier.dead).any())
         branches = topology.branches._replace(legs=topology.branches.legs * energised[topology.ends])
         shunts = padded(grid.electrical.bus_shunt.astype(complex)) * energised
         model = Model(branches, topology.closed & energised[branches.source], shunts, case.loading)

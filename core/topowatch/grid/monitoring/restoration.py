@@ -73,9 +73,14 @@ class Restoration:
                 and not (accounted and self._closing_gain(branch) < -LOG_ODDS.analog)
             )
         for branch, group in self._opened(self.claims.groups).items():
-            least = SURE if self.disturbed else LIKELY
-            guessed = group.probability < least or self._touches(branch, self._clustered)
-            if self._touches(branch, self._before) or (guessed and not self.claims.is_read(group)):
+            unread = not self.claims.is_read(group)
+            guessed = unread and group.probability < (SURE if self.disturbed else LIKELY)
+            # A meter that has just fallen to nothing, between buses that stay live, has seen a trip.
+            tripped = (
+                case.branches_where(case.dropped)[branch]
+                and view.fit.energised[case.topology.ends[branch]].all()
+            )
+            if guessed or self._touches(branch, self._clustered | (set() if tripped else self._before)):
                 doubted.add(branch)
         return frozenset(branch for branch in doubted if not self._shown_open[branch])
 
@@ -157,14 +162,16 @@ class Restoration:
         """Per branch: the readings at its own ends show it, whatever the area is like."""
         view = self.claims.search.view
         case, ends = view.case, view.case.topology.ends
-        parted = self._seen_live & ~view.fit.topology.closed
+        parted = self._reads_live[ends].all(axis=1) & ~view.fit.topology.closed
         if parted.any():
             parted &= view.switching_gain < LOG_ODDS.observed
         dead = (self._reads_dead & ~view.fit.energised)[ends].any(axis=1)
         # A transformer that is closed onto a bus with no load reads nothing too.
-        far, was_dead = ends[:, ::-1], case.earlier.blacked_out | case.earlier.dead | ~view.fit.energised
-        drawn = np.abs(case.topology.nominal.legs.sum(axis=1))[:, None] + np.abs(case.grid.load[far])
-        metered = (case.idle_ends & ((drawn > FLOWING * case.grid.scale) | ~was_dead[far])).any(axis=1)
+        drawn = np.abs(case.topology.nominal.legs.sum(axis=1))[:, None] + np.abs(
+            case.grid.load[ends[:, ::-1]]
+        )
+        idle = case.ends_where(case.reads_nothing & ~view.ignored)
+        metered = (idle & (drawn > FLOWING * case.grid.scale)).any(axis=1)
         return (case.reported == 0) | metered | dead | parted
 
     def _opened(self, groups: Sequence[Group]) -> dict[int, Group]:
