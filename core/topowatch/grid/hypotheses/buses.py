@@ -1,6 +1,7 @@
 """A bus splits, loses its supply, or does something that no other family describes."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 
 import msgspec
@@ -13,13 +14,22 @@ from topowatch.grid.estimation.sensitivities import bordered
 from topowatch.grid.estimation.topology import OPEN, Coupler, renumbered
 from topowatch.grid.hypotheses.branches import Closed, Opened, first_change
 from topowatch.grid.hypotheses.comparison import Comparison
-from topowatch.grid.hypotheses.hypothesis import STRAINED, Draft, Hypothesis, Move, View, bus_name, largest
+from topowatch.grid.hypotheses.hypothesis import (
+    STRAINED,
+    Draft,
+    Hypothesis,
+    Move,
+    View,
+    bus_name,
+    in_order,
+    largest,
+)
 from topowatch.grid.hypotheses.tables import share_injection
 from topowatch.grid.priors import LOG_ODDS, RATES
 
 _SPLIT_BUSES, _PARTITIONS, _BEAM = 4, 2, 128
 _ACROSS_SECTIONS = 0.1  # per unit, and radians
-_NEIGHBOURS, _TIES = 6, 8
+_NEIGHBOURS, _TIES, _EDGE = 6, 8, 3
 AREA = 2  # branches from its middle
 _FREED = 0.7  # of the power or voltage there
 
@@ -216,6 +226,26 @@ class Blackout(Hypothesis, frozen=True):
             for _ in range(AREA):
                 area = {one for one in case.topology.around(area) if unread[one] and one < modelled}
                 yield Move(view.fit.solution.misfit / 2, tuple(map(cls, sorted(area))))
+        yield from cls._enclosed(view, unread)
+
+    @classmethod
+    def _enclosed(cls, view: View, unread: Bools) -> Iterator[Move]:
+        """Several circuits that seem to have opened may be the edge of a dead area."""
+        case, opened = view.case, view.of_family(Opened)
+        if not case.baseline or len(opened) < _EDGE:
+            return
+        near = Counter(bus for one in opened for bus in case.topology.around(one.buses(case), AREA))
+        inner = {max(one.buses(case), key=lambda bus: near[bus] * unread[bus]) for one in opened}
+        inner = {bus for bus in inner if near[bus] > 1 and unread[bus] and bus < case.grid.modelled_buses}
+        between = Counter(bus for one in inner for bus in case.topology.neighbours(one) if unread[bus])
+        for area in (
+            (inner, inner | {bus for bus, count in between.items() if count > 1}) if len(inner) > 1 else ()
+        ):
+            reach = case.topology.around(area)
+            dropped = tuple(
+                one for one in in_order(view.support) if one.about and reach.intersection(one.buses(case))
+            )
+            yield Move(math.inf, tuple(map(cls, sorted(area))), dropped)
 
     @classmethod
     def _transfers(cls, view: View) -> Iterator[Move]:

@@ -10,6 +10,7 @@ from topowatch.arrays import Floats, Ints
 from topowatch.grid.estimation.grid_model import Numbering, padded, pairs
 from topowatch.grid.hypotheses.comparison import Comparison, Scatter
 from topowatch.grid.hypotheses.hypothesis import (
+    STRAINED,
     Draft,
     Hypothesis,
     Move,
@@ -24,6 +25,7 @@ from topowatch.grid.priors import CASE, LOG_ODDS, RATES
 
 _TRIED = 2  # of each family, and one more for each `_BUSES_PER_TRY`
 _BUSES_PER_TRY = 100
+_UNITS = 10  # among which a redispatch is looked for
 _FINE = 300  # numbers: so many tell a level to half a step
 _IMMATERIAL = 0.004  # for each channel: a level that gains less decides nothing at any one place
 _WORTH_A_FIT = 2.0  # less gain could not pay any prior
@@ -115,6 +117,31 @@ class GenerationChange(Slab, frozen=True):
         return super().log_prior(case, earlier) + second * min(
             LOG_ODDS.redispatch, math.log(self.population(case.whole))
         )
+
+    @classmethod
+    def close_look(cls, view: View) -> Iterator[Move]:
+        """Redispatch: d from one unit to another, of which neither may pay by itself.
+
+        With g and M the score and information of their difference, it gains about g^2 / (2 M).
+        """
+        if not view.case.baseline:
+            return
+        (rows, sd, members), found = cls.table(view.case), view.sensitivities
+        score, own = found.residuals[0][rows[members], 0], found.residuals[1][rows[members], 0, 0]
+        units = members[places := np.argsort(-(score**2) / (own + 1e-12), kind="stable")[:_UNITS]]
+        variance = found.linear.variance[rows[units], 0]
+        covariance = np.array([found.covariance_with(row, 0)[rows[units], 0] for row in rows[units].tolist()])
+        information = np.add.outer(own[places], own[places]) + 2 * covariance / np.outer(variance, variance)
+        difference, information = np.subtract.outer(score[places], score[places]), information.clip(1e-12)
+        for pair, gain in largest(np.triu(difference**2 / information / 2, 1).ravel(), _TRIED, STRAINED):
+            moved, both = (
+                abs(difference.flat[pair] / information.flat[pair]),
+                units[list(divmod(pair, len(units)))],
+            )
+            sizes = np.abs(np.log(np.outer(sd[both, 0], cls.sizes) / moved)).argmin(axis=1)
+            yield Move(
+                gain, tuple(cls(int(unit), cls.sizes[size]) for unit, size in zip(both, sizes, strict=True))
+            )
 
     def describe(self, case: Comparison) -> str:
         return f"a change of generation at bus {bus_name(case, self.subject)}"

@@ -14,7 +14,7 @@ from topowatch.arrays import Bools
 from topowatch.grid.estimation.grid_model import pairs
 from topowatch.grid.estimation.topology import normally_energised
 from topowatch.grid.hypotheses.branches import OpenAllAlong, Opened
-from topowatch.grid.hypotheses.buses import AREA, Unexplained
+from topowatch.grid.hypotheses.buses import AREA, Blackout, Unexplained
 from topowatch.grid.hypotheses.climbing import events
 from topowatch.grid.hypotheses.comparison import FLOWING
 from topowatch.grid.hypotheses.hypothesis import Hypothesis
@@ -22,7 +22,7 @@ from topowatch.grid.monitoring.claims import Claims
 from topowatch.grid.monitoring.groups import LIKELY, SURE, WORTH_KEEPING, Group, differs
 from topowatch.grid.priors import LOG_ODDS
 
-_CLUSTER = 3  # so many neighbouring openings are more likely a dead area, or a split bus
+_CLUSTER = 4  # so many neighbouring openings are more likely a dead area, or a split bus
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,9 +72,13 @@ class Restoration:
                 if self._touches(branch, near)
                 and not (accounted and self._closing_gain(branch) < -LOG_ODDS.analog)
             )
+        alone = sum(one.changes_topology or one.is_gross for one in view.support) == 1 and not view.of_family(
+            Blackout, Unexplained
+        )
+        least = SURE if self.disturbed and not alone else LIKELY if self._before else 0.0
         for branch, group in self._opened(self.claims.groups).items():
             unread = not self.claims.is_read(group)
-            guessed = unread and group.probability < (SURE if self.disturbed else LIKELY)
+            guessed = unread and group.probability < least
             # A meter that has just fallen to nothing, between buses that stay live, has seen a trip.
             tripped = (
                 case.branches_where(case.dropped)[branch]
@@ -82,7 +86,9 @@ class Restoration:
             )
             if guessed or self._touches(branch, self._clustered | (set() if tripped else self._before)):
                 doubted.add(branch)
-        return frozenset(branch for branch in doubted if not self._shown_open[branch])
+        lesser = self._opened([group for group in belief.groups if group.probability < LIKELY])
+        shown = set(np.flatnonzero(self._shown_open).tolist()).difference(lesser)
+        return frozenset(doubted - shown).union(one for one in lesser if self._touches(one, self._before))
 
     @cached_property
     def surely_dead(self) -> frozenset[int]:
@@ -124,16 +130,16 @@ class Restoration:
     @cached_property
     def _clustered(self) -> set[int]:
         """The buses of neighbouring circuits that seem to have opened at once."""
-        search = self.claims.search
-        opened = search.view.of_family(Opened, OpenAllAlong) if search.case.baseline else []
-        groups = search.neighbourhoods(one for one in opened if not self._seen_live[one.subject])
-        return {
-            bus
-            for group in groups
-            if len(group) >= _CLUSTER
-            for one in group
-            for bus in one.buses(search.case)
-        }
+        case, view = self.claims.search.case, self.claims.search.view
+        opened = view.of_family(Opened, OpenAllAlong) if case.baseline else []
+        unread = {one: {bus for bus in one.buses(case) if not self._reads_live[bus]} for one in opened}
+        clustered: set[int] = set()
+        for buses in unread.values():
+            near = case.topology.around(buses)
+            group = [other for other, own in unread.items() if own & near]
+            if len(group) + any(isinstance(one, OpenAllAlong) for one in group) >= _CLUSTER:
+                clustered.update(*(one.buses(case) for one in group))
+        return clustered
 
     @cached_property
     def _before(self) -> set[int]:
@@ -150,12 +156,6 @@ class Restoration:
     @cached_property
     def _reads_dead(self) -> Bools:
         return self.claims.search.case.buses_where(self.claims.search.case.summary.dead)
-
-    @cached_property
-    def _seen_live(self) -> Bools:
-        """Per branch: both of its buses report, so no dead area can lie behind it."""
-        case = self.claims.search.case
-        return np.asarray(case.buses_where(case.reads_live)[case.topology.ends].all(axis=1))
 
     @cached_property
     def _shown_open(self) -> Bools:
