@@ -97,7 +97,7 @@ class Claims:
         ):
             return False
         restless = caution.swinging or self.belief.disturbed
-        if not read and group.lead.element in self._faint and (group.lead.probability <= SURE or restless):
+        if not read and group.lead.element in self.faint and (group.lead.probability <= SURE or restless):
             return False
         if caution.least_log_odds is None or (read and group.probability > LIKELY):
             return True
@@ -116,7 +116,7 @@ class Claims:
         return view.fit.topology.around(buses, AREA)
 
     @cached_property
-    def _faint(self) -> set[int]:
+    def faint(self) -> set[int]:
         """A new impedance, or a circuit open all along, is what any small error in the model looks like."""
         found = {one for support in self.posterior for one in support}
         faint = {one.subject for one in found if isinstance(one, Altered | OpenAllAlong)}

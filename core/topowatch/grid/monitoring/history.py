@@ -23,7 +23,6 @@ from topowatch.grid.monitoring.claims import Caution
 from topowatch.grid.monitoring.examination import Assessment
 from topowatch.grid.monitoring.groups import BELIEVED, LIKELY, SURE
 from topowatch.grid.monitoring.timeline import (
-    AFTER,
     ReadingCounts,
     Span,
     Step,
@@ -38,7 +37,7 @@ from topowatch.tracking.estimator import Readings
 
 _OPEN_S, _MOST_LOOKS = 40.0, 10  # an older examination is settled for good
 # By how much each of the `ReadingCounts` must grow for another look: while they gather, and at the end.
-_GROWTH, _LAST_GROWTH = np.array([2.7, 1.0, 1.8, 1.25]), np.array([1.3, 1.0, 1.5, 1.0])
+_GROWTH, _LAST_GROWTH = np.array([2.5, 1.0, 1.8, 1.25]), np.array([1.3, 1.0, 1.5, 1.0])
 
 
 _FEW_MORE = 1.05
@@ -197,7 +196,7 @@ class History:
 
         scanned = not after.scans or not scans or scans.newest >= after.scans.stop
         ended = readings.final or until < math.inf
-        complete = ended or (scanned and len(after.frames) in (0, AFTER))
+        complete = ended or (scanned and len(after.frames) in (0, step.frames))
         current = old if old and old.at == step.latest else None
         early = _is_early(step, after, readings, period, ended, counts[0]) and (not current or current.early)
         overdue = bool(current and current.early and not early)
@@ -216,7 +215,8 @@ class History:
                 known = current.assessment.progress
             elif not (current.outcome.faults or current.outcome.unexplained):
                 known = Progress(current.assessment.progress.best)
-            decided = all(group.probability > SURE for group in current.outcome.groups)
+            groups = current.outcome.groups
+            decided = bool(groups) and all(group.probability > SURE for group in groups)
             if same and decided and not complete and not current.early:
                 return old
         was = self._summary(before, readings, None) if before else None

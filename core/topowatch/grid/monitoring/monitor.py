@@ -30,7 +30,7 @@ from topowatch.posterior import Posterior
 from topowatch.tracking.estimator import Readings
 from topowatch.tracking.packing import typed
 
-_LOOKS = (timeline.LEAST_FRAMES, 12, timeline.AFTER)  # frames after a step
+_LOOKS = (timeline.LEAST_FRAMES, 12, timeline.AT_START, timeline.AFTER)  # frames after a step
 _SURVEY_FRAMES, _SURVEY_S = 300, 10.0  # a change may also come slowly, or too faintly to be a step
 _SURVEYED_BUSES = 1000  # a larger grid is surveyed less often, in proportion
 _SWING_S = 15.0  # after a step
@@ -313,7 +313,7 @@ class GridMonitor:
         return (
             lapsed
             and bool(len(readings))
-            and len(timeline.frames_between(readings, step.latest, math.inf)) >= timeline.AFTER
+            and len(timeline.frames_between(readings, step.latest, math.inf)) >= step.frames
         )
 
     @property

@@ -56,55 +56,65 @@ class Restoration:
     @cached_property
     def doubted(self) -> frozenset[int]:
         """The branches that may well be as the model has them."""
-        belief, view = self.claims.belief, self.claims.search.view
-        case, near = view.case, self._before | view.case.topology.around(self.disturbed, AREA)
-        if not near:
+        belief = self.claims.belief
+        if not (self.disturbed or self._before):
             return belief.doubted
-        doubted = set(belief.doubted)
-        # A step may have been any closing in the area, unless something else accounts for it.
-        if case.log_odds != LOG_ODDS.without_step and self.claims.caution.least_log_odds is None:
-            causes = {bus for one in view.support if one.mimics_topology for bus in one.buses(case)}
-            closed = any(one.lead.state.share and one.lead.probability > LIKELY for one in self.claims.groups)
-            accounted = bool(case.baseline and causes) and (closed or not causes & near)
-            doubted.update(
-                branch
-                for branch in self._opened(belief.groups)
-                if self._touches(branch, near)
-                and not (accounted and self._closing_gain(branch) < -LOG_ODDS.analog)
-            )
-        alone = sum(one.changes_topology or one.is_gross for one in view.support) == 1 and not view.of_family(
-            Blackout, Unexplained
-        )
-        least = SURE if self.disturbed and not alone else LIKELY if self._before else 0.0
-        for branch, group in self._opened(self.claims.groups).items():
-            unread = not self.claims.is_read(group)
-            guessed = unread and group.probability < least
-            # A meter that has just fallen to nothing, between buses that stay live, has seen a trip.
-            tripped = (
-                case.branches_where(case.dropped)[branch]
-                and view.fit.energised[case.topology.ends[branch]].all()
-            )
-            if guessed or self._touches(branch, self._clustered | (set() if tripped else self._before)):
-                doubted.add(branch)
         lesser = self._opened([group for group in belief.groups if group.probability < LIKELY])
         shown = set(np.flatnonzero(self._shown_open).tolist()).difference(lesser)
-        return frozenset(doubted - shown).union(one for one in lesser if self._touches(one, self._before))
+        doubted = belief.doubted.union(self._maybe_closed(), self._guessed) - shown
+        return doubted.union(one for one in lesser if self._touches(one, self._before))
 
     @cached_property
     def surely_dead(self) -> frozenset[int]:
         """An area is no longer surely dead once a step has put a circuit into it in doubt."""
         belief, search = self.claims.belief, self.claims.search
-        case, fit = search.case, search.view.fit
-        live = sum(
-            chance * search.scorer.fits[one].energised for one, chance in self.claims.posterior.items()
-        )
+        case, fit, posterior = search.case, search.view.fit, self.claims.posterior
+        live = sum(chance * search.scorer.fits[one].energised for one, chance in posterior.items())
         sure = set(np.flatnonzero(np.asarray(live)[: case.grid.modelled_buses] < (1 - SURE) ** 2).tolist())
         if not (sure or belief.surely_dead):
             return frozenset()
         stepped = self.doubted if case.log_odds != LOG_ODDS.without_step else ()
-        unsure = [one for one, group in self._opened(belief.groups).items() if group.lead.probability < SURE]
         kept = belief.surely_dead - self._behind(stepped) - set(np.flatnonzero(fit.energised).tolist())
-        return kept | sure - belief.dead - self._before - self._behind(unsure)
+        unsure = [one for one, group in self._opened(belief.groups).items() if group.lead.probability < SURE]
+        entrances = fit.topology.ends[sorted(self._guessed & self.doubted)].ravel().tolist()
+        return kept | sure.difference(belief.dead, self._before, self._behind(unsure), entrances)
+
+    def _maybe_closed(self) -> list[int]:
+        """A step may have been any closing in the area, unless something else accounts for it."""
+        claims, view = self.claims, self.claims.search.view
+        case, near = view.case, self._before | view.case.topology.around(self.disturbed, AREA)
+        if case.log_odds == LOG_ODDS.without_step or claims.caution.least_log_odds is not None:
+            return []
+        causes = {bus for one in view.support if one.mimics_topology for bus in one.buses(case)}
+        closed = any(one.lead.state.share and one.lead.probability > LIKELY for one in claims.groups)
+        accounted = bool(case.baseline and causes) and (closed or not causes & near)
+        return [
+            branch
+            for branch in self._opened(claims.belief.groups)
+            if self._touches(branch, near)
+            and not (accounted and self._closing_gain(branch) < -LOG_ODDS.analog)
+        ]
+
+    @cached_property
+    def _guessed(self) -> set[int]:
+        """Those of this examination's openings that rest on a guess, or that could be undone unseen."""
+        claims, view = self.claims, self.claims.search.view
+        case, found = view.case, set[int]()
+        causes = [one for one in view.support if one.changes_topology or one.is_gross]
+        tangled = self.disturbed and (len(causes) > 1 or view.of_family(Blackout, Unexplained))
+        least = SURE if tangled else LIKELY if self._before else 0.0
+        for branch, group in self._opened(claims.groups).items():
+            live = view.fit.energised[case.topology.ends[branch]].all()
+            # A meter that has just fallen to nothing, between buses that stay live, has seen a trip.
+            tripped = live and case.branches_where(case.dropped)[branch]
+            if (
+                self._touches(branch, self._clustered if tripped else self._clustered | self._before)
+                or (not claims.is_read(group) and group.probability < least)
+                or (tangled and branch in claims.faint)
+                or (tangled and not live and self._closing_gain(branch) > LOG_ODDS.observed)
+            ):
+                found.add(branch)
+        return found
 
     def _closing_gain(self, branch: int) -> float:
         """In log evidence. Onto a dead area, it may bring back only part of the first bus's load."""
@@ -112,13 +122,10 @@ class Restoration:
         grid, ends = view.case.grid, view.case.topology.ends[branch]
         if (live := view.fit.energised[ends]).all():
             return float(view.switching_gain[branch])
-        drawn = pairs(grid.load[ends[~live][:1]]) / 2
-        gain = (
-            view.sensitivities.gain_from_shift(grid.at.balance[ends[live]], -drawn, (drawn / 4) ** 2)
-            if live.any()
-            else [0.0]
-        )
-        return float(gain[0])
+        if not live.any():
+            return 0.0
+        rows, drawn = grid.at.balance[ends[live]], pairs(grid.load[ends[~live]]) / 2
+        return float(view.sensitivities.gain_from_shift(rows, -drawn, (drawn / 4) ** 2)[0])
 
     def _behind(self, branches: Collection[int]) -> set[int]:
         """The buses of the areas that closing one of these would supply."""

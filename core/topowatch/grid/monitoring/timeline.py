@@ -17,7 +17,7 @@ from topowatch.grid.priors import SENSORS
 from topowatch.tracking.estimator import Readings, Scans
 
 LEAST_FRAMES, FIRST_FRAMES = 4, 8  # before a step is examined; before the first frames are
-AFTER, BEFORE = 32, 60  # frames that are compared
+AT_START, AFTER, BEFORE = 32, 56, 60  # frames that are compared
 _FAULT_CYCLES, LONG_FAULT_S = 6.02, 0.3  # a cleared fault lasts no longer; the second if voltages sag
 _SCANS = 2.2  # periods that are compared
 _SOME_SCANNED, _MOST_SCANNED = 0.25, 0.65  # of a period
@@ -57,6 +57,11 @@ class Step(NamedTuple):
     @property
     def is_start(self) -> bool:
         return self.earliest == -math.inf
+
+    @property
+    def frames(self) -> int:
+        """How many after it are used. Against the model, steady errors soon outweigh the noise."""
+        return AT_START if self.is_start else AFTER
 
     @property
     def scanned_from(self) -> float:
@@ -141,14 +146,14 @@ def merged(steps: Iterable[Step], readings: Readings, period: float) -> list[Ste
 
 def span_after(step: Step, until: float, readings: Readings, period: float) -> Span:
     """Scans count once most RTUs have had their turn, or no more will come."""
-    frames, scans = frames_between(readings, step.latest, until).span(0, AFTER), readings.scans
+    frames, scans = frames_between(readings, step.latest, until).span(0, step.frames), readings.scans
     start = max(step.scanned_from, step.latest)
     if scans is None or not (
         readings.final or until < math.inf or scans.newest >= start + _MOST_SCANNED * period
     ):
         return Span(frames, None)
     span = ScanSpan(step.scanned_from, min(until, start + _SCANS * period), step.scanned_from)
-    return Span(_amid(span, step, readings, AFTER, frames), span)
+    return Span(_amid(span, step, readings, step.frames, frames), span)
 
 
 def span_until(stop: float, step: Step, readings: Readings, period: float) -> Span:
