@@ -23,6 +23,7 @@ RANGES = {"offer": (0.0, 100.0), "accept": (0.0, 100.0)}
 _PLAIN = frozenset([float, type(None)])
 _BATCH_ROWS = 1 << 18
 FLAGS = ("closed", "held")  # 1 or 0, or true or false
+_CODED = {"action", *FLAGS, *RANGES}
 
 
 class Column(NamedTuple):
@@ -134,26 +135,37 @@ def as_frames(
     if unknown and (not keep_unknown or len(unknown) == len(columns)):
         raise InputError(unknown[0])
 
-    values, filled = np.empty((len(model.fields), shape[1], shape[0])), set[str]()
+    values = np.empty((len(model.fields), shape[1], shape[0]))
     values.fill(np.nan)
-    for name, block in cells.items():
-        field = model.spellings[name]
-        try:
-            if field == "action" and options.actions:
-                numbers = _action_rows(block, options.actions)
-            elif field in FLAGS and (model.electrical or model.directed):
-                numbers = _flags(name, block)
-            else:  # a user's own model may have a field of any name
-                numbers = _numbers(name, block, RANGES.get(name) if model.name in MODELS else None)
-        except BadCell as bad:
-            where = f" of node {columns[bad.column].node!r} at t={times[bad.frame]:.15g}"
-            raise BadCell(name, bad.frame, bad.column, bad.cause, where) from None
-        slot = values[model.fields.index(field)]
-        if name != field:
-            numbers = numbers * _unit(name, options, columns, numbers)
-        slot[:] = np.where(np.isnan(slot), numbers.T, slot) if field in filled else numbers.T
-        filled.add(field)
+    # Floats in the model's own fields, as most feeds send, need only one test for all of them.
+    plain = [
+        name for name in model.fields if name in cells and cells[name].dtype == float and name not in _CODED
+    ]
+    for name in plain:
+        values[model.fields.index(name)] = cells[name].T
+    if np.count_nonzero(np.abs(values) > LARGEST):
+        plain = []
+    for name, block in cells.items() if len(plain) < len(cells) else ():
+        if name not in plain:
+            try:
+                numbers = _converted(name, block, options, columns)
+            except BadCell as bad:
+                where = f" of node {columns[bad.column].node!r} at t={times[bad.frame]:.15g}"
+                raise BadCell(name, bad.frame, bad.column, bad.cause, where) from None
+            slot = values[model.fields.index(model.spellings[name])]
+            np.copyto(slot, numbers.T, where=np.isnan(slot))
     return Frames(times, np.zeros(len(times), np.int64), columns, values)
+
+
+def _converted(name: str, cells: Any, options: Options, columns: Sequence[Column]) -> Floats:
+    model, field = options.model, options.model.spellings[name]
+    if field == "action" and options.actions:
+        return _action_rows(cells, options.actions)
+    if field in FLAGS and (model.electrical or model.directed):
+        return _flags(name, cells)
+    # A user's own model may have a field of any name.
+    numbers = _numbers(name, cells, RANGES.get(name) if model.name in MODELS else None)
+    return numbers if name == field else numbers * _unit(name, options, columns, numbers)
 
 
 def as_reply(options: Options, node: str, payload: Mapping[str, Any]) -> Frames:
@@ -267,10 +279,9 @@ def _numbers(name: str, cells: Any, span: tuple[float, float] | None) -> Floats:
             name, cells, ~np.array(usable, bool).reshape(cells.shape), "give a finite number, or leave it out"
         )
     numbers: Floats = cells.astype(float, copy=False)
-    if span or np.count_nonzero(np.abs(numbers) > LARGEST):
-        low, high = span or (-LARGEST, LARGEST)
-        advice = f"give a number from {low:g} to {high:g}, or leave it out"
-        _refuse(name, cells, (numbers < low) | (numbers > high), advice)
+    low, high = span or (-LARGEST, LARGEST)
+    advice = f"give a number from {low:g} to {high:g}, or leave it out"
+    _refuse(name, cells, (numbers < low) | (numbers > high), advice)
     return numbers
 
 

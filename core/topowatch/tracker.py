@@ -40,6 +40,7 @@ from topowatch.tracking.window import Window
 
 _MIN_FRAMES_TO_ASK = 3
 _NODES_PER_REPLY = 400  # a larger network takes several replies between solves
+_CROWD_FRAMES = 4  # between looks at whether the window has outgrown its length
 _REVIEW_S, _REVIEW_FRAMES = 0.5, 16  # between looks at holes, silence and the plan: on a grid, and elsewhere
 
 # The matrix products are small. On a busy machine, threads that wait for each other cost more than they save.
@@ -345,7 +346,10 @@ class Tracker:
         while (frame := release.next_frame(finished)) is not None:
             if self._estimator.take(window.view(frame, frame + 1)):
                 self._solve(frame + 1)
-        crowded = release.state.count > before and len(window) > 1.25 * window.held + 4
+        crowded = (
+            release.state.count // _CROWD_FRAMES > before // _CROWD_FRAMES
+            and len(window) > 1.25 * window.held + 4
+        )
         if crowded and 5 * self._outdated() > len(window):
             self._solve(release.first_waiting)
 

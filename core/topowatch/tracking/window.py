@@ -17,6 +17,7 @@ STREAMING = 0.6  # a node streams if more of its recent responses than this came
 _RECENT = 60  # frames
 _FULL_WIDTH, _SHORTEST = 4000, 64  # columns, and frames
 _CELLS = 2_400_000  # columns times frames that are kept for readings that may be late: 140 MB
+_FIRST_FRAMES = 4096
 _WHEN_LATE = 4  # times as many are kept for readings that are known to be
 _LARGEST_POSITION, _LONGEST_LEAP = 1e11, 1e6  # so that a wrong clock cannot round the steps away
 
@@ -328,6 +329,8 @@ class Window(Columns):
         if columns > width or 3 * frames > 2 * room:
             wider = width if columns <= width else max(columns, width + width // 4)
             longer = max(frames, room if frames <= ahead else 2 * size)
+            if self._lateness:  # it is sure to grow, and memory costs nothing until it is written to
+                longer = max(longer, min(_FIRST_FRAMES, _CELLS // wider))
             self._stores = self._allocate(wider, longer)
             self._stores[1][:, width:, :size] = np.nan
         for store, array in zip(self._stores, self._arrays, strict=True):

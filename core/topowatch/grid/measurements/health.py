@@ -3,11 +3,20 @@
 import numpy as np
 
 from topowatch.arrays import Floats
-from topowatch.grid.measurements.channels import ABSURD_PU, I_MAG, V_MAG, P, Source
+from topowatch.grid.measurements.channels import ABSURD_PU, CLOSED, I_MAG, V_MAG, P, Source
 
 FRAMES = 6  # a fault must last this long
 _MOST = 0.85  # a repeat means nothing unless this share of such channels have noise
 _NO_POWER = 1e-6  # of the power limit: an open circuit may well read the same each time
+
+
+def may_be_unwell(source: Source, first: Floats, last: Floats) -> bool:
+    """A quick test of the first and last of those frames, each as (fields, columns)."""
+    first, last = first[:CLOSED:2], last[:CLOSED:2]
+    repeats = np.count_nonzero(last[first == last])
+    return bool(
+        repeats or np.count_nonzero(np.abs(last) >= [[ABSURD_PU], [source.power_limit], [source.power_limit]])
+    )
 
 
 def unwell(source: Source, values: Floats) -> dict[int, str]:

@@ -68,7 +68,10 @@ class MatchedFilter:
         blocks = np.array(list(self._blocks.values()))
         squares = _squares(blocks, self._inverse, len(ages)) / np.maximum(noisier, 1)[:, None]
         # Loads that walk, or swing, raise every branch's statistic.
-        strength = squares / np.maximum(self._usual / 2, max(np.median(squares[-1]) / 1.4, 1))
+        middle = len(self._drops) // 2
+        strength = squares / np.maximum(
+            self._usual / 2, max(np.partition(squares[-1], middle)[middle] / 1.4, 1)
+        )
         self._usual += _MEMORY * (np.minimum(squares[-1], 10 * self._usual) - self._usual)
         if strength.max() < 2 * math.log(len(self._drops)) + _ALARM:
             return None

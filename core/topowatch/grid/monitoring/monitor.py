@@ -207,9 +207,7 @@ class GridMonitor:
                 self._detector.take(old)
         if not self._steps:
             self._steps = [Step(-math.inf, position, t)]
-        self._recent.append(
-            (position, t, values := np.ascontiguousarray(readings.values[:, :, frame]).copy())
-        )
+        self._recent.append((position, t, values := readings.values[:, :, frame].copy()))
         self._frames += 1
         self._note(self._detector.take(values))
         if self._detector.steady % faint_steps.EVERY == 0 and (
@@ -219,12 +217,9 @@ class GridMonitor:
 
         failing = self._failing
         if self._frames % health.FRAMES == 0:
-            self._failing = health.unwell(
-                source,
-                np.stack(
-                    [self._recent[-k][2] for k in range(min(health.FRAMES, len(self._recent)), 0, -1)], axis=2
-                ),
-            )
+            newest = [self._recent[-k][2] for k in range(min(health.FRAMES, len(self._recent)), 0, -1)]
+            suspect = health.may_be_unwell(source, newest[0], values)
+            self._failing = health.unwell(source, np.stack(newest, axis=2)) if suspect else {}
         step, steady = self._steps[-1], self._detector.steady
         if self._phase is Phase.SETTLING:
             due = (
