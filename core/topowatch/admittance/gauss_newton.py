@@ -7,12 +7,13 @@ from topowatch.admittance.laplace import Laplace
 from topowatch.arrays import Bools, Complexes, Ints
 
 _GAIN_SD = 0.01
+_MOST_STEPS = 4
 
 
-def fit_admittances(data: Observations, graph: Graph, steps: int = 4) -> Laplace:
+def fit_admittances(data: Observations, graph: Graph) -> Laplace:
     """Fit the admittances of these links."""
     near = Laplace(data, graph)
-    for _ in range(steps):
+    for _ in range(_MOST_STEPS):
         if near.expected_gain < 1:
             break
         near = Laplace(data, _line_search(near, near.graph, near.step, 3))

@@ -73,9 +73,9 @@ class Record:
     def pair(self, at: int) -> complex:
         return complex(self.number(at), self.number(at + 1))
 
-    def code(self, at: int, codes: range, default: int = 1) -> int:
-        """Where 0 is no code, some writers give it for the default."""
-        if (value := self.number(at, default) or (0 if 0 in codes else default)) not in codes:
+    def code(self, at: int, codes: range) -> int:
+        """Where 0 is no code, some writers give it for the default, which is 1."""
+        if (value := self.number(at, 1) or (0 if 0 in codes else 1)) not in codes:
             raise self.error(
                 f"field {at + 1} is {value:g}, where a code from {codes[0]} to {codes[-1]} belongs; "
                 "correct it, or the version on the first line"

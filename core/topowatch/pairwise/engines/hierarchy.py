@@ -103,7 +103,7 @@ def run(
         )
         _draw_slab(hyperprior, chain, rng)
         if hyperprior.equal_weights:
-            _draw_common_scale(incidence, evidence, hyperprior, chain, rng)
+            _draw_common_scale(incidence, evidence, chain, rng)
         _draw_density(incidence, hyperprior.informed, chain, rng)
     return tally[:3] / tally[3], noise / len(stiffness), hidden / len(stiffness)
 
@@ -196,7 +196,7 @@ def _draw_slab(hyperprior: Hyperprior, chain: Chain, rng: np.random.Generator) -
 
 @compiled
 def _draw_common_scale(
-    incidence: Incidence, evidence: Evidence, hyperprior: Hyperprior, chain: Chain, rng: np.random.Generator
+    incidence: Incidence, evidence: Evidence, chain: Chain, rng: np.random.Generator
 ) -> None:
     """Scale all weights and the slab together. Apart, each pins the other."""
     fitted = times_weights(incidence, evidence.gram, chain.weight)
