@@ -10,6 +10,7 @@ from topowatch.admittance.phasors import has_circuits
 from topowatch.admittance.segment import LEAST_FRAMES, MAX_BUSES
 from topowatch.arrays import Ints
 from topowatch.posterior import Caveat
+from topowatch.text import first_few
 from topowatch.tracking.estimator import Readings
 
 _MODEL = "give the grid's model as the network"
@@ -28,7 +29,7 @@ _REFUSALS = {
 
 def caveats(injections: Injections, circuits: Circuits, readings: Readings) -> Iterator[Caveat]:
     def some(nodes: Ints) -> str:
-        return ", ".join(repr(readings.nodes[node]) for node in nodes[:5]) + ", ..." * (len(nodes) > 5)
+        return first_few(readings.nodes[node] for node in nodes)
 
     if circuits.unplaced:
         yield Caveat(

@@ -10,6 +10,7 @@ from topowatch.errors import InputError
 from topowatch.network import Network
 from topowatch.options import Options
 from topowatch.posterior import Caveat
+from topowatch.text import first_few
 
 
 class Circuit(NamedTuple):
@@ -68,7 +69,7 @@ def unmatched(options: Options, nodes: Sequence[str]) -> list[Caveat]:
         return []
     message = (
         f"{len(absent)} of the network's {len(options.network.nodes)} nodes are not in the data "
-        f"({_some(absent)}), so their links are not checked; the data has {_some(nodes)}"
+        f"({first_few(absent, 4)}), so their links are not checked; the data has {first_few(nodes, 4)}"
     )
     return [Caveat(code="unmatched_nodes", message=message)]
 
@@ -77,10 +78,6 @@ def check_ids(options: Options, nodes: Sequence[str]) -> None:
     """Refuse a whole recording that has nothing in common with the network."""
     if options.network is not None and not set(nodes) & set(options.network.nodes):
         raise InputError(
-            f"none of the network's nodes ({_some(options.network.nodes)}) is in the data "
-            f"({_some(nodes)}); use the same ids in both"
+            f"none of the network's nodes ({first_few(options.network.nodes, 4)}) is in the data "
+            f"({first_few(nodes, 4)}); use the same ids in both"
         )
-
-
-def _some(nodes: Sequence[str]) -> str:
-    return ", ".join(map(repr, nodes[:4])) + ", ..." * (len(nodes) > 4)

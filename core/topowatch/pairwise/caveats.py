@@ -10,6 +10,7 @@ from topowatch.pairwise.dataset import frames_needed
 from topowatch.pairwise.engines.incidence import pair_ends
 from topowatch.pairwise.fit import GraphFit
 from topowatch.posterior import Caveat
+from topowatch.text import first_few
 
 _ODD = 25.0  # times the usual noise variance
 _FAINT_Z = 4.0  # the standard errors at which a link is as often missed as found
@@ -124,7 +125,7 @@ def few_frames(frames: float, nodes: int) -> Caveat:
 
 
 def _some(nodes: Sequence[str], chosen: Ints) -> str:
-    return ", ".join(repr(nodes[node]) for node in chosen[:5]) + ", ..." * (len(chosen) > 5)
+    return first_few(nodes[node] for node in chosen)
 
 
 def _out_of_step(known: Bools) -> Ints:

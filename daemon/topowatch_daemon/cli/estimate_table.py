@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 from topowatch.posterior import cannot_tell
+from topowatch.text import printable
 
 _NAMED = 12  # ids in one line
 _ENDS = {"source": "s", "target": "s"}
@@ -32,7 +33,7 @@ class Terminal:
         self._console = Console(markup=False, emoji=False, highlight=False)
 
     def say(self, text: str, style: str = "") -> None:
-        self._console.print(_printable(text), style=style, soft_wrap=True)
+        self._console.print(printable(text), style=style, soft_wrap=True)
 
     def table(self, rows: Sequence[Mapping[str, Any]], formats: Mapping[str, str]) -> None:
         """A column that is empty throughout is left out."""
@@ -42,7 +43,7 @@ class Terminal:
             table.add_column(key, justify="left" if form == "s" else "right", overflow="fold")
         for row in rows:
             cells = ("" if row.get(key) is None else format(row[key], form) for key, form in shown.items())
-            table.add_row(*map(_printable, cells))
+            table.add_row(*map(printable, cells))
         self._console.print(table)
 
 
@@ -194,8 +195,3 @@ def _others(change: Mapping[str, Any]) -> str | None:
         for other in change["alternatives"]
     )
     return "; ".join(others) or None
-
-
-def _printable(text: str) -> str:
-    """Ids come from a file, and must not reach the terminal as control codes."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

@@ -107,6 +107,13 @@ seconds = click.option(
     metavar="S",
     help="Stop after this long.  [default: on Ctrl-C]",
 )
+files = click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
+columns = click.option(
+    "--columns", metavar="NAME=COLUMN,...", help="The file's own column names, like t=round,node=player."
+)
+metered = click.option(
+    "--metered", metavar="A,B", help="For ac: the buses that stream; others are dark until asked."
+)
 overwrite = click.option("--overwrite", is_flag=True, help="Replace the output if it exists.")
 
 

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from topowatch.formats.results.placement import place_nodes
+from topowatch.text import printable
 
 _NAMED = 2500  # nodes; beyond this, only those that matter have their names shown
 _HEADS = {
@@ -73,7 +74,7 @@ class Canvas:
                 bold = node in stressed
                 style = {"weight": "bold", "bbox": _box("none")} if bold else {}
                 size = self._size * (1.25 if bold and len(names) > 20 else 1)
-                self._write(spot, _printable(name, 28), size, zorder=5 + bold, **_away(way), **style)
+                self._write(spot, _shortened(name, 28), size, zorder=5 + bold, **_away(way), **style)
 
     def tag(self, ends: tuple[str, str], text: str, colour: str) -> None:
         (start,), (stop,), _ = self._course([ends])
@@ -116,7 +117,7 @@ class Canvas:
             bottom -= line * ((len(self._key) + 1) // 2 + 0.5)
         for note in notes:
             bottom -= line
-            self._write(left + 1j * bottom, _printable(note, int(1.75 * self._width / size)), size)
+            self._write(left + 1j * bottom, _shortened(note, int(1.75 * self._width / size)), size)
         self._axes.set(xlim=(0, self._width), ylim=(bottom - line, top))
         self._figure.set_size_inches(self._width / 72, (top - bottom + line) / 72)
         return self._figure
@@ -172,6 +173,6 @@ def _box(edge: str) -> dict[str, Any]:
     return {"boxstyle": "round,pad=0.15", "fc": "white", "ec": edge, "alpha": 0.85}
 
 
-def _printable(text: str, longest: int) -> str:
-    text = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+def _shortened(text: str, longest: int) -> str:
+    text = printable(text)
     return text if len(text) <= longest else f"{text[: longest - 9]}…{text[-8:]}"

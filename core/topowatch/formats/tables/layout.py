@@ -11,6 +11,7 @@ import pandas as pd
 
 from topowatch.arrays import Bools, Ints
 from topowatch.errors import InputError
+from topowatch.text import first_few
 
 _ABSENT = ("NA", "N/A", "#N/A", "<NA>", "NaN", "-NaN", "Null", "None")
 MISSING = (
@@ -132,5 +133,4 @@ def folded(name: str) -> str:
 
 
 def listed(header: Sequence[str]) -> str:
-    names = [name for name in header if name not in (TIME_INDEX, ROW_INDEX)]
-    return ", ".join(repr(name.strip()[:40]) for name in names[:12]) + ", ..." * (len(names) > 12)
+    return first_few((name.strip()[:40] for name in header if name not in (TIME_INDEX, ROW_INDEX)), 12)

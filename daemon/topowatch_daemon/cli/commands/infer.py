@@ -12,7 +12,7 @@ from topowatch_daemon.cli.flags import WRITABLE, Time
 
 
 @click.command()
-@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@flags.files
 @flags.inference
 @click.option("--json", "as_json", is_flag=True, help="Print the estimate as JSON, and nothing else.")
 @click.option("--events", is_flag=True, help="Print the history of events as JSON Lines.")
@@ -26,10 +26,8 @@ from topowatch_daemon.cli.flags import WRITABLE, Time
 @click.option("--until", type=Time(), metavar="T", help="Skip the frames after this time.")
 @click.option("--budget", type=int, metavar="K", help="Act out interrogation, asking at most K nodes.")
 @click.option("--heartbeat", type=int, metavar="H", help="With --budget: show every Hth frame's responses.")
-@click.option("--metered", metavar="A,B", help="For ac: the buses that stream; others are dark until asked.")
-@click.option(
-    "--columns", metavar="NAME=COLUMN,...", help="The file's own column names, like t=round,node=player."
-)
+@flags.metered
+@flags.columns
 @click.option("--by", metavar="COLUMN", help="Give one estimate for each value of this column.")
 @click.option("--scheduler", metavar="ADDRESS", help="Share the work on this Dask cluster; not for ac.")
 def infer(files: tuple[Path, ...], as_json: bool, events: bool, output: Path | None, **options: Any) -> None:

@@ -10,12 +10,10 @@ from topowatch_daemon.cli.flags import COUNT
 
 
 @click.command()
-@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@flags.files
 @flags.connection(required=True)
 @flags.reading
-@click.option(
-    "--columns", metavar="NAME=COLUMN,...", help="The file's own column names, like t=round,node=player."
-)
+@flags.columns
 @flags.speed
 @click.option(
     "--heartbeat",
@@ -24,7 +22,7 @@ from topowatch_daemon.cli.flags import COUNT
     default=1,
     help="Send every Hth frame's responses, and the others only when asked; 0 sends none.",
 )
-@click.option("--metered", metavar="A,B", help="For ac: the buses that stream; others are dark until asked.")
+@flags.metered
 def replay(files: tuple[Path, ...], **options: Any) -> None:
     """Publish a recording, and answer interrogations from it."""
     from topowatch_daemon.cli.run import replay

@@ -23,9 +23,7 @@ from topowatch_daemon.cli.flags import WRITABLE, Time
 @click.option("--until", type=Time(), metavar="T", help="Leave out what came after this time.")
 @flags.inference
 @click.option("--metered", metavar="A,B", help="For ac: the buses that stream; the others are left out.")
-@click.option(
-    "--columns", metavar="NAME=COLUMN,...", help="The file's own column names, like t=round,node=player."
-)
+@flags.columns
 def report(
     files: tuple[Path, ...],
     state_dir: Path | None,

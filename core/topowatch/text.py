@@ -1,0 +1,13 @@
+"""The user's ids and names, as they are shown to a person."""
+
+from collections.abc import Iterable
+
+
+def first_few(names: Iterable[str], most: int = 5) -> str:
+    every = list(names)
+    return ", ".join(map(repr, every[:most])) + ", ..." * (len(every) > most)
+
+
+def printable(text: str) -> str:
+    """Ids come from a file, and must not reach a terminal or a picture as control codes."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
