@@ -22,6 +22,7 @@ from topowatch.options import PlannedOutage, check_positive
 from topowatch.parsing import parse_options
 from topowatch.posterior import Caveat, Posterior
 from topowatch.registry import estimator_for, most_nodes
+from topowatch.text import first_few
 from topowatch.tracking.arrivals import Arrivals
 from topowatch.tracking.asking import Asking
 from topowatch.tracking.checkpoint import Announced, Checkpoint, read_announced, read_checkpoint, strays_of
@@ -450,7 +451,7 @@ class Tracker:
     def _warnings(self) -> list[Caveat]:
         if not (nodes := list(dict.fromkeys(column.node for column in self._intake.strangers))):
             return []
-        named = ", ".join(map(repr, nodes[:10])) + ", ..." * (len(nodes) > 10)
+        named = first_few(nodes, 10)
         message = f"readings of {named} are not used: the network has no such bus, or no such branch at it"
         return [Caveat(code="unknown_bus", message=message, nodes=nodes)]
 

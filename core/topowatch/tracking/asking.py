@@ -41,7 +41,7 @@ class Asking:
                 askable &= np.array([node in self._allowed for node in window.nodes], bool)
             if askable.any():
                 askable &= ~window.streaming()
-                scanning = ~np.isnan(scans.values[window.responses, :, -8:]).all(axis=(0, 2))
+                scanning = np.asarray(~np.isnan(scans.values[window.responses, :, -8:]).all(axis=(0, 2)))
                 for node in np.unique(scans.owner[scanning]).tolist():
                     own = (scans.columns[at] for at in scans.columns_of[node] if scanning[at])
                     if any(one in intake.channels.column_index and one.sender not in silent for one in own):

@@ -62,6 +62,26 @@ def test_an_event_that_no_family_describes_is_unexplained():
     assert np.isfinite([bus["v_mag_pu"] for bus in estimate.state()["buses"]]).all()
 
 
+@pytest.mark.parametrize("seed", [7026, 7032])
+def test_a_line_that_was_out_at_the_start_does_not_hide_a_faint_trip(seed):
+    assert grid.measure("trip", [seed], "ieee118")["found"] == 1
+
+
+def test_a_rival_is_scored_again_when_the_best_gains_elsewhere():
+    assert grid.measure("start", [7018], "ieee118", pmus=0.2)["wrong"] == 0
+
+
+def test_load_that_has_been_transferred_is_not_called_dead():
+    run = run_scene(grid.scene("transfer", "feeder33", 7003))
+    assert (run.answers[0].cut_off, count(run)["all_found"]) == (set(), (1, 1))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [7001, 7002, 7012, 7019])
+def test_a_transformer_that_is_closed_onto_no_load_is_not_called_open(seed):
+    assert grid.measure("restoration", [seed], "ieee39")["hazard"] == 0
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", [5002, 5003])
 def test_circuits_that_may_have_closed_unseen_are_not_called_open(seed):

@@ -16,19 +16,19 @@ from topowatch.grid.hypotheses.comparison import Baseline, Comparison, Earlier
 from topowatch.grid.hypotheses.hypothesis import Hypothesis, Support
 from topowatch.grid.hypotheses.operation import UnitsOff
 
-_NUMBERS = 600  # that are read in an area
-_LEAST_AREAS = 4  # a grid with room for fewer is searched whole
+_BUSES, _NUMBERS = 140, 600  # an area has at least so many, and so many readings
+_LARGE, _LEAST_AREAS = 1000, 4  # a grid with fewer buses, or readings for fewer areas, is searched whole
 
 
 def has_areas(case: Comparison) -> bool:
-    return case.whole is case and case.grid.buses > 200 and case.cells.sum() > _LEAST_AREAS * _NUMBERS
+    return case.whole is case and case.grid.buses > _LARGE and case.cells.sum() > _LEAST_AREAS * _NUMBERS
 
 
 class Area:
     def __init__(self, whole: Comparison, middle: Iterable[int]) -> None:
         topology, grid = whole.topology, whole.grid
         inside, ends = _grown(whole, middle), topology.ends
-        kept = inside[ends].all(axis=1)
+        kept = np.asarray(inside[ends].all(axis=1))
         kept[grid.modelled_branches :] = True
         boundary = np.zeros(grid.buses, bool)
         boundary[ends[~kept].ravel()] = True
@@ -71,7 +71,7 @@ class Area:
         grid = whole.grid.part(buses, branches, boundary)
         topology = self._topology(Topology(grid), whole.topology)
         ends = (2 * branches[:, None] + np.arange(2)).ravel()
-        places = buses, buses, ends, buses, buses, buses, branches, branches, slice(None)
+        places = buses, buses, ends, buses, buses, buses, branches, branches, np.arange(2)
         quantities = np.concatenate([own[kept] for own, kept in zip(whole.grid.at, places, strict=True)])
         nodes = np.r_[branches, whole.grid.branches + np.r_[buses, whole.grid.buses + buses], -1]
 
@@ -137,10 +137,10 @@ def _grown(case: Comparison, middle: Iterable[int]) -> Bools:
     grid, topology = case.grid, case.topology
     numbers = np.bincount(case.bus, case.cells, grid.buses)
     inside, ring, read = np.zeros(grid.buses, bool), set(middle), 0.0
-    for distance in range(grid.buses):
+    while True:
         inside[list(ring)], read = True, read + numbers[list(ring)].sum()
         ring = {bus for bus in topology.around(ring) if not inside[bus]}
-        if not ring or (read >= _NUMBERS and distance > 2):
+        if not ring or (read >= _NUMBERS and np.count_nonzero(inside) >= _BUSES):
             break
     spares = topology.ends[grid.modelled_branches :][: len(topology.spares)]
     inside[list(topology.around(spares.ravel().tolist()))] = inside[grid.modelled_buses :] = True

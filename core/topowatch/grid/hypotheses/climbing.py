@@ -165,7 +165,7 @@ class Climber:
                 kin = (real / screened for screened, real in tried if 0 < gain < 2 * screened < 4 * gain)
                 hope = score + gain * max(1.0, max(kin, default=1.0))
                 room = _FITS_PER_STEP if hope + error > best - DECIDED or not far_behind else _FITS_FAR_BEHIND
-                room = min(room, _FITS_BESIDE_AREAS) if self._searched else room
+                room = min(room, _FITS_BESIDE_AREAS) if self._searched and not moved < support else room
                 if hope <= needed or scorer.tried >= began + room:
                     continue
                 reached = scorer.reaches(moved, support, floor)
@@ -183,12 +183,15 @@ class Climber:
         )
 
     def _drops(self, support: Support) -> list[Neighbour]:
-        """One that no screen speaks for is left to its area."""
-        moves = self.moves.drops(support)
+        """A fault that no screen speaks against is left to its area."""
+        moves, faults = (
+            self.moves.drops(support),
+            {one for one in events(support) if not one.changes_topology},
+        )
         return [
             one
             for one in moves
-            if one.gain < math.inf or not self._is_searched(events(support - one.support))
+            if one.gain < math.inf or not self._is_searched(frozenset(faults - one.support))
         ]
 
     def _look_closely(

@@ -17,7 +17,7 @@ from topowatch.grid.hypotheses.moves import Depth, is_consistent
 BEATEN = 20.0  # in log posterior, as are the next
 _SIGNIFICANT = 12.0  # less cannot be hiding a change of topology
 _RUNNERS_UP, _KEPT_RIVALS = 2, 8
-_PROPOSED = 8.0  # how far behind an area's rival may be, for the whole grid to score it
+_PROPOSED = 12.0  # how far behind an area's rival may be, for the whole grid to score it
 _GLANCE_FITS = 20
 _MOST_AREAS = 40
 _STRONG = 0.05  # of the largest gain: a lesser one may only be its echo

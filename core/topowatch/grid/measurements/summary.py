@@ -1,7 +1,7 @@
 """A steady span of time as one value for each channel, with the variance of its noise."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -63,7 +63,9 @@ class Summary:
         return replace(self, **arrays)
 
     def part(self, rows: Ints) -> "Summary":
-        arrays = {name: own[rows] for name, own in vars(self).items() if isinstance(own, np.ndarray)}
+        arrays: dict[str, Any] = {
+            name: own[rows] for name, own in vars(self).items() if isinstance(own, np.ndarray)
+        }
         return replace(self, **arrays, unwell={})
 
     def without(self, rows: Ints) -> "Summary":

@@ -17,7 +17,7 @@ from topowatch.grid.hypotheses.hypothesis import Hypothesis, Support
 from topowatch.grid.hypotheses.search import BEATEN, Search
 from topowatch.grid.hypotheses.sensors import BadChannel
 from topowatch.grid.monitoring.belief import Belief, Contradiction
-from topowatch.grid.monitoring.evidence import Witness
+from topowatch.grid.monitoring.evidence import CERTAIN, Witness
 from topowatch.grid.monitoring.groups import LIKELY, SURE, Changes, Group, claim, differs, grouped
 from topowatch.grid.priors import LOG_ODDS
 
@@ -156,17 +156,19 @@ class Claims:
         own = [one for one in causes if buses <= set(one.buses(case))]
         without = support.difference(own or [one for one in causes if len(one.buses(case)) == 1] or causes)
         other = next((one for one, made in self._made.items() if not claims & made), without)
-        lead = scorer.score(support) - scorer.score(other) if other in scorer.fits else math.inf
+        lead = min(scorer.score(support) - scorer.score(other, support), CERTAIN)
         for area, local in reversed(self.search.areas):  # the readings that tell are those of its own area
             if own and area.own(frozenset(own)) == frozenset(own):
                 part, here = (
                     area.inward(frozenset(own)),
                     [area.inward(one) for one in (support, without, other)],
                 )
-                if lead < BEATEN:
+                if lead < BEATEN or not part <= local.best or (rival := local.best_without(part)) is None:
                     return _with_evidence(group, local, here[0], here[1], here[2], lead)
-                if part <= local.best and (rival := local.best_without(part)) is not None:
-                    return _with_evidence(group, local, local.best, local.best - part, rival)
+                beaten = local.scorer.score(local.best) - local.scorer.score(rival) > BEATEN
+                return _with_evidence(
+                    group, local, local.best, local.best - part, rival, None if beaten else lead
+                )
         return _with_evidence(group, self.search, support, without, other)
 
 
@@ -191,7 +193,7 @@ def _with_evidence(
     # The search has fitted more variations of the best explanation than of its rival, which flatters it.
     fair = float(expit(evidence["log_odds"] + math.log(group.probability / group.lead.probability)))
     return group.scaled(min(fair / group.probability, 1.0))._replace(
-        evidence=evidence, seen=likelihood[0] - likelihood[1] > LOG_ODDS.analog
+        evidence=evidence, seen=likelihood[0] - likelihood[1] > LOG_ODDS.analog or (lead or 0.0) > BEATEN
     )
 
 

@@ -12,6 +12,7 @@ from topowatch.grid.hypotheses.devices import FalseDevice
 from topowatch.grid.hypotheses.hypothesis import Support, in_order
 from topowatch.grid.hypotheses.scorer import Scorer
 
+CERTAIN = 1e6  # the most log odds that are given
 _READINGS, _DEVICES = 6, 2
 _TELLING = 1.0  # squared standard deviations
 _MUCH = 0.25  # of all that the readings tell: a claim can only rest on a device that has this share
@@ -58,7 +59,7 @@ class Witness:
             if one.buses(case) or len(rival - support) == 1
         )
         return {
-            "log_odds": float(min(scorer.score(support) - scorer.score(rival, support), 1e6)),
+            "log_odds": float(min(scorer.score(support) - scorer.score(rival, support), CERTAIN)),
             "rival": " and ".join(list(words)[:3]) or "no change",
             "readings": readings,
             "rests_on": self._rests_on(

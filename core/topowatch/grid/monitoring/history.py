@@ -208,17 +208,10 @@ class History:
         if current and scans and resting and newest_position(readings) < current.rests_until:
             return old
 
-        # With more readings, the search goes on from where it was.
-        known = None
-        if current and current.began_from == self.belief.key and current.assessment.fits:
-            if same := (counts <= current.counts * _FEW_MORE)[:, 1::2].all():
-                known = current.assessment.progress
-            elif not (current.outcome.faults or current.outcome.unexplained):
-                known = Progress(current.assessment.progress.best)
-            groups = current.outcome.groups
-            decided = bool(groups) and all(group.probability > SURE for group in groups)
-            if same and decided and not complete and not current.early:
-                return old
+        goes_on = current and current.began_from == self.belief.key and current.assessment.fits
+        if goes_on and current and not (complete or current.early) and _is_decided(current, counts):
+            return old
+        known = _progress(current, counts) if current and goes_on else None
         was = self._summary(before, readings, None) if before else None
         if old and old.before and (was is None or 2 * was.read.sum() < old.before.read.sum()):
             was = old.before  # those readings have left the window
@@ -232,16 +225,7 @@ class History:
         belief, channels = self.belief, self._channels
         position, self._spent = newest_position(readings), 0.0
         last_frame = max(after.frames.position[-1:], default=-math.inf)
-        first_frames = len(after.frames) < _EARLY_FRAMES
-        least = _PLAIN if first_frames else LOG_ODDS.analog
-        settling = any(
-            look.before and step.since - look.outcome.since < _SETTLING_S and group.probability > LIKELY
-            for look in self.looks
-            for group in look.outcome.groups
-        )
-        caution = Caution(
-            least if early else None, self._announced, early and first_frames and not after.scans, settling
-        )
+        caution = self._caution(step, after, early)
         if was:
             baseline, model = self._baseline(was, model, after)
             outcome, found = yield from examination.examine_step(
@@ -278,6 +262,18 @@ class History:
             position + 2 * self._spent,
             last_frame,
         )
+
+    def _caution(self, step: Step, after: Span, early: bool) -> Caution:
+        settling = any(
+            look.before and step.since - look.outcome.since < _SETTLING_S and group.probability > LIKELY
+            for look in self.looks
+            for group in look.outcome.groups
+        )
+        if not early:
+            return Caution(swinging=settling)
+        if len(after.frames) < _EARLY_FRAMES:
+            return Caution(_PLAIN, self._announced, not after.scans, settling)
+        return Caution(LOG_ODDS.analog, self._announced, swinging=settling)
 
     def _baseline(
         self, before: Summary, model: Assessment | None, after: Span
@@ -345,6 +341,25 @@ class History:
     def _summary(self, span: Span, readings: Readings, wander: float | None) -> Summary:
         scans: ScanSpan | None = span.scans
         return summarise(self._channels, span.frames, readings.scans, scans, wander)
+
+
+def _has_same_channels(look: Look, counts: np.ndarray) -> bool:
+    return bool((counts <= look.counts * _FEW_MORE)[:, 1::2].all())
+
+
+def _is_decided(look: Look, counts: np.ndarray) -> bool:
+    """Whether more readings of the same channels can wait until all have come."""
+    sure = [group.probability > SURE for group in look.outcome.groups]
+    return bool(sure) and all(sure) and _has_same_channels(look, counts)
+
+
+def _progress(look: Look, counts: np.ndarray) -> Progress | None:
+    """Where a search on more readings goes on from."""
+    if _has_same_channels(look, counts):
+        return look.assessment.progress
+    return (
+        None if look.outcome.faults or look.outcome.unexplained else Progress(look.assessment.progress.best)
+    )
 
 
 def _is_early(
