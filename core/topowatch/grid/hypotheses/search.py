@@ -154,7 +154,7 @@ class Search(Climber):
     def _fit_look_alikes(self) -> Work[None]:
         for _ in range(MOST_PARTS):
             before, present = self.best, {one.identity for one in self.best}
-            for one in in_order(before - self._standing)[: 4 * MOST_PARTS]:
+            for one in in_order(before - self._start.standing)[: 4 * MOST_PARTS]:
                 for other in one.look_alikes(self.case):
                     if other.identity == one.identity or other.identity not in present:
                         self.scorer.score(before - {one} | {other}, before)
@@ -174,6 +174,9 @@ class Search(Climber):
             for proposed in (area.outward(one, best) for one in local.proposals()):
                 if self._claims(proposed) != self._claims(best):
                     self.scorer.score(proposed, best)
+                    # The area's own nuisances may suit the whole grid less than those of the best.
+                    if is_consistent(swapped := best - events(best) | events(proposed)):
+                        self.scorer.score(swapped, best)
             yield from self.pause()
 
     def _carry_rivals(self) -> None:

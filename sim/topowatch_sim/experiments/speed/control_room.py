@@ -8,13 +8,13 @@ import numpy as np
 
 import topowatch
 from topowatch_sim.ac import Open
-from topowatch_sim.ac.control_room import ControlRoom, Telemetry, day, draws, play
+from topowatch_sim.ac.control_room import ControlRoom, Message, Telemetry, day, draws, play
 from topowatch_sim.ac.control_room.claims import is_wrong, named
 from topowatch_sim.experiments.grid.snapshot import Snapshot
 from topowatch_sim.experiments.speed.tools import Row, grid, resident_mib
 
 _SIZES = (118, 500, 2000)
-_SCAN_S, _SCANS = 2.0, 10
+_SCAN_S, _SCANS = 2.0, 30
 _DENSE_BUSES = 500  # the most for pandapower's removal, which inverts dense matrices of readings by readings
 
 
@@ -68,16 +68,17 @@ def memory_day(seed: int) -> list[Row]:
 
 
 def against_estimators(buses: int, seed: int) -> Row:
-    """Our time includes taking in each RTU's message, and an estimate after each round of them."""
+    """The peers are given a scan as arrays, so they are set against a scan that comes as one message."""
     from topowatch_sim.experiments.grid import bad_data, least_squares
 
     room = ControlRoom(grid(buses), seed=seed, pmus=0, scan_s=(_SCAN_S, _SCAN_S), late_s=0, dead_bands=0)
-    tracker, spent = _Timed(room), [0.0]
+    apart, together, spent = _Timed(room), _Timed(room), [(0.0, 0.0)]
     for _ in range(_SCANS):
-        play(tracker, telemetry := room.run(_SCAN_S))
-        tracker.estimate()
-        spent.append(tracker.cpu_s)
-    ours, snapshot = float(np.diff(spent)[_SCANS // 2 :].mean()), Snapshot.of(telemetry)
+        play(apart, telemetry := room.run(_SCAN_S))
+        play(together, telemetry, [_as_one(telemetry)])
+        spent.append((apart.cpu_s, together.cpu_s))
+    each, ours = np.diff(spent, axis=0)[_SCANS // 3 :].mean(axis=0)
+    snapshot = Snapshot.of(telemetry)
     v_mag, newton = least_squares.newton_estimation(room.model, snapshot)
     if not np.median(np.abs(v_mag - snapshot.v_mag)) < 0.02:
         raise RuntimeError("power-grid-model's estimate is far from the readings")
@@ -87,10 +88,17 @@ def against_estimators(buses: int, seed: int) -> Row:
     theirs = bad_data.estimate(room.model, snapshot, removing=removing).cpu_s
     return Row(
         f"one scan of every RTU, {buses:,} buses",
-        f"{1000 * ours:,.1f} ms (the dearest {1000 * np.diff(spent).max():,.0f}). "
+        f"{1000 * ours:,.1f} ms, or {1000 * each:,.0f} ms with a message for each RTU. "
         f"power-grid-model's Newton-Raphson takes {newton / ours:.2f} times as long, and pandapower "
         f"{'with' if removing else 'even without'} bad-data removal {theirs / ours:,.0f} times",
     )
+
+
+def _as_one(telemetry: Telemetry) -> Message:
+    messages, t = sorted(telemetry.messages(), key=lambda one: one.nodes[0]), float(telemetry.t[-1])
+    fields = {name: np.concatenate([one.fields[name] for one in messages]) for name in messages[0].fields}
+    nodes, branches, devices = ([name for one in messages for name in one[ids]] for ids in (3, 4, 5))
+    return Message(t, t, fields, nodes, branches, devices)
 
 
 def _hidden(buses: int, count: int, seed: int, **conditions: Any) -> Row:
