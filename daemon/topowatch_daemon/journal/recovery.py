@@ -68,6 +68,7 @@ class Recovery:
         if journal.last_input > head["position"] or journal.ledger():
             # That input names the branches of the earlier network, so it is taken under the earlier options.
             self._restore(earlier := Tracker(**arguments(head["setup"])), checkpoint)
+            log.info("loading the estimator, to finish the earlier input; the first start compiles it")
             earlier.warm_up()
             player = Player(earlier, journal)
             player.recover()
