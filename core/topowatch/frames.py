@@ -304,7 +304,7 @@ def _action_rows(cells: Any, actions: tuple[str, ...]) -> Floats:
 def _times(t: Any, count: int) -> Floats:
     if t is None:
         return np.arange(count, dtype=float)
-    if type(t) is float and abs(t) < LARGEST:
+    if type(t) is float and count == 1 and abs(t) < LARGEST:
         return np.array([t])
     cells = _cells("t", t)
     if cells.ndim > 1 or cells.size != count:

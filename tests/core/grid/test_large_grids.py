@@ -6,9 +6,15 @@ import topowatch
 from topowatch.grid.hypotheses import area
 from topowatch.grid.monitoring import monitor
 from topowatch_sim import ac
-from topowatch_sim.ac.control_room import ControlRoom, draws, play
+from topowatch_sim.ac.control_room import ControlRoom, delivery, draws, play
 from topowatch_sim.experiments import grid
 from topowatch_sim.experiments.grid.counts import count, run_scene
+
+
+@pytest.fixture
+def short_pauses(monkeypatch):
+    monkeypatch.setattr(monitor, "_PAUSE_S", 0.005)
+    monkeypatch.setattr(monitor, "_PAUSE_FITS", 0)
 
 
 def claims(estimate):
@@ -62,9 +68,8 @@ def test_a_search_that_is_spread_over_frames_ends_where_an_unbroken_one_does(mon
     assert later > sooner
 
 
-def test_channels_may_be_added_while_a_search_is_paused(monkeypatch):
-    monkeypatch.setattr(monitor, "_PAUSE_S", 0.002)
-    monkeypatch.setattr(monitor, "_PAUSE_FITS", 0)
+@pytest.mark.usefixtures("short_pauses")
+def test_channels_may_be_added_while_a_search_is_paused():
     room = ControlRoom("ieee39", seed=0, pmus=0.4)
     telemetry, tracker = room.run(10), topowatch.Tracker("ac", network="ieee39", ask="none")
     play(tracker, telemetry)
@@ -86,3 +91,27 @@ def test_a_redispatch_between_distant_units_is_no_split():
     moved = ac.Redispatch(60, {"80": -2.3, "100": 2.3})
     scenario = ac.simulate(seed=7007, frames=72, events=[moved], metered=0.25)
     assert not topowatch.infer(scenario.fields, **scenario.keywords).changes
+
+
+@pytest.mark.usefixtures("short_pauses")
+def test_a_change_stands_while_late_frames_have_its_step_examined_again():
+    room = ControlRoom("ieee39", seed=0, pmus=0.4, lines_out=0)
+    telemetry = room.run(16, draws.trips(room, room.at(5), least_mva=50))
+    late = delivery.buffered(telemetry.messages(), sorted(set(telemetry.pmus.devices)), 2, 8, speed=1.0)
+    events = play(topowatch.Tracker("ac", network="ieee39", ask="none"), telemetry, late)
+    assert [event["type"] for event in events if event["type"] in ("change", "cleared")] == ["change"]
+
+
+@pytest.mark.usefixtures("short_pauses")
+def test_a_restored_tracker_finishes_its_examination_though_no_frame_comes():
+    room = ControlRoom("ieee39", seed=0, rtus=False, pmus=0.4, lines_out=0)
+    first, second = (topowatch.Tracker("ac", network="ieee39", ask="none") for _ in range(2))
+    play(first, room.run(3.6, draws.trips(room, room.at(3), least_mva=50)))
+    first.tick(6.0)
+    second.restore(first.checkpoint())
+    assert len(second.estimate().edges) == len(first.estimate().edges) == 45
+
+
+def test_one_time_for_several_frames_is_refused():
+    with pytest.raises(topowatch.InputError, match="1 values for 3 frames"):
+        topowatch.Tracker("ac").observe(1.0, {"v_mag_pu": [[1.0, 1.0]] * 3}, ["a", "b"])

@@ -131,11 +131,12 @@ class Opened(Switched, frozen=True):
 
     def look_alikes(self, case: Comparison) -> list[Hypothesis]:
         """The circuits in parallel with it, or in series, or nearly so."""
-        if self.is_metered(case):
-            return []
         one, other = (set((case.topology.ends_at(bus) // 2).tolist()) for bus in self.buses(case))
-        branches = (one & other).union(*(own for own in (one, other) if len(own) <= 3)) - {self.subject}
-        return [Opened(branch) for branch in sorted(branches) if case.topology.closed[branch]]
+        # Only a circuit in series could have emptied its meter.
+        branches, most = (set[int](), 2) if self.is_metered(case) else (one & other, 3)
+        branches = branches.union(*(own for own in (one, other) if len(own) <= most)) - {self.subject}
+        idle = (branch for branch in sorted(branches) if not case.loaded_ends[branch].any())
+        return [Opened(branch) for branch in idle if case.topology.closed[branch]]
 
     @classmethod
     def screen(cls, view: View) -> Iterator[Move]:

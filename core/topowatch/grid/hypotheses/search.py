@@ -73,6 +73,8 @@ class Search(Climber):
             self._budget = self.scorer.tried + _GLANCE_FITS
             if claim in self.best:
                 yield from self._challenge(frozenset([claim]))
+        if metered:
+            yield from self._fit_look_alikes()
         self._budget = budget
         return bool(metered) and self.best.issuperset(metered)
 

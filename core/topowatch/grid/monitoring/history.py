@@ -120,6 +120,10 @@ class History:
                 ]
                 old = earlier[-1] if earlier else None
                 self._add(self._look_at_step(previous, step, until, readings, period, old), old)
+                # So does one that late readings have moved.
+                for moved in known if self._unfinished and not old else ():
+                    if not moved.survey and step.latest < moved.at <= until:
+                        self._fold(moved)
             for one in surveys:
                 # A survey is void if a step has since been found among its readings.
                 if step.latest <= one.step.latest <= one.stop < (following.latest if following else math.inf):
@@ -144,10 +148,13 @@ class History:
 
     def _add(self, work: Work[Look | None], old: Look | None) -> None:
         if look := old if self._unfinished else self._worked(work, old):
-            self.looks.append(look)
-            if self._folded.get(look, (None,))[0] is not self.belief:
-                self._folded[look] = self.belief, self.belief.after(look.outcome)
-            self.belief = self._folded[look][1]
+            self._fold(look)
+
+    def _fold(self, look: Look) -> None:
+        self.looks.append(look)
+        if self._folded.get(look, (None,))[0] is not self.belief:
+            self._folded[look] = self.belief, self.belief.after(look.outcome)
+        self.belief = self._folded[look][1]
 
     def _settle(self, now: float) -> None:
         while len(self.looks) > 1 and (len(self.looks) > _MOST_LOOKS or self.looks[0].at < now - _OPEN_S):

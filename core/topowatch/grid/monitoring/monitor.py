@@ -170,10 +170,10 @@ class GridMonitor:
         )
         self._replay(readings, saved.taken, saved.taken)
         self._steps = saved.steps
-        self.solve(
-            readings.span(0, int(readings.position.searchsorted(saved.taken, "right"))),
-            np.random.default_rng(0),
-        )
+        taken = readings.span(0, int(readings.position.searchsorted(saved.taken, "right")))
+        self.solve(taken, rng := np.random.default_rng(0))
+        while self._history.is_busy:  # no more frames may come
+            self.solve(taken, rng)
 
     def warm_up(self) -> None:
         options, readings = small_outage()
