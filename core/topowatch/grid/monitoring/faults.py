@@ -98,13 +98,7 @@ def recovered(faults: Iterable[Fault], view: View, everything: Summary) -> list[
     value[::2, 0] -= (
         common_turn(value[angles, 0] - table.value[case.meters[angles], 0]) if len(angles) else np.nan
     )
-    # Devices that still deny an opening are still false, however little their analogs show it.
-    status = ~np.isnan(everything.closed) & (case.end >= 0)
-    denied = ~view.fit.topology.closed & ~case.branches_where(status & (everything.closed == 0))
-    denying = set(case.device[status & denied[case.end // 2]].tolist())
     for fault in faults:
-        if fault.reason == "forged" and case.device[fault.row] in denying:
-            continue
         rows, offset, was = np.array(fault.rows), np.array(fault.offset), np.array(fault.read)
         quantity = table.quantity[case.meters[rows]]
         off, spread = (

@@ -238,6 +238,10 @@ class GridMonitor:
         if newest is None or not newest.model.fits or not (baseline := newest.model.baseline):
             return None
         swinging = not self._steps[-1].is_start and self._taken < self._steps[-1].latest + _SWING_S
+        if (
+            swinging and self._period < math.inf
+        ):  # RTUs will see more, and a false step would part their scans
+            return None
         if self._filter is None or self._filter.swinging != swinging or self._filter.baseline is not baseline:
             self._filter = MatchedFilter(self._channels, baseline, detector.source.rows, swinging)
         if (age := self._filter.step_age(detector)) is None:

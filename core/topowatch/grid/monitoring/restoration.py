@@ -50,8 +50,11 @@ class Restoration:
                 one for one in best if one.is_gross and (not one.about or near.intersection(one.buses(case)))
             ]
             suspects.update([claim, *gross] if gross else ())
-        buses = (one.buses(case) for one in suspects)
-        return frozenset(np.flatnonzero(died).tolist()).union(self._clustered, *buses)
+        # No blackout can hide among buses that all report, and an early look's guesses are soon replaced.
+        unread = set(np.flatnonzero(~case.buses_where(case.reads_live)).tolist())
+        hiding = [one.buses(case) for one in suspects if one.reach(case) & unread]
+        early = self.claims.caution.least_log_odds is not None
+        return frozenset(np.flatnonzero(died).tolist()).union(self._clustered, *([] if early else hiding))
 
     @cached_property
     def doubted(self) -> frozenset[int]:
