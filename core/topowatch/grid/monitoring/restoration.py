@@ -78,7 +78,8 @@ class Restoration:
             return frozenset()
         stepped = self.doubted if case.log_odds != LOG_ODDS.without_step else ()
         kept = belief.surely_dead - self._behind(stepped) - set(np.flatnonzero(fit.energised).tolist())
-        unsure = [one for one, group in self._opened(belief.groups).items() if group.lead.probability < SURE]
+        opened = self._opened([*belief.groups, *self.claims.groups])
+        unsure = [one for one, group in opened.items() if group.lead.probability < SURE]
         entrances = fit.topology.ends[sorted(self._guessed & self.doubted)].ravel().tolist()
         return kept | sure.difference(belief.dead, self._before, self._behind(unsure), entrances)
 
@@ -105,6 +106,7 @@ class Restoration:
         case, found = view.case, set[int]()
         causes = [one for one in view.support if one.changes_topology or one.is_gross]
         tangled = self.disturbed and (len(causes) > 1 or view.of_family(Blackout, Unexplained))
+        blackout = bool(view.of_family(Blackout))  # whose swing may pass for an opening anywhere
         least = SURE if tangled else LIKELY if self._before else 0.0
         for branch, group in self._opened(claims.groups).items():
             live = view.fit.energised[case.topology.ends[branch]].all()
@@ -113,7 +115,7 @@ class Restoration:
             if (
                 self._touches(branch, self._clustered if tripped else self._clustered | self._before)
                 or (not claims.is_read(group) and group.probability < least)
-                or (tangled and branch in claims.faint)
+                or (tangled and (branch in claims.faint or (live and blackout and not claims.is_read(group))))
                 or (tangled and not live and self._closing_gain(branch) > LOG_ODDS.observed)
             ):
                 found.add(branch)
