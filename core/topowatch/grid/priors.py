@@ -107,7 +107,7 @@ class LogOdds(NamedTuple):
     spread: float = -1.5  # a blackout takes in a neighbouring bus
     stays_dead: float = -0.5  # a dead bus is left out of a restoration
     live_island: float = -2.0
-    black_start: float = -5.0  # a dead island comes alive by itself
+    black_start: float = -5.0  # a dead island comes alive by itself, or units run in one that has no load
     dead_sensor: float = -5.5  # a voltage reads zero at a live bus
     impossible: float = -200.0  # an island lives with no source, or power is metered through an open circuit
     hides: float = -3.5  # a device is false, given that a circuit at its bus has opened

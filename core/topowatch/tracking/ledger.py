@@ -200,12 +200,17 @@ def _is_among(entry: Entry, circuits: Collection[object]) -> bool:
 
 
 def _take(findings: list[Finding], known: Finding, *, same_weight: bool) -> Finding | None:
-    """Remove and return the finding that continues `known`: its likeliest candidate was one of those."""
+    """Remove and return the finding that continues `known`: its likeliest candidate was one of those.
+
+    Failing that, it is of the same time, and a look-alike has only taken the lead in its group.
+    """
     named = {(candidate.circuit, candidate.kind): candidate for candidate in known.candidates}
     matches: list[tuple[float, int]] = []
     for at, finding in enumerate(findings):
         lead = finding.candidates[0]
         if (was := named.get((lead.circuit, lead.kind))) is None:
+            if finding.since == known.since and any((c.circuit, c.kind) in named for c in finding.candidates):
+                matches.append((0.0, at))
             continue
         weighed = same_weight and lead.kind == "altered" and was.weight and lead.weight
         if not weighed or abs((lead.weight or 0) / (was.weight or 1) - 1) <= _SAME_WEIGHT:

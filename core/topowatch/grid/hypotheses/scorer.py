@@ -223,7 +223,8 @@ class Scorer:
         log_odds += LOG_ODDS.impossible * bool(unshown.any())
         unprompted = case.log_odds == LOG_ODDS.without_step
         log_odds += new_islands * (LOG_ODDS.impossible if unprompted else LOG_ODDS.live_island)
-        log_odds += LOG_ODDS.black_start * bool((islanded & reads_live & case.earlier.dead).any())
+        idling = case.earlier.dead if case.baseline else ~topology.anywhere_in_island(grid.load != 0)
+        log_odds += LOG_ODDS.black_start * bool((islanded & reads_live & idling).any())
         branches = topology.branches._replace(legs=topology.branches.legs * energised[topology.ends])
         shunts = padded(grid.electrical.bus_shunt.astype(complex)) * energised
         model = Model(branches, topology.closed & energised[branches.source], shunts, case.loading)
