@@ -91,7 +91,9 @@ class GridMonitor:
         if not history.is_busy and (survey := self._survey_due(self._newest, now)):
             self._surveyed_at, self._surveyed_frames = now, self._frames
             history.update(steps, readings, self._period, survey)
-        self._gathering, self._final = self._phase is Phase.EXAMINING and not readings.final, readings.final
+        few = readings.scans is not None or self._looked < timeline.AT_START or history.is_busy
+        self._gathering = self._phase is Phase.EXAMINING and few and not readings.final
+        self._final = readings.final
         first = max([step for step in steps if step.latest <= history.settled_at] or steps[:1])
         self._steps = [first, *(step for step in self._steps if step.latest > first.latest)]
         return self._publish(now + timeline.clock_offset(readings, readings.scans))

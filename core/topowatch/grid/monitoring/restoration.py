@@ -171,10 +171,15 @@ class Restoration:
 
     @cached_property
     def _shown_open(self) -> Bools:
-        """Per branch: the readings at its own ends show it, whatever the area is like."""
+        """Per branch: its own readings show it, or those of all the buses around it."""
         view = self.claims.search.view
         case, ends = view.case, view.case.topology.ends
-        parted = self._reads_live[ends].all(axis=1) & ~view.fit.topology.closed
+        unread_beside = np.bincount(
+            ends.ravel(),
+            np.repeat(case.topology.present, 2) & ~self._reads_live[ends[:, ::-1]].ravel(),
+            len(self._reads_live),
+        )
+        parted = (self._reads_live & (unread_beside == 0))[ends].all(axis=1) & ~view.fit.topology.closed
         if parted.any():
             parted &= view.switching_gain < LOG_ODDS.observed
         dead = (self._reads_dead & ~view.fit.energised)[ends].any(axis=1)
