@@ -1,5 +1,6 @@
 """The short cuts that keep a search quick, each against the plain way."""
 
+import msgspec
 import pytest
 
 import topowatch
@@ -30,7 +31,10 @@ def test_a_search_by_areas_gives_the_answer_of_the_whole_grid(row, monkeypatch):
         scene = grid.scene(row, "ieee300", 1)
         play(tracker := scene.tracker(), scene.telemetry)
         estimate = tracker.estimate()
-        return claims(estimate), {one["device"] for one in estimate.suspect_devices}
+        (restored := scene.tracker()).restore(tracker.checkpoint())
+        published = msgspec.json.decode(msgspec.json.encode(estimate.to_dict()))
+        assert claims(restored.estimate()) == claims(estimate)
+        return claims(estimate), {one["device"] for one in published["suspect_devices"]}
 
     whole, cut, make = answer(), [], area.Area._cut
     monkeypatch.setattr(area, "_LARGE", 100)

@@ -108,7 +108,7 @@ class Scorer:
         if len(ignored):
             score += self._usual_log_density(frozenset(one for one in support if one.is_ambient), ignored)
         self._bounds.pop(support, None)
-        self.fits[support] = Fit(problem.topology, energised, solution, score, log_odds)
+        self.fits[support] = Fit(problem.topology, energised, solution, float(score), log_odds)
         if len(self.fits) == 1 or score > self.fits[self.best].score:
             self.best = support
 

@@ -193,7 +193,8 @@ def _with_evidence(
     # The search has fitted more variations of the best explanation than of its rival, which flatters it.
     fair = float(expit(evidence["log_odds"] + math.log(group.probability / group.lead.probability)))
     return group.scaled(min(fair / group.probability, 1.0))._replace(
-        evidence=evidence, seen=likelihood[0] - likelihood[1] > LOG_ODDS.analog or (lead or 0.0) > BEATEN
+        evidence=evidence,
+        seen=bool(likelihood[0] - likelihood[1] > LOG_ODDS.analog or (lead or 0.0) > BEATEN),
     )
 
 
