@@ -47,9 +47,12 @@ def traces(claim: Mapping[str, Any], blocks: Iterable[Frames], options: Options)
     if not readings:
         return []
     channels = [_Channel(reading, options.model.fields) for reading in readings]
+    columns: tuple[Column, ...] = ()
     for block in blocks:
+        if block.columns is not columns:
+            columns, places = block.columns, {column: place for place, column in enumerate(block.columns)}
         for channel in channels:
-            channel.take(block)
+            channel.take(block, places)
     electrical = options.network.electrical if options.network else None
     return [
         channel.trace(claim["since"], electrical.base_mva if electrical else None) for channel in channels
@@ -61,9 +64,11 @@ class _Channel:
         self._reading, self._fields = reading, fields
         self._t: list[Floats] = [np.empty(0)]
         self._values: list[Floats] = [np.empty(0)]
+        self._places: Mapping[Column, int] = {}  # in the newest block
         self._first_angles: dict[Column, float] = {}  # from each other PMU to this one
 
-    def take(self, block: Frames) -> None:
+    def take(self, block: Frames, places: Mapping[Column, int]) -> None:
+        self._places = places
         field, branch = self._reading["field"], self._reading["branch"]
         values = self._field(block, field, branch)
         if field == "v_ang_rad":
@@ -98,9 +103,9 @@ class _Channel:
     def _field(self, block: Frames, field: str, branch: str | None) -> Floats:
         node, device = self._reading["node"], self._reading["device"]
         column = Column(node, branch, None if device == node else device)
-        if column not in block.columns:
+        if column not in self._places:
             return np.full(len(block), np.nan)
-        return block.values[self._fields.index(field), block.columns.index(column)]
+        return block.values[self._fields.index(field), self._places[column]]
 
     def _phasor(self, block: Frames, kind: str, branch: str | None) -> Complexes:
         magnitude, angle = (self._field(block, f"{kind}_{part}", branch) for part in ("mag_pu", "ang_rad"))
@@ -108,11 +113,11 @@ class _Channel:
 
     def _relative(self, block: Frames, own: Floats) -> Floats:
         """Off nominal frequency all angles turn together, so give the median move against the other PMUs."""
-        moves = []
-        for column, other in zip(block.columns, block.values[self._fields.index("v_ang_rad")], strict=True):
-            apart = own - other
-            if column.node != self._reading["node"] and len(both := apart[~np.isnan(apart)]):
-                moves.append(wrap(apart - self._first_angles.setdefault(column, both[0])))
+        moves, aparts = [], own - block.values[self._fields.index("v_ang_rad")]
+        for place in np.flatnonzero(~np.isnan(aparts).all(axis=1)).tolist():
+            column, apart = block.columns[place], aparts[place]
+            if column.node != self._reading["node"]:
+                moves.append(wrap(apart - self._first_angles.setdefault(column, apart[~np.isnan(apart)][0])))
         relative = np.full(len(block), np.nan)
         if moves:
             shared = ~np.isnan(moves).all(axis=0)

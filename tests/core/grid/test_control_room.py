@@ -83,6 +83,19 @@ def test_a_transformer_that_is_closed_onto_no_load_is_not_called_open(seed):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("case", "seed", "conditions"),
+    [
+        pytest.param("ieee118", 11025, {"pmus": 0.2}, id="the restored bus draws nothing"),
+        pytest.param("ieee118", 11016, {"pmus": 0.2}, id="a heavy line comes back with a light load"),
+        pytest.param("ieee39", 11009, {}, id="the one PMU inside could have failed"),
+    ],
+)
+def test_a_metered_circuit_that_is_put_back_is_not_called_open(case, seed, conditions):
+    assert grid.measure("restoration", [seed], case, **conditions)["hazard"] == 0
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [5002, 5003])
 def test_circuits_that_may_have_closed_unseen_are_not_called_open(seed):
     run = run_scene(grid.scene("restoration", "ieee118", seed))

@@ -39,6 +39,10 @@ class Split(Hypothesis, frozen=True):
 
     changes_topology, rate = True, RATES.split
 
+    @property
+    def is_gross(self) -> bool:
+        return True
+
     def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
         partitions = len(case.topology.ends_at(self.subject)) * math.log(2)
         return super().log_prior(case, earlier) - partitions + first_change(case, earlier)

@@ -43,11 +43,16 @@ class Restoration:
         # An island that no sensor shows to be live may as well be dead.
         parted = (topology.islands.label > 0) & (case.topology.islands.label == 0)
         died |= parted & ~topology.anywhere_in_island(self._reads_live | case.grid.slack)
+        if any(one.changes_topology for one in best):  # a sensor seldom fails just as a circuit opens
+            died |= self._fallen_dead
         suspects: set[Hypothesis] = {one for one in best if isinstance(one, Unexplained)}
         for claim in (one for one in best if one.changes_topology and case.baseline):
             near = case.topology.around(claim.buses(case), AREA + 1)
             gross = [
-                one for one in best if one.is_gross and (not one.about or near.intersection(one.buses(case)))
+                one
+                for one in best - {claim}
+                if one.is_gross
+                and (not one.about or one.changes_topology or near.intersection(one.buses(case)))
             ]
             suspects.update([claim, *gross] if gross else ())
         # No blackout can hide among buses that all report, and an early look's guesses are soon replaced.
@@ -105,8 +110,9 @@ class Restoration:
         claims, view = self.claims, self.claims.search.view
         case, found = view.case, set[int]()
         causes = [one for one in view.support if one.changes_topology or one.is_gross]
-        tangled = self.disturbed and (len(causes) > 1 or view.of_family(Blackout, Unexplained))
-        blackout = bool(view.of_family(Blackout))  # whose swing may pass for an opening anywhere
+        # The swing after a blackout may pass for an opening anywhere.
+        blackout = bool(view.of_family(Blackout) or self._fallen_dead.any())
+        tangled = self.disturbed and (len(causes) > 1 or blackout or view.of_family(Unexplained))
         least = SURE if tangled else LIKELY if self._before else 0.0
         for branch, group in self._opened(claims.groups).items():
             live = view.fit.energised[case.topology.ends[branch]].all()
@@ -170,6 +176,14 @@ class Restoration:
         return self.claims.search.case.buses_where(self.claims.search.case.summary.dead)
 
     @cached_property
+    def _fallen_dead(self) -> Bools:
+        """Per bus: it read live before the step, and now only reads dead."""
+        case = self.claims.search.case
+        before = case.baseline.summary if case.baseline else case.summary
+        fallen = case.summary.dead & before.widened(len(case.bus)).read
+        return case.buses_where(fallen) & ~self._reads_live
+
+    @cached_property
     def _shown_open(self) -> Bools:
         """Per branch: its own readings show it, or those of all the buses around it."""
         view = self.claims.search.view
@@ -183,11 +197,13 @@ class Restoration:
         if parted.any():
             parted &= view.switching_gain < LOG_ODDS.observed
         dead = (self._reads_dead & ~view.fit.energised)[ends].any(axis=1)
-        # A transformer that is closed onto a bus with no load reads nothing too.
+        # A transformer that is closed onto a bus with no load reads nothing too, as does the far end of any
+        # circuit that is.
         drawn = np.abs(case.topology.nominal.legs.sum(axis=1))[:, None] + np.abs(
             case.grid.load[ends[:, ::-1]]
         )
-        idle = case.ends_where(case.reads_nothing & ~view.ignored)
+        supplied = view.fit.topology.islands.label[ends] == 0
+        idle = case.ends_where(case.reads_nothing & ~view.ignored) & supplied
         metered = (idle & (drawn > FLOWING * case.grid.scale)).any(axis=1)
         return (case.reported == 0) | metered | dead | parted
 

@@ -17,6 +17,7 @@ _FEW_FRAMES = 8
 _FIRST_NOISE, _LEAST_NOISE = 0.004, 2e-4  # as shares of a channel's size
 _ECHO, _ECHO_DECAY = 0.02, 0.8  # a jump this much weaker than the last is only its swing
 _SAG = 0.9
+_STILL_LOADED = 4.0  # a power that keeps half of its size keeps its noise
 
 
 class Jump(NamedTuple):
@@ -121,4 +122,9 @@ def _jumps(
                 cells.slope[k] = change
             cells.last[k], cells.seen[0, k] = value, frame
         now[k] = cells.last[k]
+    # Most of a power's noise is in proportion to it, and would hide the next step on a line that has emptied.
+    for k in range(2, len(readings) if gap else 0, 4):
+        was, floor = cells.history[(frame - 1) & (KEPT - 1)], (0.1 * scale) ** 2
+        share = (now[k] ** 2 + now[k + 1] ** 2 + floor) / (was[k] ** 2 + was[k + 1] ** 2 + floor)
+        cells.jitter[:, k : k + 2] *= min(_STILL_LOADED * share, 1.0)
     return gap, largest, sags
