@@ -278,7 +278,7 @@ class History:
         )
         if not early:
             return Caution(swinging=settling)
-        if len(after.frames) < _EARLY_FRAMES:
+        if len(after.frames) < _early_frames(step):
             return Caution(_PLAIN, self._announced, not after.scans, settling)
         return Caution(LOG_ODDS.analog, self._announced, swinging=settling)
 
@@ -369,12 +369,17 @@ def _progress(look: Look, counts: np.ndarray) -> Progress | None:
     )
 
 
+def _early_frames(step: Step) -> int:
+    """What was out before the feed began is no news, and can wait until the noise is known."""
+    return step.frames if step.is_start else _EARLY_FRAMES
+
+
 def _is_early(
     step: Step, after: Span, readings: Readings, period: float, ended: bool, counts: np.ndarray
 ) -> bool:
     """Whether only the first frames have come, or the RTUs have not had their turn."""
     if (scans := readings.scans) is None:
-        return not ended and not step.is_start and len(after.frames) < _EARLY_FRAMES
+        return not ended and len(after.frames) < _early_frames(step)
     if scans.newest > step.latest and not readings.final and 4 * counts[3] < len(scans.columns):
         return True  # even if the next step has cut them short
     return not ended and (not after.scans if step.is_start else scans.newest < step.scanned_from + period)
