@@ -60,7 +60,9 @@ class Claims:
         case, (element, state, _) = self.search.case, group.lead
         if not isinstance(element, int) or state.share not in (0, 1):
             return False
-        own = (case.loaded_ends if state.share else case.idle_ends)[element].any()
+        # A device that has to be faulty for the change to fit is no witness to it.
+        sound = ~case.buses_where(self.search.view.ignored & case.reads_live)[case.topology.ends[element]]
+        own = ((case.loaded_ends if state.share else case.idle_ends)[element] & sound).any()
         dead = (case.buses_where(case.summary.dead) & ~self.search.view.fit.energised)[
             case.topology.ends[element]
         ]
