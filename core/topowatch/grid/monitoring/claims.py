@@ -98,6 +98,8 @@ class Claims:
             or (caution.swinging and group.probability < LIKELY)
         ):
             return False
+        if not isinstance(group.lead.element, int) and differs(grid, group.lead) and self._is_in_dark(group):
+            return False
         restless = caution.swinging or self.belief.disturbed
         if not read and group.lead.element in self.faint and (group.lead.probability <= SURE or restless):
             return False
@@ -110,6 +112,13 @@ class Claims:
         return (not strained and group.evidence.get("log_odds", 0) > caution.least_log_odds) or any(
             option.element in caution.announced and differs(grid, option) for option in group.options
         )
+
+    def _is_in_dark(self, group: Group) -> bool:
+        """Beside a blackout's unread buses, a circuit that is put back can look like a split or a new line."""
+        case = self.search.case
+        read = case.buses_where(case.reads_live | case.summary.dead)
+        near = case.topology.around(self._buses(group), AREA)
+        return any(not read[bus] for bus in near.intersection(self.belief.disturbed_at(self.since)))
 
     @cached_property
     def _unexplained(self) -> set[int]:

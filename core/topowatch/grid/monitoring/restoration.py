@@ -18,6 +18,7 @@ from topowatch.grid.hypotheses.buses import AREA, Blackout, Unexplained
 from topowatch.grid.hypotheses.climbing import events
 from topowatch.grid.hypotheses.comparison import FLOWING
 from topowatch.grid.hypotheses.hypothesis import Hypothesis
+from topowatch.grid.hypotheses.sensors import SensorFault
 from topowatch.grid.monitoring.claims import Claims
 from topowatch.grid.monitoring.groups import LIKELY, SURE, WORTH_KEEPING, Group, differs
 from topowatch.grid.priors import LOG_ODDS
@@ -43,8 +44,8 @@ class Restoration:
         # An island that no sensor shows to be live may as well be dead.
         parted = (topology.islands.label > 0) & (case.topology.islands.label == 0)
         died |= parted & ~topology.anywhere_in_island(self._reads_live | case.grid.slack)
-        if any(one.changes_topology for one in best):  # a sensor seldom fails just as a circuit opens
-            died |= self._fallen_dead
+        if any(one.is_ambient or (one.about and not isinstance(one, SensorFault)) for one in best):
+            died |= self._fallen_dead  # a sensor that fails moves nothing else
         suspects: set[Hypothesis] = {one for one in best if isinstance(one, Unexplained)}
         for claim in (one for one in best if one.changes_topology and case.baseline):
             near = case.topology.around(claim.buses(case), AREA + 1)
@@ -196,16 +197,24 @@ class Restoration:
         parted = (self._reads_live & (unread_beside == 0))[ends].all(axis=1) & ~view.fit.topology.closed
         if parted.any():
             parted &= view.switching_gain < LOG_ODDS.observed
+        # A dead bus says nothing of a circuit whose other end may be dead too, so it only upholds a claim.
+        upheld = ~np.isin(np.arange(len(ends)), [*self._guessed, *self.claims.belief.doubted])
         dead = (self._reads_dead & ~view.fit.energised)[ends].any(axis=1)
-        # A transformer that is closed onto a bus with no load reads nothing too, as does the far end of any
-        # circuit that is.
-        drawn = np.abs(case.topology.nominal.legs.sum(axis=1))[:, None] + np.abs(
-            case.grid.load[ends[:, ::-1]]
-        )
-        supplied = view.fit.topology.islands.label[ends] == 0
-        idle = case.ends_where(case.reads_nothing & ~view.ignored) & supplied
-        metered = (idle & (drawn > FLOWING * case.grid.scale)).any(axis=1)
-        return (case.reported == 0) | metered | dead | parted
+        dead &= upheld | self._reads_live[ends].any(axis=1)
+        return (case.reported == 0) | self._metered_open | dead | parted
+
+    @cached_property
+    def _metered_open(self) -> Bools:
+        """Per branch: a meter reads nothing, and would not if it were closed."""
+        view = self.claims.search.view
+        case, ends, flowing = view.case, view.case.topology.ends, FLOWING * view.case.grid.scale
+        load = np.abs(case.grid.load)
+        # A bus that draws nothing may be fed through that very circuit.
+        fed = (view.fit.topology.islands.label == 0) & ~case.earlier.blacked_out & ~case.earlier.dead
+        fed |= (load > flowing) | case.buses_where(case.reads_flow)
+        drawn = np.abs(case.topology.nominal.legs.sum(axis=1))[:, None] + load[ends[:, ::-1]]
+        idle = case.ends_where(case.reads_nothing & ~view.ignored)
+        return np.asarray((idle & fed[ends] & (drawn > flowing)).any(axis=1))
 
     def _opened(self, groups: Sequence[Group]) -> dict[int, Group]:
         return {
