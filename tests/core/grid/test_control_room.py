@@ -89,10 +89,14 @@ def test_a_transformer_that_is_closed_onto_no_load_is_not_called_open(seed):
         pytest.param("ieee118", 11025, {"pmus": 0.2}, id="the restored bus draws nothing"),
         pytest.param("ieee118", 11016, {"pmus": 0.2}, id="a heavy line comes back with a light load"),
         pytest.param("ieee39", 11009, {}, id="the one PMU inside could have failed"),
+        pytest.param("ieee39", 12011, {}, id="any of its idle circuits may feed the restored bus"),
+        pytest.param("ieee39", 12021, {}, id="a PMU dies as generators swing"),
+        pytest.param("ieee118", 12049, {"pmus": 0.2}, id="a closing looks like a split"),
     ],
 )
-def test_a_metered_circuit_that_is_put_back_is_not_called_open(case, seed, conditions):
-    assert grid.measure("restoration", [seed], case, **conditions)["hazard"] == 0
+def test_a_circuit_that_is_put_back_is_not_called_open_or_a_split(case, seed, conditions):
+    result = grid.measure("restoration", [seed], case, **conditions)
+    assert (result["hazard"], result["wrong"]) == (0, 0)
 
 
 @pytest.mark.slow

@@ -201,7 +201,6 @@ class Blackout(Hypothesis, frozen=True):
         if len(wrong := np.flatnonzero(reads_dead & live)):
             yield Move(hope, tuple(map(cls, wrong.tolist())))
             yield from (Move(hope, (cls(bus),)) for bus in wrong[:_NEIGHBOURS].tolist() if len(wrong) > 1)
-            yield from (Move(hope, area) for area in cls._grown(view, set(wrong.tolist())))
         yield from cls._restorations(view, hope, reads_live, reads_dead)
         if view.of_family(cls):
             edge = topology.ends[topology.present & (live[topology.ends].sum(axis=1) == 1)].ravel()
@@ -227,19 +226,11 @@ class Blackout(Hypothesis, frozen=True):
         case, modelled = view.case, view.case.grid.modelled_buses
         unread = view.fit.energised & ~case.buses_where(case.reads_live)
         for bus, _ in largest(np.where(unread, view.leaking_gain, 0)[:modelled], 2, 5 * STRAINED):
-            yield from (Move(view.fit.solution.misfit / 2, area) for area in cls._grown(view, {bus}))
+            area = {bus}
+            for _ in range(AREA):
+                area = {one for one in case.topology.around(area) if unread[one] and one < modelled}
+                yield Move(view.fit.solution.misfit / 2, tuple(map(cls, sorted(area))))
         yield from cls._enclosed(view, unread)
-
-    @classmethod
-    def _grown(cls, view: View, area: set[int]) -> Iterator[tuple["Blackout", ...]]:
-        """With one ring after another of the buses that no device reads as live."""
-        case = view.case
-        unread = view.fit.energised & ~case.buses_where(case.reads_live)
-        for _ in range(AREA):
-            area = {
-                one for one in case.topology.around(area) if unread[one] and one < case.grid.modelled_buses
-            }
-            yield tuple(map(cls, sorted(area)))
 
     @classmethod
     def _enclosed(cls, view: View, unread: Bools) -> Iterator[Move]:

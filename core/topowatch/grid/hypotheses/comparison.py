@@ -142,6 +142,12 @@ class Comparison:
         return self.reads_nothing & (self.end >= 0) & moved
 
     @cached_property
+    def died(self) -> Bools:
+        """Per channel: it is a voltage that read live before the step, and now reads dead."""
+        before = self.baseline.summary if self.baseline else self.summary
+        return self.summary.dead & before.widened(len(self.meters)).read
+
+    @cached_property
     def reported(self) -> Floats:
         """Per branch: 0 if a breaker at either end is reported open, 1 if only closed ones are, else NaN."""
         reported, rows = np.full(self.grid.branches, np.nan), np.flatnonzero(self.end >= 0)

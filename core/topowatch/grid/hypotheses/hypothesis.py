@@ -63,6 +63,11 @@ class Hypothesis(msgspec.Struct, frozen=True):
         """Whether it moves so much power that, beside a change of topology, it may stand for a blackout."""
         return False
 
+    @property
+    def moves_grid(self) -> bool:
+        """Whether it is something that happened at a place, other than to a sensor."""
+        return bool(self.about) and self.turn is not Turn.SENSOR
+
     @classmethod
     def is_event(cls) -> bool:
         """Whether it would be announced. The others are nuisances."""

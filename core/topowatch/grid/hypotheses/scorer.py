@@ -142,6 +142,8 @@ class Scorer:
         if key not in self._processed:
             self._processed[key] = self._process(draft)
         topology, energised, islanded, log_odds, model = self._processed[key]
+        if energised[case.bus[case.died]].any() and any(one.moves_grid for one in support):
+            log_odds += LOG_ODDS.coincidence
         for spare in (spare for spare in topology.spares if isinstance(spare, NewCircuit)):
             branch = topology.branch_of(spare)
             draft.impedance_error[branch] = _NEW_CIRCUIT_ERROR

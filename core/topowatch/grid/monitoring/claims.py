@@ -114,7 +114,7 @@ class Claims:
         )
 
     def _is_in_dark(self, group: Group) -> bool:
-        """Beside a blackout's unread buses, a circuit that is put back can look like a split or a new line."""
+        """Beside a blackout's unread buses, a closing can pass for a split or a new circuit."""
         case = self.search.case
         read = case.buses_where(case.reads_live | case.summary.dead)
         near = case.topology.around(self._buses(group), AREA)

@@ -18,7 +18,6 @@ from topowatch.grid.hypotheses.buses import AREA, Blackout, Unexplained
 from topowatch.grid.hypotheses.climbing import events
 from topowatch.grid.hypotheses.comparison import FLOWING
 from topowatch.grid.hypotheses.hypothesis import Hypothesis
-from topowatch.grid.hypotheses.sensors import SensorFault
 from topowatch.grid.monitoring.claims import Claims
 from topowatch.grid.monitoring.groups import LIKELY, SURE, WORTH_KEEPING, Group, differs
 from topowatch.grid.priors import LOG_ODDS
@@ -44,7 +43,7 @@ class Restoration:
         # An island that no sensor shows to be live may as well be dead.
         parted = (topology.islands.label > 0) & (case.topology.islands.label == 0)
         died |= parted & ~topology.anywhere_in_island(self._reads_live | case.grid.slack)
-        if any(one.is_ambient or (one.about and not isinstance(one, SensorFault)) for one in best):
+        if any(one.is_ambient or one.moves_grid for one in best):
             died |= self._fallen_dead  # a sensor that fails moves nothing else
         suspects: set[Hypothesis] = {one for one in best if isinstance(one, Unexplained)}
         for claim in (one for one in best if one.changes_topology and case.baseline):
@@ -180,9 +179,7 @@ class Restoration:
     def _fallen_dead(self) -> Bools:
         """Per bus: it read live before the step, and now only reads dead."""
         case = self.claims.search.case
-        before = case.baseline.summary if case.baseline else case.summary
-        fallen = case.summary.dead & before.widened(len(case.bus)).read
-        return case.buses_where(fallen) & ~self._reads_live
+        return case.buses_where(case.died) & ~self._reads_live
 
     @cached_property
     def _shown_open(self) -> Bools:
