@@ -1,7 +1,7 @@
 """Everything that the estimator assumes before it sees a reading.
 
 Errors are standard deviations, as a share of the value unless a unit is given. "Typical" powers are shares of
-the model's median load. The settings of search effort are in `hypotheses/search.py`.
+the model's median load. The settings of search effort are in `hypotheses/climbing.py` and `search.py`.
 """
 
 from typing import NamedTuple

@@ -97,7 +97,9 @@ def against_estimators(buses: int, seed: int) -> Row:
 def _as_one(telemetry: Telemetry) -> Message:
     messages, t = sorted(telemetry.messages(), key=lambda one: one.nodes[0]), float(telemetry.t[-1])
     fields = {name: np.concatenate([one.fields[name] for one in messages]) for name in messages[0].fields}
-    nodes, branches, devices = ([name for one in messages for name in one[ids]] for ids in (3, 4, 5))
+    nodes, branches, devices = (
+        [name for one in messages for name in getattr(one, ids)] for ids in ("nodes", "branches", "devices")
+    )
     return Message(t, t, fields, nodes, branches, devices)
 
 
