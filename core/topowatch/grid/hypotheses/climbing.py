@@ -124,6 +124,7 @@ class Climber:
 
     def tune(self, support: Support) -> Work[None]:
         """Climb by the nuisances alone."""
+        self.scorer.score(support, self.best)
         while self.has_budget:
             yield from self.pause()
             found = self.nuisance_step(support)

@@ -65,9 +65,20 @@ class Search(Climber):
 
     def glance(self) -> Work[bool]:
         """Look only as far as the changes that their own meters show. False if there is none."""
+        if has_areas(self.case):
+            return False
+        start = self._start.best
+        self.scorer.score(start)
+        # Climbing from nothing would first blame the device, which needs no nuisances to fit.
+        shown = (
+            moved
+            for gain, _, moved in self.moves.ranked(start, Depth.SCREEN)
+            if gain > 0 and moved > start and all(one.is_metered(self.case) for one in moved - start)
+        )
         budget, self._budget = self._budget, _GLANCE_FITS
-        if not has_areas(self.case):
-            yield from self.climb(self._start.best)
+        if (first := next(shown, start)) != start:
+            yield from self.tune(first)
+        yield from self.climb(self.best)
         metered = [one for one in in_order(self.best) if one.is_metered(self.case)]
         for claim in metered:
             self._budget = self.scorer.tried + _GLANCE_FITS

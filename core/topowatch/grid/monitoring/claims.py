@@ -31,6 +31,7 @@ class Caution(NamedTuple):
     least_log_odds: float | None = None  # most readings have yet to come, so only what is plain is said
     announced: Collection[Element] = ()  # they are not held back again
     hurried: bool = False  # it is the first look, and a change that is metered need not wait for the rest
+    ahead: bool = False  # the step may yet prove to be a fault, so only that is worth looking for
     swinging: bool = False  # the swing after another change can pass for a lesser one
 
 

@@ -110,7 +110,7 @@ def examine_step(
     earlier = belief.earlier(channels, baseline.topology)
     case = with_baseline(channels, baseline, summary, belief.log_odds_at_step, earlier)
     search = Search(case, known or Progress())
-    if caution.hurried and (yield from search.glance()) and _fits(search.view):
+    if caution.hurried and (((yield from search.glance()) and _fits(search.view)) or caution.ahead):
         return _judge(search, belief, everything, since, baseline, caution._replace(least_log_odds=math.inf))
     yield from search.run()
     return _judge(search, belief, everything, since, baseline, caution)

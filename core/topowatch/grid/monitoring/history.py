@@ -23,6 +23,8 @@ from topowatch.grid.monitoring.claims import Caution
 from topowatch.grid.monitoring.examination import Assessment
 from topowatch.grid.monitoring.groups import BELIEVED, LIKELY, SURE
 from topowatch.grid.monitoring.timeline import (
+    LEAST_FRAMES,
+    LONG_FAULT_S,
     ReadingCounts,
     Span,
     Step,
@@ -41,7 +43,7 @@ _GROWTH, _LAST_GROWTH = np.array([2.5, 1.0, 1.8, 1.25]), np.array([1.3, 1.0, 1.5
 
 
 _FEW_MORE = 1.05
-_USUAL_FITS, _USUAL_SCAN_S = 250, 2.0
+_GLANCE_FITS, _USUAL_FITS, _USUAL_SCAN_S = 50, 250, 2.0
 _EARLY_FRAMES = 12  # until then, the first swing may look like another circuit
 _PLAIN = 12.0  # the log odds that a claim needs until then
 _SETTLING_S = 10.0  # for so long after a change, its swing can pass for a lesser one
@@ -81,6 +83,7 @@ class History:
         self._allowance = math.inf  # in the seconds of `fit_s`, as is the next
         self._spent = 0.0  # on the newest examination
         self._older: Look | None = None  # the last to be settled
+        self._ahead: Look | None = None  # at a step that has yet to outlast a fault
 
     @property
     def newest(self) -> Look | None:
@@ -182,15 +185,19 @@ class History:
     ) -> Work[Look | None]:
         after, scans = span_after(step, until, readings, period), readings.scans
         # Frames have nothing new to say of a step that only RTUs saw.
-        by_frames = (step.synchronised or not old) and has_lasted(
-            step, frames_between(readings, step.latest, until)
-        )
+        since = frames_between(readings, step.latest, until)
+        by_frames = (step.synchronised or not old) and has_lasted(step, since)
+        ahead = not (old or by_frames or after.scans) and self._may_glance(step, since)
+        if (ready := self._ahead) and (ready.at, ready.began_from) == (step.latest, self.belief.key):
+            self._ahead, ahead = None if by_frames else ready, False
+            if by_frames and not old and len(since) < _EARLY_FRAMES and _is_likely(ready):
+                return ready
         # On a very large grid, the scans will have come before the frames alone could be searched.
         waits = scans and _USUAL_FITS * fit_s(self.belief.grid.buses, 0) > min(period, _USUAL_SCAN_S)
         if waits and not after.scans and newest_position(readings) < step.latest + _SETTLING_S:
             return old
         by_scans = after.scans and (step.is_start or not step.synchronised or not len(after.frames))
-        if not (by_frames or by_scans or (step.is_start and readings.final)):
+        if not (by_frames or ahead or by_scans or (step.is_start and readings.final)):
             return old
         before = span_until(step.earliest, previous, readings, period) if previous else None
         counts = np.array(
@@ -232,7 +239,9 @@ class History:
         belief, channels = self.belief, self._channels
         position, self._spent = newest_position(readings), 0.0
         last_frame = max(after.frames.position[-1:], default=-math.inf)
-        caution = self._caution(step, after, early)
+        caution = self._caution(step, after, early)._replace(ahead=ahead)
+        if ahead and not (was and caution.hurried):
+            return None
         if was:
             baseline, model = self._baseline(was, model, after)
             outcome, found = yield from examination.examine_step(
@@ -255,7 +264,7 @@ class History:
         swinging = previous and not previous.is_start and step.earliest - previous.latest < _SWING_S
         if swinging and not outcome.groups:  # a fault that lasts is left to the next survey
             outcome = replace(outcome, faults=[])
-        return Look(
+        look = Look(
             step.latest,
             None,
             belief.key,
@@ -269,6 +278,13 @@ class History:
             position + 2 * self._spent,
             last_frame,
         )
+        self._ahead = look if ahead else self._ahead
+        return None if ahead else look
+
+    def _may_glance(self, step: Step, since: Readings) -> bool:
+        """Whether a first look fits into the wait that tells a step from a fault."""
+        quick = _GLANCE_FITS * fit_s(self.belief.grid.buses, 0) < step.hold_s < LONG_FAULT_S
+        return quick and len(since) >= LEAST_FRAMES
 
     def _caution(self, step: Step, after: Span, early: bool) -> Caution:
         settling = any(
@@ -279,7 +295,7 @@ class History:
         if not early:
             return Caution(swinging=settling)
         if len(after.frames) < _early_frames(step):
-            return Caution(_PLAIN, self._announced, not after.scans, settling)
+            return Caution(_PLAIN, self._announced, not after.scans, swinging=settling)
         return Caution(LOG_ODDS.analog, self._announced, swinging=settling)
 
     def _baseline(
@@ -352,6 +368,10 @@ class History:
 
 def _has_same_channels(look: Look, counts: np.ndarray) -> bool:
     return bool((counts <= look.counts * _FEW_MORE)[:, 1::2].all())
+
+
+def _is_likely(look: Look) -> bool:
+    return any(group.probability > LIKELY for group in look.outcome.groups)
 
 
 def _is_decided(look: Look, counts: np.ndarray) -> bool:

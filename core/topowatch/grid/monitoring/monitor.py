@@ -229,6 +229,7 @@ class GridMonitor:
                 and position - step.latest > step.hold_s
             )
             due = due and (self._newest is None or self._newest.synchronised or steady % _LOOKS[0] == 0)
+            due = due or (steady == _LOOKS[0] and not step.is_start)
         else:
             due = (self._phase is Phase.EXAMINING and any(self._looked < at <= steady for at in _LOOKS)) or (
                 self._phase is Phase.STEADY and self._frames_are_due
