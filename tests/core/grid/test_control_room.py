@@ -145,7 +145,7 @@ def test_batches_out_of_order_and_half_arrived_spans_blame_nobody(row, seed):
 
 def _changes_at_60(seed, lasting):
     """Of a metered line that opens for so many frames: how many frames later each change came."""
-    room = ControlRoom("ieee118", seed=seed, rtus=False, rate=60)
+    room = ControlRoom("ieee118", seed=seed, rtus=False, rate=60, lines_out=0)
     (trip,) = draws.trips(room, room.at(2), least_mva=50, among=draws.metered(room))
     telemetry = room.run(3, [trip, ac.Close(trip.frame + lasting, trip.branch)][: 1 + (lasting < 60)])
     tracker, opened = topowatch.Tracker("ac", network=room.model.network, ask="none"), telemetry.t[trip.frame]
@@ -160,4 +160,4 @@ def _changes_at_60(seed, lasting):
 @pytest.mark.parametrize("seed", range(3))
 def test_a_metered_trip_is_announced_once_it_has_outlasted_a_fault_and_no_sooner(seed):
     assert _changes_at_60(seed, lasting=60) == [(True, 7)]
-    assert _changes_at_60(seed, lasting=6) == []
+    assert _changes_at_60(seed, lasting=4) == _changes_at_60(seed, lasting=6) == []

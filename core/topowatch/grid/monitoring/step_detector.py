@@ -115,7 +115,8 @@ def _jumps(
                 # A noise that has been learned from few frames may be well short of the truth.
                 bar = _JUMP * (1 + _FEW_FRAMES / (count + 4))
                 if square > bar * usual and since <= steady:  # a slow PMU may only now show the last step
-                    gap, largest = min(gap, since) if gap else since, max(largest, square / size)
+                    # As a share of the larger state, so that a reclosure is as large as its trip.
+                    gap, largest = min(gap, since) if gap else since, max(largest, square / (size + square))
                 square = min(change**2 / 2, 16 * usual)
                 cells.jitter[0, k] += max(1.5 / (count + 4), 0.01) * (square - cells.jitter[0, k])
                 cells.jitter[1, k] += max(1.5 / (count + 4), 0.08) * (square - cells.jitter[1, k])
