@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import topowatch
 from topowatch_sim import ac
-from topowatch_sim.ac.control_room import ControlRoom, draws
+from topowatch_sim.ac.control_room import ControlRoom, draws, play
 from topowatch_sim.experiments import grid
 from topowatch_sim.experiments.grid.counts import count, run_scene
 
@@ -161,3 +161,15 @@ def _changes_at_60(seed, lasting):
 def test_a_metered_trip_is_announced_once_it_has_outlasted_a_fault_and_no_sooner(seed):
     assert _changes_at_60(seed, lasting=60) == [(True, 7)]
     assert _changes_at_60(seed, lasting=4) == _changes_at_60(seed, lasting=6) == []
+
+
+@pytest.mark.parametrize("seconds", [0.2, 0.4, 1.0])
+def test_a_trip_clears_when_the_line_recloses_by_itself(seconds):
+    room = ControlRoom("ieee118", seed=1, rtus=False, lines_out=0)
+    (trip,) = draws.trips(room, room.at(2), least_mva=50, among=draws.metered(room))
+    telemetry = room.run(2.3 + seconds, [trip, ac.Close(trip.frame + room.at(seconds), trip.branch)])
+    events = play(topowatch.Tracker("ac", network=room.model.network, ask="none"), telemetry)
+    assert [(event["type"], event["branch"]) for event in events] == [
+        ("change", trip.branch),
+        ("cleared", trip.branch),
+    ]

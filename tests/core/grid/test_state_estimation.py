@@ -21,6 +21,7 @@ from topowatch.grid.hypotheses.tables import with_model
 from topowatch.grid.measurements.channels import Channels
 from topowatch.grid.measurements.summary import Summary
 from topowatch.grid.monitoring.base_case import fluctuation, power_flow
+from topowatch.grid.monitoring.examination import has_moved
 
 NOTHING = frozenset()
 
@@ -156,3 +157,14 @@ def test_the_evidence_does_not_depend_on_where_the_fit_began(scorer):
     problem = scorer.problem(frozenset([Opened(0)]))[0]
     cold = estimate_state(problem, scorer.case.start)
     assert estimate_state(problem, cold.x).log_evidence == pytest.approx(cold.log_evidence, abs=0.3)
+
+
+@pytest.mark.parametrize(("flow", "moved"), [(0.03, False), (0.0, True), (0.3, True)])
+def test_a_light_flow_may_drift_with_the_loads_around_it_but_not_stop(flow, moved):
+    """A hundredth of the 94 MW at bus 3 is a large share of a 2 MW flow beside it."""
+    channels = Channels(Grid.of(read_network("ieee14")))
+    channels.add([Column("3", "6")])
+    before, after = Summary.blank(2), Summary.blank(2)
+    for summary, p in ((before, 0.02), (after, flow)):
+        summary.mean[1], summary.variance[:] = (p, 0.0), 1e-8
+    assert has_moved(before, after, channels) == moved

@@ -11,7 +11,7 @@ from topowatch.grid.estimation.topology import OPEN, NewCircuit, Topology
 from topowatch.grid.hypotheses.branches import Altered
 from topowatch.grid.hypotheses.buses import Unexplained
 from topowatch.grid.hypotheses.climbing import Work, finished
-from topowatch.grid.hypotheses.comparison import Baseline, Comparison
+from topowatch.grid.hypotheses.comparison import FLOWING, Baseline, Comparison
 from topowatch.grid.hypotheses.devices import FalseDevice
 from topowatch.grid.hypotheses.hypothesis import View
 from topowatch.grid.hypotheses.operation import UnitsOff
@@ -32,7 +32,7 @@ from topowatch.phasors import wrap
 
 _POOR_FIT = 4.0  # chi-squared for each number read
 _MOST_FAULTY = 0.3  # of the voltages
-_MOVED, _DRIFT = 30.0, 0.01  # squared standard deviations, after allowing this share of a power
+_MOVED, _DRIFT = 30.0, 0.01  # squared standard deviations, after allowing this share of every power
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,17 +137,22 @@ def baseline_of(view: View) -> Baseline:
     )
 
 
-def has_moved(one: Summary, other: Summary) -> bool:
+def has_moved(one: Summary, other: Summary, channels: Channels) -> bool:
     """Whether a fit to one would not do for the other."""
     one, other = (summary.widened(max(len(one.mean), len(other.mean))) for summary in (one, other))
     same = (np.isnan(one.mean) == np.isnan(other.mean)).all() and (one.dead == other.dead).all()
     if not same or not np.array_equal(one.closed, other.closed, equal_nan=True):
         return True
-    change, size = one.mean - other.mean, np.hypot(*np.nan_to_num(one.mean).T)[:, None]
+    change = one.mean - other.mean
+    size = np.minimum(*(np.hypot(*np.nan_to_num(summary.mean).T) for summary in (one, other)))[:, None]
     if len(angles := change[::2, 0][~np.isnan(change[::2, 0])]):
         change[::2, 0] = wrap(change[::2, 0] - np.angle(np.exp(1j * angles).sum()))
     size[::2] = 0.05
-    return bool((change**2 > _MOVED * (one.variance + other.variance + (_DRIFT * size) ** 2)).any())
+    # A light flow between heavy loads moves with them. One that stops or starts has moved, however light.
+    carried = fluctuation(channels.grid)[channels.quantities(channels.end)[: len(size)]]
+    carried[::2] = 0.0
+    drift = _DRIFT**2 * (size**2 + carried * (size > FLOWING * channels.grid.scale))
+    return bool((change**2 > _MOVED * (one.variance + other.variance + drift)).any())
 
 
 def _against_model(

@@ -309,7 +309,7 @@ class History:
             and model.baseline
             and not new
             and model.topology.key == belief.topology.key
-            and not examination.has_moved(before, model.everything)
+            and not examination.has_moved(before, model.everything, channels)
         ):
             model = examination.fitted(belief, channels, before, model, new)
         assert model.baseline
@@ -341,7 +341,7 @@ class History:
             and self.belief.disturbed_at(t) == self.belief.disturbed
             and len(self.belief.confirmed_faults) == len(self.belief.faults)
             and model.topology.key == self.belief.topology.key
-            and not examination.has_moved(now, model.everything)
+            and not examination.has_moved(now, model.everything, self._channels)
         ):
             return None
         new = metered_circuits(self.belief.topology, self._channels, span.frames)

@@ -14,7 +14,7 @@ from topowatch_sim.experiments.grid.snapshot import Snapshot
 from topowatch_sim.experiments.speed.tools import Row, grid, resident_mib
 
 _SIZES = (118, 500, 2000)
-_SCAN_S, _SCANS = 2.0, 30
+_SCAN_S, _SCANS, _SETTLING = 2.0, 70, 10
 _DENSE_BUSES = 500  # the most for pandapower's removal, which inverts dense matrices of readings by readings
 
 
@@ -77,7 +77,7 @@ def against_estimators(buses: int, seed: int) -> Row:
         play(apart, telemetry := room.run(_SCAN_S))
         play(together, telemetry, [_as_one(telemetry)])
         spent.append((apart.cpu_s, together.cpu_s))
-    each, ours = np.diff(spent, axis=0)[_SCANS // 3 :].mean(axis=0)
+    each, ours = np.diff(spent, axis=0)[_SETTLING:].mean(axis=0)
     snapshot = Snapshot.of(telemetry)
     v_mag, newton = least_squares.newton_estimation(room.model, snapshot)
     if not np.median(np.abs(v_mag - snapshot.v_mag)) < 0.02:
