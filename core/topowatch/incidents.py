@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import TypedDict
 
 from topowatch.events import Change
+from topowatch.text import counted
 
 _TOGETHER_S = 1.0
 _SCAN_S = 5.0  # RTUs see one event at moments up to a scan apart, so neighbours get this long
@@ -77,7 +78,7 @@ def _blackout(buses: Sequence[str], circuits: int, lost_mw: float | None) -> str
     listed = [*buses[:_NAMED], f"{len(buses) - _NAMED} more"] if len(buses) > _NAMED + 1 else buses
     who = f"substation {buses[0]} is" if len(buses) == 1 else f"substations {_and(listed)} are"
     load = "" if lost_mw is None else f", {lost_mw:,.0f} MW" if lost_mw >= 10 else f", {lost_mw:.2g} MW"
-    return f"{who} dead: {_count(circuits, 'circuit')}{load}"
+    return f"{who} dead: {counted(circuits, 'circuit')}{load}"
 
 
 def _switching(changes: Sequence[Change], names: Mapping[str, str | None]) -> str:
@@ -94,16 +95,12 @@ def _switching(changes: Sequence[Change], names: Mapping[str, str | None]) -> st
     where = f" {'at' if len(shared) == 1 else 'between'} {_and([_called(bus, names) for bus in shared])}"
     kinds = Counter(change["kind"] for change in links)
     if kinds:
-        parts.append(_and([f"{_count(n, noun)} {kind}" for kind, n in kinds.items()]) + where * bool(shared))
+        parts.append(_and([f"{counted(n, noun)} {kind}" for kind, n in kinds.items()]) + where * bool(shared))
     return "; ".join(parts)
 
 
 def _called(node: str, names: Mapping[str, str | None]) -> str:
     return f"{name} ({node})" if (name := names.get(node)) and name != node else node
-
-
-def _count(n: int, noun: str) -> str:
-    return f"{n} {noun}{'s' * (n != 1)}"
 
 
 def _and(items: Sequence[str]) -> str:

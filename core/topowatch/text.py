@@ -3,6 +3,10 @@
 from collections.abc import Iterable
 
 
+def counted(n: int, noun: str) -> str:
+    return f"{n} {noun}{('es' if noun.endswith(('s', 'ch')) else 's') * (n != 1)}"
+
+
 def first_few(names: Iterable[str], most: int = 5) -> str:
     every = list(names)
     return ", ".join(map(repr, every[:most])) + ", ..." * (len(every) > most)

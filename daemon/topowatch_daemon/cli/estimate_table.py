@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 from topowatch.posterior import cannot_tell
-from topowatch.text import printable
+from topowatch.text import counted, printable
 
 _NAMED = 12  # ids in one line
 _ENDS = {"source": "s", "target": "s"}
@@ -166,9 +166,9 @@ def _print_limits(terminal: Terminal, document: Mapping[str, Any]) -> None:
         where = suspect["node"] + (f", branch {suspect['branch']}" if suspect["branch"] else "")
         say(f"Suspect channel ({suspect['reason']}): {where}")
     if unseen := [entry["branch"] for entry in document["unobservable"]]:
-        say(f"Cannot see {len(unseen)} branches: {some(unseen)}")
+        say(f"Cannot see {counted(len(unseen), 'branch')}: {some(unseen)}")
     if asked := document["interrogated"]:
-        say(f"Asked {len(asked)} nodes: {', '.join(asked)}")
+        say(f"Asked {counted(len(asked), 'node')}: {', '.join(asked)}")
     if document["measure_next"]:
         say(f"Measure next: {', '.join(document['measure_next'])}")
     for warning in document["warnings"]:

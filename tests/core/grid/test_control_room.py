@@ -173,3 +173,21 @@ def test_a_trip_clears_when_the_line_recloses_by_itself(seconds):
         ("change", trip.branch),
         ("cleared", trip.branch),
     ]
+
+
+def test_a_claim_keeps_its_rival_from_one_look_to_the_next():
+    """A unit's voltage is far from the case's. The ways to split its neighbour outnumber the other rivals."""
+    room = ControlRoom("ieee118", seed=195, lines_out=0, rtus=False)
+    events = play(topowatch.Tracker("ac", network="ieee118", ask="none"), room.run(2))
+    assert max((event["probability"] for event in events), default=0) < 0.9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("back", "seconds"), [(True, 30), (False, 55)])
+def test_rtus_that_scan_a_long_swing_are_not_called_forged(back, seconds):
+    room = ControlRoom("ieee118", seed=1094, rate=60, lines_out=0)
+    (trip,) = draws.trips(room, room.at(10), least_mva=20)
+    telemetry = room.run(seconds, [trip, ac.Close(room.at(10.7), trip.branch)][: 1 + back])
+    events = play(tracker := topowatch.Tracker("ac", network="ieee118", ask="none"), telemetry)
+    assert [event["type"] for event in events] == ["change", "cleared"][: 1 + back]
+    assert not tracker.estimate().suspect_devices

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from topowatch.grid.hypotheses.area import Area, has_areas
-from topowatch.grid.hypotheses.climbing import DECIDED, MARGIN, MOST_PARTS, Climber, Work, events
+from topowatch.grid.hypotheses.climbing import DECIDED, MARGIN, MOST_PARTS, Climber, Identity, Work, events
 from topowatch.grid.hypotheses.comparison import Comparison
 from topowatch.grid.hypotheses.hypothesis import Hypothesis, Support, View, in_order
 from topowatch.grid.hypotheses.moves import Depth, is_consistent
@@ -41,6 +41,7 @@ class Progress(NamedTuple):
     best: Support = frozenset()
     rivals: Mapping[Support, Sequence[Rival]] = {}  # by each part that was challenged; the likeliest first
     standing: Support = frozenset()  # those that other searches have challenged
+    outdated: bool = False  # there are more channels now, which may speak for other rivals too
 
 
 class Search(Climber):
@@ -70,14 +71,16 @@ class Search(Climber):
         start = self._start.best
         self.scorer.score(start)
         # Climbing from nothing would first blame the device, which needs no nuisances to fit.
-        shown = (
-            moved
-            for gain, _, moved in self.moves.ranked(start, Depth.SCREEN)
-            if gain > 0 and moved > start and all(one.is_metered(self.case) for one in moved - start)
-        )
+        shown = {
+            one.identity: one
+            for gain, _, moved in reversed(self.moves.ranked(start, Depth.SCREEN))
+            if gain > 0 and len(moved - start) == 1
+            for one in moved - start
+            if one.is_metered(self.case)
+        }
         budget, self._budget = self._budget, _GLANCE_FITS
-        if (first := next(shown, start)) != start:
-            yield from self.tune(first)
+        if shown:
+            yield from self.tune(start.union(shown.values()))
         yield from self.climb(self.best)
         metered = [one for one in in_order(self.best) if one.is_metered(self.case)]
         for claim in metered:
@@ -201,7 +204,7 @@ class Search(Climber):
                     one for one in rivals if part <= best - self._standing and is_consistent(one.of(best))
                 ]
                 fitted = [one._replace(behind=score(best) - score(one.of(best), best)) for one in fitted]
-                if fitted and self.best == best:
+                if fitted and self.best == best and not self._start.outdated:
                     self._rivals[part] = sorted(fitted, key=lambda one: one.behind)
 
     def _challenge(self, part: Support) -> Work[None]:
@@ -224,13 +227,14 @@ class Search(Climber):
             yield from self.climb(self.best)
 
     def _rivals_of(self, part: Support, best: Support) -> list[Rival]:
-        found: dict[Support, Rival] = {}
+        """One for each set of places, or the variants of the part itself would crowd out the rest."""
+        found: dict[frozenset[Identity], Rival] = {}
         self.scorer.score(best - part, best)
         for support in (one for one in self._fitted_within(math.inf) if not part <= one):
             behind = self.scorer.score(best) - self.scorer.score(support)
             if found and (behind > 3 * MARGIN or len(found) == _KEPT_RIVALS):
                 break
-            found.setdefault(events(support), Rival(best - support, support - best, behind))
+            found.setdefault(_places(support), Rival(best - support, support - best, behind))
         return list(found.values())
 
     def _parts(self, support: Support) -> Iterator[Support]:
@@ -304,7 +308,8 @@ class Search(Climber):
         for seed in filter(self._needs_area, seeds):
             area = Area(self.case, seed.buses(self.case))
             rivals = _renumbered(self._start.rivals, area.inward)
-            start = Progress(area.inward(proposed), rivals, area.inward(proposed - area.own(proposed)))
+            standing = area.inward(proposed - area.own(proposed))
+            start = Progress(area.inward(proposed), rivals, standing, self._start.outdated)
             local = yield from Search(area.case, start).run()
             self.areas.append((area, local))
             self._searched |= area.core.union(seed.buses(self.case))
@@ -316,10 +321,14 @@ class Search(Climber):
 
     def proposals(self) -> list[Support]:
         """The likeliest supports, of which no two have events at the same places."""
-        found: dict[frozenset[object], Support] = {}
+        found: dict[frozenset[Identity], Support] = {}
         for support in self._fitted_within(_PROPOSED):
-            found.setdefault(frozenset(one.identity for one in events(support)), support)
+            found.setdefault(_places(support), support)
         return list(found.values())[:_KEPT_RIVALS]
+
+
+def _places(support: Support) -> frozenset[Identity]:
+    return frozenset(one.identity for one in events(support))
 
 
 def _renumbered(

@@ -124,8 +124,11 @@ class Belief:
         if not disturbed:  # what is still in doubt must be found afresh
             kept = [group for group in kept if group.lead.element not in outcome.doubted]
         groups = folded(self.grid, kept, outcome.groups)
-        sure = {  # a lesser claim that ends was mistaken, and not put right
-            option.element for group in self.groups if group.probability >= LIKELY for option in group.options
+        sure = {  # a lesser claim that ends was mistaken, unless it is seen to be put right
+            option.element
+            for group in (*self.groups, *outcome.groups)
+            if group.probability >= LIKELY
+            for option in group.options
         }
         now = {
             option.element for group in groups if group.probability >= BELIEVED for option in group.options

@@ -99,7 +99,12 @@ class Claims:
             or (caution.swinging and group.probability < LIKELY)
         ):
             return False
-        if not isinstance(group.lead.element, int) and differs(grid, group.lead) and self._is_in_dark(group):
+        unsteady = caution.swinging and group.probability <= SURE
+        if (
+            not isinstance(group.lead.element, int)
+            and differs(grid, group.lead)
+            and (unsteady or self._is_in_dark(group))
+        ):
             return False
         restless = caution.swinging or self.belief.disturbed
         if not read and group.lead.element in self.faint and (group.lead.probability <= SURE or restless):

@@ -228,7 +228,7 @@ def _judge(
         since,
         stepped,
         claims.groups,
-        find_faults(view, posterior, since),
+        find_faults(view, posterior, since, not baseline and belief.checked_at == -math.inf),
         (),
         frozenset(() if early else (one.subject for one in view.of_family(Unexplained))),
         dict(zip(rows.tolist(), (everything.closed[rows] == 1).tolist(), strict=True)),

@@ -8,6 +8,7 @@ import numpy as np
 
 from topowatch.arrays import Floats, Ints
 from topowatch.grid.estimation.grid_model import Grid
+from topowatch.grid.hypotheses.branches import Closed
 from topowatch.grid.hypotheses.devices import FalseDevice
 from topowatch.grid.hypotheses.hypothesis import Support, View
 from topowatch.grid.hypotheses.sensors import ClockFault, SensorFault
@@ -15,7 +16,6 @@ from topowatch.grid.hypotheses.tables import bias
 from topowatch.grid.measurements.channels import Channels
 from topowatch.grid.measurements.frames import common_turn
 from topowatch.grid.measurements.summary import Summary
-from topowatch.grid.priors import LOG_ODDS
 from topowatch.phasors import wrap
 
 _GUILTY = 0.8
@@ -48,7 +48,7 @@ def left_out(faults: Iterable[Fault], channels: Channels, summary: Summary) -> I
     return np.concatenate(rows)
 
 
-def find_faults(view: View, posterior: Mapping[Support, float], since: float) -> list[Fault]:
+def find_faults(view: View, posterior: Mapping[Support, float], since: float, at_start: bool) -> list[Fault]:
     """Those of the best explanation that are very likely."""
     case, blame = view.case, defaultdict[tuple[bool, int], float](float)
     for support, probability in posterior.items():
@@ -57,7 +57,8 @@ def find_faults(view: View, posterior: Mapping[Support, float], since: float) ->
         }:
             blame[key] += probability
     found, tolerance = [], _tolerance(case.grid, case.summary)
-    switched = {bus for one in view.support if one.changes_topology for bus in one.buses(case)}
+    opened = (one for one in view.support if one.changes_topology and not isinstance(one, Closed))
+    switched = {bus for one in opened for bus in one.buses(case)}
     for one in view.of_family(SensorFault):
         assert isinstance(one, SensorFault)
         if (probability := min(blame[isinstance(one, FalseDevice), one.subject], 1.0)) < _GUILTY:
@@ -79,7 +80,7 @@ def find_faults(view: View, posterior: Mapping[Support, float], since: float) ->
             else _reason(int(rows[0]), read[0], offset[0])
         )
         confirmed = (
-            case.log_odds == LOG_ODDS.at_start
+            at_start
             or case.summary.synchronised[case.summary.read].all()
             or (offset**2 > _BLATANT * tolerance[rows]).any()
             or (case.reads_nothing[rows] & gross).any()

@@ -379,8 +379,8 @@ class Findings:
             warnings.append(Caveat(code="unexplained", message=message, nodes=buses))
         if branches := [self.grid.network.branches[branch] for branch in sorted(self.belief.doubted)]:
             message = (
-                f"circuits {', '.join(branches)} may be open, but after the disturbance there the sensors "
-                "cannot tell; treat them and their buses as live"
+                "after the disturbance, the sensors cannot tell whether these circuits are open: "
+                f"{', '.join(branches)}; treat them and their buses as live"
             )
             warnings.append(Caveat(code="restoration_unseen", message=message, branches=branches))
         placed = self.last.topology if self.last else self._topology

@@ -98,6 +98,11 @@ class History:
     def is_busy(self) -> bool:
         return self._unfinished is not None
 
+    def follows_change(self, t: float, within_s: float) -> bool:
+        return any(
+            look.before and t - look.outcome.since < within_s and _is_likely(look) for look in self.looks
+        )
+
     def allow(self, seconds: float) -> None:
         """An examination that needs more is left for a later update, and those after it wait."""
         self._allowance = seconds
@@ -169,10 +174,9 @@ class History:
         """It must stand too if its readings have left the window."""
         if old is None:
             return False
-        grown = counts > old.counts * (_LAST_GROWTH if complete else _GROWTH)
-        return counts[0].sum() < old.counts[0].sum() / 2 or (
-            old.began_from == self.belief.key and not grown.any()
-        )
+        left = counts.sum(axis=1) < old.counts.sum(axis=1) / 2
+        grown = (counts > old.counts * (_LAST_GROWTH if complete else _GROWTH))[~left]
+        return bool(left[0]) or (old.began_from == self.belief.key and not grown.any())
 
     def _look_at_step(
         self,
@@ -287,11 +291,7 @@ class History:
         return quick and len(since) >= LEAST_FRAMES
 
     def _caution(self, step: Step, after: Span, early: bool) -> Caution:
-        settling = any(
-            look.before and step.since - look.outcome.since < _SETTLING_S and group.probability > LIKELY
-            for look in self.looks
-            for group in look.outcome.groups
-        )
+        settling = self.follows_change(step.since, _SETTLING_S)
         if not early:
             return Caution(swinging=settling)
         if len(after.frames) < _early_frames(step):
@@ -384,9 +384,9 @@ def _progress(look: Look, counts: np.ndarray) -> Progress | None:
     """Where a search on more readings goes on from."""
     if _has_same_channels(look, counts):
         return look.assessment.progress
-    return (
-        None if look.outcome.faults or look.outcome.unexplained else Progress(look.assessment.progress.best)
-    )
+    if look.outcome.faults or look.outcome.unexplained:
+        return None
+    return look.assessment.progress._replace(outdated=True)
 
 
 def _early_frames(step: Step) -> int:

@@ -18,6 +18,7 @@ from topowatch.grid.monitoring import faint_steps, timeline
 from topowatch.grid.monitoring.base_case import fluctuation
 from topowatch.grid.monitoring.belief import Belief
 from topowatch.grid.monitoring.faint_steps import MatchedFilter
+from topowatch.grid.monitoring.faults import Fault
 from topowatch.grid.monitoring.findings import Findings
 from topowatch.grid.monitoring.history import History, Survey
 from topowatch.grid.monitoring.memory import Memory
@@ -63,6 +64,7 @@ class GridMonitor:
         self._unwell: dict[int, tuple[str, float]] = {}
         self._published: object = None
         self._gathering = self._final = False
+        self._blamed: list[Fault] = []
         self._posterior = self._findings().posterior(np.zeros(self._grid.modelled_buses))
         self._preview = -math.inf, self._posterior, self._posterior
 
@@ -347,9 +349,15 @@ class GridMonitor:
         newest = self._history.newest
         poor_fit = bool(newest and not newest.assessment.fits)
         belief = self._history.belief
-        faults = belief.faults if self._final else belief.confirmed_faults
+        faults = belief.confirmed_faults
+        if self._final:  # no survey will come to confirm the others, but a swing may account for them
+            swung = partial(self._history.follows_change, within_s=2 * _SWING_S)
+            faults = [one for one in belief.faults if one in faults or not swung(one.since)]
         if newest and self._gathering:  # a sensor is not blamed on the first few readings
             faults = [fault for fault in faults if fault not in newest.outcome.faults]
+        if self._history.is_busy:  # the later examinations have yet to be worked out again
+            faults = self._blamed
+        self._blamed = faults
         belief = replace(belief, faults=faults)
         return Findings(belief, self._channels, self._history.last_that_fitted, poor_fit, self._unwell)
 
@@ -366,7 +374,7 @@ class GridMonitor:
             row: (reason, self._unwell.get(row, (reason, t))[1]) for row, reason in failing.items()
         }
         unknown = np.count_nonzero(self._channels.end == UNKNOWN_BRANCH)
-        published = list(looks), self._unwell, unknown, self._gathering, self._final
+        published = list(looks), self._unwell, unknown, self._gathering, self._final, self._history.is_busy
         if published != self._published:
             # Replies can still settle the last step that found anything, as well as the newest look.
             asking = {*looks[-1:], *[look for look in looks if look.outcome.groups][-1:]}

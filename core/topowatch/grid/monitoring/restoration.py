@@ -68,6 +68,9 @@ class Restoration:
         if not (self.disturbed or self._before):
             return belief.doubted
         lesser = self._opened([group for group in belief.groups if group.probability < LIKELY])
+        for branch, group in self._opened(self.claims.groups).items():
+            if group.probability >= LIKELY:
+                lesser.pop(branch, None)
         shown = set(np.flatnonzero(self._shown_open).tolist()).difference(lesser)
         doubted = belief.doubted.union(self._maybe_closed(), self._guessed) - shown
         return doubted.union(one for one in lesser if self._touches(one, self._before))

@@ -40,7 +40,9 @@ def hideable(view: View) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
         }
         branches.append(_sample(view, lost, len(rounds)))
         separation.append(_separation(without, branches[-1]))
-        added.append(NewSensors(without).outage_separation(branches[-1]) * NewSensors(view).unread)
+        added.append(
+            np.where(NewSensors(view).unread, NewSensors(without).outage_separation(branches[-1]), 0)
+        )
     circuits = [
         {
             "branch": network.branches[branch],

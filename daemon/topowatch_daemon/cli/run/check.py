@@ -12,6 +12,7 @@ from topowatch.network import Network
 from topowatch.options import Options, id_list
 from topowatch.parsing import parse_options
 from topowatch.recorded import Progress
+from topowatch.text import counted
 from topowatch_daemon.cli.estimate_table import Terminal, some
 from topowatch_daemon.cli.progress import meter
 
@@ -111,7 +112,7 @@ def _print_findings(terminal: Terminal, report: dict[str, Any], *, recorded: boo
         ]
         terminal.table(rows, {"bus": "s", "branches revealed": "s"})
     if hideable := report.get("hideable"):
-        terminal.say(f"One false device could hide a trip of {len(hideable)} circuits.", "bold")
+        terminal.say(f"One false device could hide a trip of {counted(len(hideable), 'circuit')}.", "bold")
         by_device: dict[str, list[str]] = {}
         for circuit in hideable:
             by_device.setdefault(circuit["device"], []).append(circuit["branch"])
