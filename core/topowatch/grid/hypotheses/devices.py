@@ -67,8 +67,9 @@ class FalseDevice(SensorFault, frozen=True):
         """Whoever opens a breaker has its device too, and an attack takes whole substations."""
         log_prior, own = Hypothesis.log_prior(self, case, earlier), set(self.buses(case))
         near = case.topology.around(own)
+        shows_trip = case.dropped[self.rows(case)].any()  # and so is not hiding it
         for one in earlier:
-            if isinstance(one, Opened) and own.intersection(one.buses(case)):
+            if isinstance(one, Opened) and not shows_trip and own.intersection(one.buses(case)):
                 log_prior = max(log_prior, LOG_ODDS.hides)
             elif isinstance(one, FalseDevice) and near.intersection(one.buses(case)):
                 log_prior = max(log_prior, LOG_ODDS.accomplice)

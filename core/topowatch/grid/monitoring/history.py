@@ -377,7 +377,7 @@ def _is_likely(look: Look) -> bool:
 def _is_decided(look: Look, counts: np.ndarray) -> bool:
     """Whether more readings of the same channels can wait until all have come."""
     sure = [group.probability > SURE for group in look.outcome.groups]
-    return bool(sure) and all(sure) and _has_same_channels(look, counts)
+    return bool(sure) and all(sure) and not look.outcome.faults and _has_same_channels(look, counts)
 
 
 def _progress(look: Look, counts: np.ndarray) -> Progress | None:
