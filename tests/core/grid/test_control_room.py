@@ -137,7 +137,9 @@ def test_the_intervals_of_the_present_state_allow_for_loads_that_have_moved_on()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("row", "seed"), [("flush", 7000), ("flush", 9000), ("delay", 7003)])
+@pytest.mark.parametrize(
+    ("row", "seed"), [("flush", 7000), ("flush", 9000), ("flush", 15015), ("delay", 7003), ("delay", 15009)]
+)
 def test_batches_out_of_order_and_half_arrived_spans_blame_nobody(row, seed):
     result = grid.measure(row, [seed], "ieee118")
     assert (result["one_change"], result["false_suspects"]) == (1, 0)

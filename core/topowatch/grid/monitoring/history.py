@@ -66,7 +66,7 @@ class Look:
     model: Assessment  # the newest fit to the model, which is where the next one starts
     before: Summary | None = None
     steady_from: float | None = None  # the step before it
-    early: bool = False  # it had only the first frames, or not every RTU had had its turn
+    early: bool = False  # it had only the first frames or a few PMUs, or not every RTU had had its turn
     rests_until: float = -math.inf  # it took so long that it is not repeated sooner, unless for the last time
     last_frame: float = -math.inf  # the position of the newest that it used
 
@@ -216,7 +216,9 @@ class History:
         ended = readings.final or until < math.inf
         complete = ended or (scanned and len(after.frames) in (0, step.frames))
         current = old if old and old.at == step.latest else None
-        early = _is_early(step, after, readings, period, ended, counts[0]) and (not current or current.early)
+        partial = not ended and self._awaits_pmus(step, readings, counts[0])
+        early = partial or _is_early(step, after, readings, period, ended, counts[0])
+        early = early and (not current or current.early)
         overdue = bool(current and current.early and not early)
         if current and current.last_frame > until and len(after.frames):
             old = current = None  # another step has been found among the readings after it
@@ -243,7 +245,7 @@ class History:
         belief, channels = self.belief, self._channels
         position, self._spent = newest_position(readings), 0.0
         last_frame = max(after.frames.position[-1:], default=-math.inf)
-        caution = self._caution(step, after, early)._replace(ahead=ahead)
+        caution = self._caution(step, after, early, partial)._replace(ahead=ahead)
         if ahead and not (was and caution.hurried):
             return None
         if was:
@@ -290,13 +292,18 @@ class History:
         quick = _GLANCE_FITS * fit_s(self.belief.grid.buses, 0) < step.hold_s < LONG_FAULT_S
         return quick and len(since) >= LEAST_FRAMES
 
-    def _caution(self, step: Step, after: Span, early: bool) -> Caution:
+    def _awaits_pmus(self, step: Step, readings: Readings, counts: np.ndarray) -> bool:
+        """Whether most of their channels are missing since the step, and may only be late."""
+        usual = max((look.counts[0, 1] for look in self.looks), default=0)
+        return bool(2 * counts[1] < usual) and newest_position(readings) < step.latest + _SETTLING_S
+
+    def _caution(self, step: Step, after: Span, early: bool, partial: bool) -> Caution:
         settling = self.follows_change(step.since, _SETTLING_S)
         if not early:
             return Caution(swinging=settling)
         if len(after.frames) < _early_frames(step):
             return Caution(_PLAIN, self._announced, not after.scans, swinging=settling)
-        return Caution(LOG_ODDS.analog, self._announced, swinging=settling)
+        return Caution(_PLAIN if partial else LOG_ODDS.analog, self._announced, swinging=settling)
 
     def _baseline(
         self, before: Summary, model: Assessment | None, after: Span
