@@ -193,3 +193,8 @@ def test_rtus_that_scan_a_long_swing_are_not_called_forged(back, seconds):
     events = play(tracker := topowatch.Tracker("ac", network="ieee118", ask="none"), telemetry)
     assert [event["type"] for event in events] == ["change", "cleared"][: 1 + back]
     assert not tracker.estimate().suspect_devices
+
+
+@pytest.mark.extras
+def test_no_rtu_is_blamed_for_a_reading_of_next_to_nothing():
+    assert grid.measure("rtus", [20003, 20006], "pglib:case200_activ")["blamed"] == 0

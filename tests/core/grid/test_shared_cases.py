@@ -3,6 +3,7 @@
 import pytest
 
 import topowatch
+from topowatch_sim.experiments import grid
 
 
 @pytest.fixture
@@ -71,3 +72,8 @@ def test_rtus_alone_dispute_a_false_status(infer):
         assert 0.1 < abs(change["across"]["angle_deg"]) < 10
     flows = {circuit["branch"]: circuit["p_mw"] for circuit in estimate.state()["circuits"]}
     assert flows["17"] == flows["49"] == 0
+
+
+def test_a_rival_whose_fit_is_slow_to_start_is_not_given_up(shared_data):
+    case = str(shared_data.parent / "cases" / "stale-case" / "model.m")
+    assert grid.measure("start", [20014], case)["any_wrong"] == 0

@@ -177,8 +177,9 @@ def estimate_state(
             return Solution(start, np.inf, -1e30, False)
         # The variances depend on x too, so a short step does not show that the evidence has settled.
         moved, cost = abs(linear.misfit + linear.log_volume - cost), linear.misfit + linear.log_volume
-        settled = moved < _EXACTLY + _ROUGHLY * max(linear.misfit - rival, 0) or length < _CONVERGED
-        if settled:
+        # Nor does a level cost, while the steps are long: it may be about to fall.
+        level = moved < _EXACTLY + _ROUGHLY * max(linear.misfit - rival, 0) * (length < _LOST)
+        if settled := level or length < _CONVERGED:
             break
         if length > _SLOW * before:  # they can also make the steps swing to and fro
             share = 0.5

@@ -9,6 +9,7 @@ import numpy as np
 from topowatch.arrays import Floats, Ints
 from topowatch.grid.estimation.grid_model import Grid
 from topowatch.grid.hypotheses.branches import Closed
+from topowatch.grid.hypotheses.comparison import FLOWING
 from topowatch.grid.hypotheses.devices import FalseDevice
 from topowatch.grid.hypotheses.hypothesis import Support, View
 from topowatch.grid.hypotheses.sensors import ClockFault, SensorFault
@@ -83,7 +84,9 @@ def find_faults(view: View, posterior: Mapping[Support, float], since: float, at
             at_start
             or case.summary.synchronised[case.summary.read].all()
             or (offset**2 > _BLATANT * tolerance[rows]).any()
-            or (case.reads_nothing[rows] & gross).any()
+            or (
+                case.reads_nothing[rows] & gross & (np.hypot(*offset.T) > 2 * FLOWING * case.grid.scale)
+            ).any()
             or not switched.isdisjoint(one.buses(case))
         )
         numbers = rows.tolist(), read.tolist(), offset.tolist()
@@ -115,7 +118,8 @@ def recovered(faults: Iterable[Fault], view: View, everything: Summary) -> list[
             for part in (everything.mean[rows] - was + offset, offset)
         )
         agrees = not np.isnan(off).all() and np.nanmax(sound) < _AGREES
-        if agrees and (np.nansum(faulty - sound) > _BETTER or back < _RETURNED * erred):
+        needed = _BETTER if fault.confirmed else -_BETTER  # otherwise it has the benefit of the doubt
+        if agrees and (np.nansum(faulty - sound) > needed or back < _RETURNED * erred):
             found.append(fault)
     return found
 
