@@ -125,6 +125,13 @@ def test_a_likely_looking_wrong_answer_gives_way_to_the_right_one(row, seed):
     assert counts["out_found"][0] == counts["out_found"][1]
 
 
+@pytest.mark.parametrize("seed", [30001, 30005, 30079])
+def test_a_faked_trip_is_not_announced_from_the_first_look(seed):
+    counts = count(run_scene(grid.scene("faked_pmus", "ieee118", seed)))
+    assert counts["wrong"] == (0, 1)
+    assert counts["fake_rejected"] == (1, 1)
+
+
 @pytest.mark.slow
 def test_redispatch_between_scans_blames_nobody():
     result = grid.measure("day", [5000], "ieee39", seconds=900)

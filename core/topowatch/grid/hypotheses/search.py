@@ -87,6 +87,12 @@ class Search(Climber):
             self._budget = self.scorer.tried + _GLANCE_FITS
             if claim in self.best:
                 yield from self._challenge(frozenset([claim]))
+        if metered and self.placed(self.best).difference(metered):
+            # What props up a faked change would also handicap its rivals, so they begin without it.
+            for _, _, rival in self.moves.ranked(start, Depth.RIVALS):
+                if events(rival - start) and not self._claims(rival - start):
+                    self._budget = self.scorer.tried + _GLANCE_FITS
+                    yield from self.tune(rival)
         if metered:
             yield from self._fit_look_alikes()
         self._budget = budget
