@@ -138,8 +138,11 @@ class Comparison:
     @cached_property
     def dropped(self) -> Bools:
         """Per channel: it is on a circuit, and has fallen to nothing."""
-        moved = np.hypot(*np.nan_to_num(self.change).T) > 2 * FLOWING * self.grid.scale
-        return self.reads_nothing & (self.end >= 0) & moved
+        return self.reads_nothing & (self.end >= 0) & self.is_sizeable(np.nan_to_num(self.change))
+
+    def is_sizeable(self, difference: Floats) -> Bools:
+        """Per row of P and Q: it is enough for a flow to have stopped."""
+        return np.asarray(np.hypot(*difference.T) > 2 * FLOWING * self.grid.scale)
 
     @cached_property
     def died(self) -> Bools:

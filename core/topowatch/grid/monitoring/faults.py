@@ -9,7 +9,6 @@ import numpy as np
 from topowatch.arrays import Floats, Ints
 from topowatch.grid.estimation.grid_model import Grid
 from topowatch.grid.hypotheses.branches import Closed
-from topowatch.grid.hypotheses.comparison import FLOWING
 from topowatch.grid.hypotheses.devices import FalseDevice
 from topowatch.grid.hypotheses.hypothesis import Support, View
 from topowatch.grid.hypotheses.sensors import ClockFault, SensorFault
@@ -84,9 +83,7 @@ def find_faults(view: View, posterior: Mapping[Support, float], since: float, at
             at_start
             or case.summary.synchronised[case.summary.read].all()
             or (offset**2 > _BLATANT * tolerance[rows]).any()
-            or (
-                case.reads_nothing[rows] & gross & (np.hypot(*offset.T) > 2 * FLOWING * case.grid.scale)
-            ).any()
+            or (case.reads_nothing[rows] & gross & case.is_sizeable(offset)).any()
             or not switched.isdisjoint(one.buses(case))
         )
         numbers = rows.tolist(), read.tolist(), offset.tolist()
