@@ -28,6 +28,11 @@ def shared_data():
 
 
 @pytest.fixture(scope="session")
+def shared_cases(shared_data):
+    return shared_data.parent / "cases"
+
+
+@pytest.fixture(scope="session")
 def program():
     """`program(name, package)` is the path of a system program."""
 

@@ -7,9 +7,9 @@ from topowatch_sim.experiments import grid
 
 
 @pytest.fixture
-def infer(shared_data):
+def infer(shared_cases):
     def run(name, readings="readings.csv.gz", model=None):
-        folder = shared_data.parent / "cases" / name
+        folder = shared_cases / name
         return topowatch.infer(folder / readings, model="ac", network=folder / model if model else "ieee118")
 
     return run
@@ -74,6 +74,6 @@ def test_rtus_alone_dispute_a_false_status(infer):
     assert flows["17"] == flows["49"] == 0
 
 
-def test_a_rival_whose_fit_is_slow_to_start_is_not_given_up(shared_data):
-    case = str(shared_data.parent / "cases" / "stale-case" / "model.m")
+def test_a_rival_whose_fit_is_slow_to_start_is_not_given_up(shared_cases):
+    case = str(shared_cases / "stale-case" / "model.m")
     assert grid.measure("start", [20014], case)["any_wrong"] == 0

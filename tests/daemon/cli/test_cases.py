@@ -9,9 +9,9 @@ from topowatch_daemon.cli.main import main
 
 
 @pytest.fixture
-def run(shared_data, monkeypatch):
+def run(shared_cases, monkeypatch):
     def invoke(folder, line, status=0):
-        monkeypatch.chdir(shared_data.parent / "cases" / folder)
+        monkeypatch.chdir(shared_cases / folder)
         line += " --model ac --network grid.m --channels map.csv"
         result = CliRunner(env={"OMP_NUM_THREADS": "1"}).invoke(main, line, catch_exceptions=False)
         assert result.exit_code == status, result.output

@@ -12,9 +12,9 @@ CASES = {
 
 
 @pytest.fixture
-def replayed(serve, topowatch, mosquitto, eventually, shared_data):
+def replayed(serve, topowatch, mosquitto, eventually, shared_cases):
     def run(name, readings, model):
-        folder = shared_data.parent / "cases" / name
+        folder = shared_cases / name
         network = "--network", folder / model if model else "ieee118"
         daemon = serve(*network, "--ask", "none", "--stale-after", 2, model="ac").wait_ready()
         broker = "--broker", mosquitto.url, "--speed", 4

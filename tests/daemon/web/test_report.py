@@ -59,8 +59,8 @@ def test_a_report_needs_nothing_else_and_names_stay_text(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_grids_report_has_the_dispute_and_a_plot_for_each_claim(shared_data, tmp_path):
-    recording = shared_data.parent / "cases" / "scada-only" / "readings.csv.gz"
+def test_a_grids_report_has_the_dispute_and_a_plot_for_each_claim(shared_cases, tmp_path):
+    recording = shared_cases / "scada-only" / "readings.csv.gz"
     result = report(recording, "--model", "ac", "--network", "ieee118", "--output", tmp_path / "r.html")
     assert result.exit_code == 0, result.output
     html = (tmp_path / "r.html").read_text()

@@ -265,12 +265,13 @@ def test_a_raw_version_may_be_in_the_comment(written, head):
     assert network.branches == ["1-2-1", "2-3-T"] and network.electrical.bus_shunt[2] == 0.25j
 
 
-def test_the_shared_raw_files(shared_data):
-    cases = shared_data.parent / "cases"
-    doubled, trailing = (read_network(cases / "raw-apostrophe" / f"{n}.raw") for n in ("doubled", "trailing"))
+def test_the_shared_raw_files(shared_cases):
+    doubled, trailing = (
+        read_network(shared_cases / "raw-apostrophe" / f"{n}.raw") for n in ("doubled", "trailing")
+    )
     assert (doubled.node_names[1], doubled.electrical.base_kv[1]) == ("KING'S QUAY", 132)
     assert (trailing.branch_names[1], trailing.in_service.tolist()) == ("FEEDER 10'", [True, False])
-    assert read_network(cases / "raw-code-zero" / "case.raw").electrical.tap.tolist() == [1, 1.025]
+    assert read_network(shared_cases / "raw-code-zero" / "case.raw").electrical.tap.tolist() == [1, 1.025]
 
 
 SUBSTATION = """'G','MODEL',1,2,1,0,0
