@@ -4,6 +4,7 @@ Long work is a generator, which yields about how long it has taken, so that its 
 """
 
 import math
+import weakref
 from collections.abc import Collection, Generator
 from typing import TypeVar
 
@@ -49,6 +50,8 @@ class Climber:
     def __init__(self, case: Comparison, *, topology: bool) -> None:
         """Without `topology`, it only fits the grid as it is believed to be."""
         self.case, self.scorer, self.topology = case, Scorer(case), topology
+        # Views refer to their scorer, and Python collects cycles too seldom for so many fits.
+        weakref.finalize(self, self.scorer.forget_views)
         self.moves = Moves(self.scorer, topology=topology)
         self._budget = min(max(_WORK // case.grid.buses, _LEAST_FITS), _MOST_FITS)
         self._looks_closely = topology

@@ -132,6 +132,9 @@ class Scorer:
             )
         return self._views[support]
 
+    def forget_views(self) -> None:
+        self._views.clear()
+
     def problem(self, support: Support) -> Posed:
         case, grid = self.case, self.case.grid
         table = Table(case.table.quantity, case.table.value.copy(), case.table.variance.copy())

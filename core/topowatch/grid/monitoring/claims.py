@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -45,6 +45,7 @@ class Claims:
     belief: Belief
     since: float
     caution: Caution
+    _witnesses: dict[tuple[Search, Support], Witness] = field(default_factory=dict, init=False)
 
     @cached_property
     def groups(self) -> list[Group]:
@@ -79,7 +80,9 @@ class Claims:
             if against > LOG_ODDS.analog:
                 opened = view.support | {Opened(branch)}
                 witnessed = len(found) < _MOST_WITNESSED
-                evidence = _witness(self.search, view.support).evidence(opened, opened) if witnessed else {}
+                evidence = (
+                    self._witness(self.search, view.support).evidence(opened, opened) if witnessed else {}
+                )
                 probability = float(expit(against - LOG_ODDS.status_for))
                 found[branch] = Contradiction(probability, self.since, evidence)
         return found
@@ -181,41 +184,40 @@ class Claims:
                     [area.inward(one) for one in (support, without, other)],
                 )
                 if lead < BEATEN or not part <= local.best or (rival := local.best_without(part)) is None:
-                    return _with_evidence(group, local, here[0], here[1], here[2], lead)
+                    return self._with_evidence(group, local, here[0], here[1], here[2], lead)
                 beaten = local.scorer.score(local.best) - local.scorer.score(rival) > BEATEN
-                return _with_evidence(
+                return self._with_evidence(
                     group, local, local.best, local.best - part, rival, None if beaten else lead
                 )
-        return _with_evidence(group, self.search, support, without, other)
+        return self._with_evidence(group, self.search, support, without, other)
 
+    def _with_evidence(
+        self,
+        group: Group,
+        search: Search,
+        support: Support,
+        without: Support,
+        other: Support,
+        lead: float | None = None,
+    ) -> Group:
+        """`without` differs from `support` only in the group's claim, and `other` is the best that lacks it.
 
-def _with_evidence(
-    group: Group,
-    search: Search,
-    support: Support,
-    without: Support,
-    other: Support,
-    lead: float | None = None,
-) -> Group:
-    """`without` differs from `support` only in the group's claim, and `other` is the best that lacks it.
+        `lead` is the log odds against that one, if the whole grid has told them better than this search.
+        """
+        scorer = search.scorer
+        for one in (support, without, other):
+            scorer.score(one, support if support in scorer.fits else search.best)
+        evidence = self._witness(search, support).evidence(without, max(without, other, key=scorer.score))
+        evidence["log_odds"] = evidence["log_odds"] if lead is None else lead
+        likelihood = [scorer.score(one) - scorer.log_prior(one) for one in (support, without)]
+        # The search has fitted more variations of the best explanation than of its rival, which flatters it.
+        fair = float(expit(evidence["log_odds"] + math.log(group.probability / group.lead.probability)))
+        return group.scaled(min(fair / group.probability, 1.0))._replace(
+            evidence=evidence,
+            seen=bool(likelihood[0] - likelihood[1] > LOG_ODDS.analog or (lead or 0.0) > BEATEN),
+        )
 
-    `lead` is the log odds against that one, if the whole grid has told them better than this search.
-    """
-    scorer = search.scorer
-    for one in (support, without, other):
-        scorer.score(one, support if support in scorer.fits else search.best)
-    evidence = _witness(search, support).evidence(without, max(without, other, key=scorer.score))
-    evidence["log_odds"] = evidence["log_odds"] if lead is None else lead
-    likelihood = [scorer.score(one) - scorer.log_prior(one) for one in (support, without)]
-    # The search has fitted more variations of the best explanation than of its rival, which flatters it.
-    fair = float(expit(evidence["log_odds"] + math.log(group.probability / group.lead.probability)))
-    return group.scaled(min(fair / group.probability, 1.0))._replace(
-        evidence=evidence,
-        seen=bool(likelihood[0] - likelihood[1] > LOG_ODDS.analog or (lead or 0.0) > BEATEN),
-    )
-
-
-def _witness(search: Search, support: Support) -> Witness:
-    if (Witness, support) not in search.case.cache:
-        search.case.cache[Witness, support] = Witness(search.scorer, support)
-    return search.case.cache[Witness, support]
+    def _witness(self, search: Search, support: Support) -> Witness:
+        if (search, support) not in self._witnesses:
+            self._witnesses[search, support] = Witness(search.scorer, support)
+        return self._witnesses[search, support]
