@@ -98,6 +98,7 @@ class LogOdds(NamedTuple):
     named_circuit: float = 2.0  # a circuit exists, once someone has put a meter on it
     beside_repair: float = -3.0  # times the rates: something else changes just as a circuit is put back
     out_unseen: float = -4.2  # a circuit whose status has not been seen was open all along
+    multiple: float = -1.5  # times the rate: a step opens more than one circuit
     twin: float = -3.0  # a circuit opens with one that is parallel to it
     hidden: float = -4.0  # a circuit is open, if a device at one end is known to be false; half of it at both
     transfer: float = -3.0  # a radial circuit opens as a tie closes

@@ -101,13 +101,15 @@ class Opened(Switched, frozen=True):
         return case.grid.modelled_branches
 
     def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
-        base = super().log_prior(case, earlier)
+        opened = [one for one in earlier if isinstance(one, Opened)]
+        # Most steps open one circuit, but an attack that opens two may well open more.
+        base = super().log_prior(case, earlier) + LOG_ODDS.multiple * bool(case.baseline and len(opened) == 1)
         ties = sum(isinstance(one, Closed) and not one.is_normal(case, True) for one in earlier)
         radial = ties and case.topology.islands.far_end[self.subject] >= 0
-        if radial and ties > sum(isinstance(one, Opened) for one in earlier):
+        if radial and ties > len(opened):
             base = max(base, LOG_ODDS.transfer)
         buses = set(self.buses(case))
-        if any(isinstance(one, Opened) and set(one.buses(case)) == buses for one in earlier):
+        if any(set(one.buses(case)) == buses for one in opened):
             base = max(base, LOG_ODDS.twin)
         odds = (
             LOG_ODDS.one_end * (self.variant >= 0)

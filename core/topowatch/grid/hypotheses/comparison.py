@@ -34,6 +34,7 @@ class Scatter(IntEnum):
     RTU_VOLTAGE = 10
     SCAN_TIME = 11
     SWING = 12
+    PMU_FLOOR = 13
 
 
 @dataclass(frozen=True, eq=False)

@@ -343,6 +343,7 @@ class Level(Hypothesis, frozen=True):
         Scatter.SHUNT: ((-4, 0), (0, 0)),
         Scatter.PMU: ((-6, 2), (0, 2)),
         Scatter.PMU_VOLTAGE: ((-6, 2), (0, 0)),
+        Scatter.PMU_FLOOR: ((0, 2), (0, 0)),
         Scatter.RTU: ((-1, 2), (-1, 2)),
         Scatter.SWING: ((0, 0), (0, 4)),
         Scatter.SCAN_TIME: ((-2, 3), (-2, 4)),

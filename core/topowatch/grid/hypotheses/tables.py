@@ -207,13 +207,10 @@ def bias(grid: Grid, summary: Summary) -> dict[Scatter, tuple[Ints, Floats]]:
     """The variances of the sensors' steady errors."""
     rows, pmu = np.arange(len(summary.mean)), summary.synchronised
     size = np.where(rows % 2, np.hypot(*np.nan_to_num(summary.mean).T), 0.0)
-    of_pmu = np.where(
-        rows % 2,
-        2 * (SENSORS.pmu_bias * size) ** 2 + (SENSORS.pmu_floor * grid.scale) ** 2,
-        SENSORS.pmu_bias**2,
-    )
+    of_pmu = np.where(rows % 2, 2 * size**2, 1.0) * SENSORS.pmu_bias**2
     of_rtu = np.where(rows % 2, SENSORS.rtu_bias * size, SENSORS.rtu_voltage_bias) ** 2
-    floor = rows % 2 * (SENSORS.rtu_floor * grid.scale) ** 2
+    # Floors are classes of their own, since idle meters that read exactly zero say nothing of ratio errors.
+    floor = rows % 2 * (np.where(pmu, SENSORS.pmu_floor, SENSORS.rtu_floor) * grid.scale) ** 2
     return {
         kind: (
             grid.quantities + rows[own & summary.read],
@@ -222,6 +219,7 @@ def bias(grid: Grid, summary: Summary) -> dict[Scatter, tuple[Ints, Floats]]:
         for kind, own, variance in (
             (Scatter.PMU, pmu & (rows % 2 == 1), of_pmu),
             (Scatter.PMU_VOLTAGE, pmu & (rows % 2 == 0), of_pmu),
+            (Scatter.PMU_FLOOR, pmu & (rows % 2 == 1), floor),
             (Scatter.RTU, ~pmu & (rows % 2 == 1), of_rtu),
             (Scatter.RTU_VOLTAGE, ~pmu & (rows % 2 == 0), of_rtu),
             (Scatter.RTU_FLOOR, ~pmu, floor),

@@ -114,13 +114,16 @@ class Claims:
             return False
         if caution.least_log_odds is None or (read and group.probability > LIKELY):
             return True
+        if any(option.element in caution.announced and differs(grid, option) for option in group.options):
+            return True
+        # A split has so many partitions that one will fit a part of the readings.
+        if isinstance(group.lead.element, Coupler) and differs(grid, group.lead):
+            return False
         near, view = case.topology.around(self._buses(group), 2 * AREA), self.search.view
         strained = any(
             near.intersection(one.buses(case)) for one in view.of_family(BadChannel, Unexplained, Altered)
         )
-        return (not strained and group.evidence.get("log_odds", 0) > caution.least_log_odds) or any(
-            option.element in caution.announced and differs(grid, option) for option in group.options
-        )
+        return not strained and group.evidence.get("log_odds", 0) > caution.least_log_odds
 
     def _is_in_dark(self, group: Group) -> bool:
         """Beside a blackout's unread buses, a closing can pass for a split or a new circuit."""
