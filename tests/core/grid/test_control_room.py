@@ -117,12 +117,29 @@ def test_circuits_that_may_have_closed_unseen_are_not_called_open(seed):
         ("faked_rtus", 5016),
         ("dark", 5005),
         ("split_rtus", 5009),
+        ("hidden_rtus", 25017),
     ],
 )
 def test_a_likely_looking_wrong_answer_gives_way_to_the_right_one(row, seed):
     counts = count(run_scene(grid.scene(row, "ieee118", seed)))
     assert counts["wrong"][0] == counts["blamed"][0] == 0
     assert counts["out_found"][0] == counts["out_found"][1]
+
+
+def test_a_split_is_not_taken_for_two_of_its_circuits():
+    result = grid.measure("split_pmus", [40014], "ieee118")
+    assert (result["split_named"], result["wrong"]) == (1, 0)
+
+
+def test_a_faint_second_opening_is_not_announced_beside_a_trip():
+    assert grid.measure("repeat", [25010], "ieee118")["one_change"] == 1
+
+
+@pytest.mark.extras
+@pytest.mark.parametrize("seed", [25005, 25012])
+def test_meters_on_open_switches_do_not_get_the_others_blamed(seed):
+    pytest.importorskip("simbench")
+    assert grid.measure("simbench", [seed], "simbench:1-HV-urban--0-sw")["blamed"] == 0
 
 
 @pytest.mark.parametrize("seed", [30001, 30005, 30079])

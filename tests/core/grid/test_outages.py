@@ -8,6 +8,7 @@ import pytest
 import topowatch
 from topowatch.formats.networks import read_network
 from topowatch_sim import ac
+from topowatch_sim.experiments.grid.trials import Trial
 
 RESTLESS = {"swing": 0.3, "lag_one": 0.85, "off_nominal_hz": 0.04, "slack": "distributed"}
 
@@ -106,6 +107,13 @@ def test_islands_and_dead_buses(lines, islands, cut_off):
     assert sorted(change["branch"] for change in document["changes"]) == lines
     assert document["islands"] == [cut_off]
     assert not document["suspect_channels"]
+
+
+def test_a_spur_that_reads_dead_is_named_though_the_bus_that_fed_it_has_no_sensor():
+    scenario = Trial("islanding", metered=0.25).draw(40019)
+    estimate = topowatch.infer(scenario.fields, **scenario.keywords)
+    assert named(estimate) == [("opened", "184")]
+    assert estimate.de_energised == ["117"]
 
 
 @pytest.mark.parametrize("metered", [1.0, 0.25])

@@ -9,7 +9,7 @@ import pytest
 from topowatch.formats.networks import read_network
 from topowatch.frames import Column
 from topowatch.grid.estimation.grid_model import Grid, phasors
-from topowatch.grid.estimation.least_squares import estimate_state
+from topowatch.grid.estimation.least_squares import EstimationProblem, estimate_state
 from topowatch.grid.estimation.measurement_model import dependence, evaluate, unknowns
 from topowatch.grid.estimation.sensitivities import Sensitivities
 from topowatch.grid.estimation.topology import OPEN, Topology
@@ -144,6 +144,19 @@ def test_islands_and_bridges_agree_with_networkx(seed):
     parts = {frozenset(np.flatnonzero(label == one).tolist()) for one in set(label)}
     assert parts == set(map(frozenset, nx.connected_components(graph)))
     assert np.bincount(label).argmax() == 0
+
+
+def test_steps_that_overshoot_fivefold_still_converge(scorer, monkeypatch):
+    problem, start, linearise = scorer.problem(NOTHING)[0], scorer.case.start, EstimationProblem.linearise
+    plain = estimate_state(problem, start)
+
+    def overshooting(*arguments):
+        return (linear := linearise(*arguments))._replace(step=5 * linear.step)
+
+    monkeypatch.setattr(EstimationProblem, "linearise", overshooting)
+    relaxed = estimate_state(problem, start)
+    assert relaxed.converged
+    assert relaxed.x == pytest.approx(plain.x, abs=0.01)
 
 
 def test_a_load_fluctuates_by_its_own_size_and_a_radial_line_with_it():

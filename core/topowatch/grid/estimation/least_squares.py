@@ -28,6 +28,7 @@ from topowatch.grid.estimation.topology import Topology
 _MOST_STEPS, _LONGEST_STEP = 12, 0.4  # the length is in per unit of voltage
 _CONVERGED, _LOST = 1e-4, 0.03
 _EXACTLY, _ROUGHLY = 0.5, 0.1  # in chi-squared; and as a share of how far that is behind a rival
+_LEAST_SHARE = 0.1  # of a step
 _SLOW = 0.7  # a step against the one before
 _SKEW = 0.15  # the share of an error's variance in x that falls on r, and the reverse
 _REFERRAL_ERROR = 0.1
@@ -169,20 +170,22 @@ def estimate_state(
     x, place = start.copy(), problem.structure.pattern.place
     impedance = np.abs(problem.model.branches.impedance) * problem.model.closed
     cost = length = math.inf
-    share, linear = 1.0, first or problem.linearise(x)
+    share, taken, linear = 1.0, 1.0, first or problem.linearise(x)
     for steps in range(_MOST_STEPS):
-        linear, before = problem.linearise(x, linear.factor) if steps else linear, length
-        length = _move(x, linear.step, share, place, impedance)
+        last, linear = linear, problem.linearise(x, linear.factor) if steps else linear
+        length, before = _length(linear.step, place, impedance), length
         if not math.isfinite(linear.misfit + linear.log_volume + length):
             return Solution(start, np.inf, -1e30, False)
+        if length > _SLOW * before or share < 1:  # the variances can make the steps swing to and fro
+            share = _relaxation(taken, last.step, linear.step, place[-1 - problem.topology.grid.buses : -1])
+        taken = share / max(1.0, share * length / _LONGEST_STEP)
+        _move(x, linear.step, taken, place)
         # The variances depend on x too, so a short step does not show that the evidence has settled.
         moved, cost = abs(linear.misfit + linear.log_volume - cost), linear.misfit + linear.log_volume
         # Nor does a level cost, while the steps are long: it may be about to fall.
         level = moved < _EXACTLY + _ROUGHLY * max(linear.misfit - rival, 0) * (length < _LOST)
         if settled := level or length < _CONVERGED:
             break
-        if length > _SLOW * before:  # they can also make the steps swing to and fro
-            share = 0.5
     converged = settled or length < _LOST
     misfit = linear.misfit if converged else 2 * abs(linear.misfit) + _DIVERGED
     log_volume = linear.log_volume - problem.without_meters(linear, linear.factor).log_volume
@@ -190,18 +193,28 @@ def estimate_state(
 
 
 @compiled
-def _move(x: Floats, step: Floats, share: float, place: Ints, impedance: Floats) -> float:
-    """Returns the step's full length. h is linear in the angles, so only drops and magnitudes count."""
-    length, buses = 0.0, (len(x) - len(impedance)) // 2
+def _length(step: Floats, place: Ints, impedance: Floats) -> float:
+    """h is linear in the angles, so only drops and magnitudes count."""
+    length, buses = 0.0, (len(step) - len(impedance)) // 2
     for k in range(len(impedance)):
         length = max(length, impedance[k] * abs(step[place[k], 0]), impedance[k] * abs(step[place[k], 1]))
-    for node in range(len(x) - 1 - buses, len(x) - 1):
+    for node in range(len(step) - 1 - buses, len(step) - 1):
         length = max(length, abs(step[place[node], 1]))
-    share /= max(1.0, share * length / _LONGEST_STEP)
+    return length
+
+
+def _relaxation(share: float, last: Floats, step: Floats, buses: Ints) -> float:
+    """Aitken's: having taken the share w of the step a, take w a.(a - b) / |a - b|^2 of the next step b."""
+    a, b = last[buses, 1], step[buses, 1]
+    along = float(a @ (a - b))
+    return min(max(share * along / float((a - b) @ (a - b)), _LEAST_SHARE), 1.0) if along > 0 else 0.5
+
+
+@compiled
+def _move(x: Floats, step: Floats, share: float, place: Ints) -> None:
     for node in range(len(x)):
         for part in range(2 if node < len(x) - 1 else 4):
             x[node, part] += share * step[place[node], part]
-    return length
 
 
 @compiled

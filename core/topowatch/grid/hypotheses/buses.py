@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
+from itertools import combinations
 
 import msgspec
 import numpy as np
@@ -82,6 +83,7 @@ class Split(Hypothesis, frozen=True):
 
     @classmethod
     def close_look(cls, view: View) -> Iterator[Move]:
+        yield from cls._instead_of_openings(view)
         topology, at_bus = view.fit.topology, view.strain.copy()
         at_bus[np.bincount(topology.ends[view.problem.model.closed].ravel(), minlength=len(at_bus)) < 3] = 0
         at_bus[[spare.bus for spare in topology.spares if isinstance(spare, Coupler)]] = 0
@@ -95,6 +97,18 @@ class Split(Hypothesis, frozen=True):
                 yield from (
                     move._replace(gain=move.gain + gained) for move in cls._partitions(loose, bus, ends)
                 )
+
+    @classmethod
+    def _instead_of_openings(cls, view: View) -> Iterator[Move]:
+        """Two circuits that seem to have opened at one bus may be alone on a section of it."""
+        case, topology = view.case, view.case.topology
+        for pair in combinations(view.of_family(Opened), 2):
+            for bus in set(pair[0].buses(case)).intersection(pair[1].buses(case)):
+                ends = topology.ends_at(bus)
+                ends = ends[topology.closed[ends // 2]]
+                moved = tuple(end for end in ends.tolist() if end // 2 in (one.subject for one in pair))
+                if len(ends) > 3 and ends.max() // 2 < case.grid.modelled_branches and len(moved) == 2:
+                    yield Move(math.inf, (cls(bus, Coupler(bus, moved, False)),), pair)
 
     @classmethod
     def _partitions(cls, view: View, bus: int, ends: Ints) -> Iterator[Move]:

@@ -15,7 +15,7 @@ from topowatch.grid.estimation.grid_model import pairs
 from topowatch.grid.estimation.topology import normally_energised
 from topowatch.grid.hypotheses.branches import OpenAllAlong, Opened
 from topowatch.grid.hypotheses.buses import AREA, Blackout, Unexplained
-from topowatch.grid.hypotheses.climbing import events
+from topowatch.grid.hypotheses.climbing import DECIDED, events
 from topowatch.grid.hypotheses.comparison import FLOWING
 from topowatch.grid.hypotheses.hypothesis import Hypothesis
 from topowatch.grid.monitoring.claims import Claims
@@ -138,6 +138,8 @@ class Restoration:
             return float(view.switching_gain[branch])
         if not live.any():
             return 0.0
+        if self._reads_dead[ends[~live]].all() and self._shown_live[ends[live]].all():
+            return LOG_ODDS.impossible
         rows, drawn = grid.at.balance[ends[live]], pairs(grid.load[ends[~live]]) / 2
         return float(view.sensitivities.gain_from_shift(rows, -drawn, (drawn / 4) ** 2)[0])
 
@@ -173,6 +175,13 @@ class Restoration:
     def _reads_live(self) -> Bools:
         view = self.claims.search.view
         return view.case.buses_where(view.case.reads_live & ~view.ignored)
+
+    @cached_property
+    def _shown_live(self) -> Bools:
+        """Per bus: it reads live, or the readings show that one of its circuits carries power."""
+        view = self.claims.search.view
+        carrying = view.problem.model.closed & (view.switching_gain < -DECIDED)
+        return self._reads_live | np.isin(np.arange(view.case.grid.buses), view.fit.topology.ends[carrying])
 
     @cached_property
     def _reads_dead(self) -> Bools:
