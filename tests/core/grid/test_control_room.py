@@ -127,8 +127,13 @@ def test_a_likely_looking_wrong_answer_gives_way_to_the_right_one(row, seed):
 
 
 def test_a_split_is_not_taken_for_two_of_its_circuits():
-    result = grid.measure("split_pmus", [40014], "ieee118")
+    result = grid.measure("split_pmus", [40014, 50011], "ieee118")
     assert (result["split_named"], result["wrong"]) == (1, 0)
+
+
+def test_a_trip_beside_an_idle_circuit_is_not_taken_for_a_split():
+    result = grid.measure("trip", [50021], "ieee118", pmus=0.2)
+    assert (result["found"], result["wrong"]) == (1, 0)
 
 
 def test_a_faint_second_opening_is_not_announced_beside_a_trip():

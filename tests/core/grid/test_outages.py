@@ -268,9 +268,10 @@ def test_the_closing_of_a_line_that_was_open_unseen_raises_nothing():
     assert not infer(*lines, frames=90, metered=metered).changes
 
 
-def test_clocks_that_slip_together_are_no_change():
+@pytest.mark.parametrize("seed", [0, 7])
+def test_clocks_that_slip_together_are_no_change(seed):
     buses = ["3", "5", "8", "9", "30"]
-    document = infer(*(ac.SensorFailure(60, bus, "clock", size=0.1) for bus in buses)).to_dict()
+    document = infer(*(ac.SensorFailure(60, bus, "clock", size=0.1) for bus in buses), seed=seed).to_dict()
     assert not document["changes"]
     assert [(entry["node"], entry["reason"]) for entry in document["suspect_channels"]] == [
         (bus, "clock") for bus in buses

@@ -75,10 +75,15 @@ class Split(Hypothesis, frozen=True):
         near = {*ends.tolist()} - {*far}
         unmetered = ends[~case.branches_where(case.cells > 0)[ends // 2]].tolist()
         sets = [({*far}, not shares), (near, shares), *(({*far} ^ {end}, shares) for end in unmetered)]
-        return [
+        splits = [
             Split(bus, Coupler(bus, tuple(sorted(moved)), shared))
             for moved, shared in sets
             if 1 < len(moved) < len(ends) - 1
+        ]
+        # If a section has two circuits and one is idle, the other might as well be open.
+        return [
+            *splits,
+            *(Opened(end // 2) for side in (far, sorted(near)) if len(side) == 2 for end in side),
         ]
 
     @classmethod
@@ -108,7 +113,8 @@ class Split(Hypothesis, frozen=True):
                 ends = ends[topology.closed[ends // 2]]
                 moved = tuple(end for end in ends.tolist() if end // 2 in (one.subject for one in pair))
                 if len(ends) > 3 and ends.max() // 2 < case.grid.modelled_branches and len(moved) == 2:
-                    yield Move(math.inf, (cls(bus, Coupler(bus, moved, False)),), pair)
+                    for far in (moved, tuple(end for end in ends.tolist() if end not in moved)):
+                        yield Move(math.inf, (cls(bus, Coupler(bus, far, False)),), pair)
 
     @classmethod
     def _partitions(cls, view: View, bus: int, ends: Ints) -> Iterator[Move]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from topowatch.arrays import Ints
+from topowatch.arrays import Floats, Ints
 from topowatch.grid.estimation.grid_model import pairs
 from topowatch.grid.estimation.measurement_model import unknowns
 from topowatch.grid.hypotheses.comparison import Comparison
@@ -168,10 +168,28 @@ class ClockFault(SensorFault, frozen=True):
 
     @classmethod
     def screen(cls, view: View) -> Iterator[Move]:
-        score, information = (part[view.case.meters[::2]] for part in view.sensitivities.residuals)
-        squares = score[:, 0] ** 2 / (information[:, 0, 0] + 1e-3)
+        squares = cls._squares(view)
         gains = (
             np.where(squares > 0.8 * view.squared_residuals[::2], squares, 0) / 2 + LOG_ODDS.bad_channel / 2
         )
         for place, gain in largest(gains, tried(view.case), 2.0):
             yield Move(gain, (cls(2 * place),))
+
+    @classmethod
+    def joint_moves(cls, view: View) -> Iterator[Move]:
+        """Neighbours that share a time source vouch for each other, so all the strained angles are left out.
+
+        Those that then agree with the rest are put back.
+        """
+        squares = cls._squares(view)
+        strained = [cls(2 * place) for place, _ in largest(squares, len(squares), OUTLIER)]
+        if 2 < len(strained) < np.count_nonzero(squares) / 2:
+            loose = view.of(view.support.union(strained))
+            gained = loose.fit.solution.log_evidence - view.fit.solution.log_evidence
+            yield Move(gained, tuple(one for one in strained if one.gain_if_dropped(loose) < -OUTLIER / 2))
+
+    @staticmethod
+    def _squares(view: View) -> Floats:
+        """Per site: its angle's squared normalised residual."""
+        score, information = (part[view.case.meters[::2]] for part in view.sensitivities.residuals)
+        return score[:, 0] ** 2 / (information[:, 0, 0] + 1e-3)
