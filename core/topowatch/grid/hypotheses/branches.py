@@ -102,8 +102,7 @@ class Opened(Switched, frozen=True):
 
     def log_prior(self, case: Comparison, earlier: list[Hypothesis]) -> float:
         opened = [one for one in earlier if isinstance(one, Opened)]
-        # Most steps open one circuit, but an attack that opens two may well open more.
-        base = super().log_prior(case, earlier) + LOG_ODDS.multiple * bool(case.baseline and len(opened) == 1)
+        base = super().log_prior(case, earlier) + self.as_second(case, earlier)
         ties = sum(isinstance(one, Closed) and not one.is_normal(case, True) for one in earlier)
         radial = ties and case.topology.islands.far_end[self.subject] >= 0
         if radial and ties > len(opened):
@@ -121,6 +120,11 @@ class Opened(Switched, frozen=True):
         if liars := len(buses & case.earlier.forged):
             base = max(base, LOG_ODDS.hidden / liars)
         return base + odds
+
+    @classmethod
+    def as_second(cls, case: Comparison, earlier: list[Hypothesis]) -> float:
+        """In log odds. Most steps open one circuit, but an attack that opens two may well open more."""
+        return LOG_ODDS.multiple * bool(case.baseline and sum(isinstance(one, cls) for one in earlier) == 1)
 
     def is_metered(self, case: Comparison) -> bool:
         return bool(case.idle_ends[self.subject].any())

@@ -32,8 +32,8 @@ def expected_improvement(search: Search, posterior: Mapping[Support, float]) -> 
     lift = np.exp(-case.log_odds) if case.baseline and not changed else 1.0
     whole = 1 + (lift - 1) * sum(total for _, total in rivals.values())
 
-    prior = (
-        Opened(0).log_prior(case, list(search.best))
+    prior = (  # and however rare a second outage is
+        Opened(0).log_prior(case, list(search.best)) - Opened.as_second(case, list(search.best))
         if np.isnan(case.reported[0])
         else -np.log(case.grid.branches)
     )
